@@ -1,0 +1,156 @@
+use std::time::Duration;
+
+use super::protocol::Protocol;
+use super::retry::Backoff;
+use super::saver::Saver;
+use super::sections::{self, StoredSource};
+use crate::{
+    Batch, Checkpoint, CheckpointStore, Encoded, Error, Executor, Result, Source, SourceContext, SourceStream,
+};
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
+const MOST_READERS: usize = 1024;
+
+/// The settings of one run. [`Source::stream`] makes it.
+#[must_use = "call `start` to run the source"]
+pub struct SourceStreamBuilder<S> {
+    source: S,
+    parallelism: Option<usize>,
+    store: Option<CheckpointStore>,
+    from_number: Option<u64>,
+    given: Option<Checkpoint>,
+    interval: Option<Duration>,
+    patience: Duration,
+    executor: Option<Executor>,
+}
+
+impl<S: Source> SourceStreamBuilder<S> {
+    pub(crate) fn new(source: S) -> Self {
+        Self {
+            source,
+            parallelism: None,
+            store: None,
+            from_number: None,
+            given: None,
+            interval: None,
+            patience: Duration::from_secs(300),
+            executor: None,
+        }
+    }
+
+    /// The number of readers, from 1 to 1,024. The default is the number of cores. It may change between runs.
+    pub fn parallelism(mut self, readers: usize) -> Self {
+        self.parallelism = Some(readers);
+        self
+    }
+
+    /// Resumes from the newest checkpoint in `store`, if it has one, and saves new ones there.
+    /// Starting fences any earlier run that uses the same store.
+    pub fn checkpoints(mut self, store: impl Into<CheckpointStore>) -> Self {
+        self.store = Some(store.into());
+        self
+    }
+
+    /// Resumes from this checkpoint of the store instead of the newest. Records after it come again.
+    pub fn from_checkpoint(mut self, number: u64) -> Self {
+        self.from_number = Some(number);
+        self
+    }
+
+    /// Resumes from a [snapshot](SourceStream::snapshot) that the caller kept, instead of from a store.
+    pub fn restore(mut self, checkpoint: Checkpoint) -> Self {
+        self.given = Some(checkpoint);
+        self
+    }
+
+    /// How often [`CheckpointDue`](crate::Event::CheckpointDue) comes. The default is 10 seconds
+    /// with a store, and never without one.
+    pub fn checkpoint_interval(mut self, interval: Duration) -> Self {
+        self.interval = Some(interval);
+        self
+    }
+
+    /// How long to keep trying while something is [`Unavailable`](crate::ErrorKind::Unavailable).
+    /// The default is five minutes. Failures in [`start`](Self::start) are reported at once.
+    pub fn retry_for(mut self, patience: Duration) -> Self {
+        self.patience = patience;
+        self
+    }
+
+    /// The spawner and clock. The default is the Tokio runtime in which the stream starts.
+    pub fn executor(mut self, executor: Executor) -> Self {
+        self.executor = Some(executor);
+        self
+    }
+
+    /// Restores or creates the state, and returns the stream. With a store, the starting positions
+    /// are saved before this returns.
+    pub async fn start(mut self) -> Result<SourceStream<S>> {
+        let parallelism = self.validate()?;
+        let executor = self.executor.take().map_or_else(Executor::tokio, Ok)?;
+        let identity = self.source.identity();
+
+        let mut state = self.peek().await?;
+        sections::check_identity(&state, &identity)?;
+        // Before the claim, so that a run which cannot work does not fence one that does.
+        let mut schema = self.agree_on_schema(&state).await?;
+        let mut saver = None;
+        if let Some(store) = &self.store {
+            let (writer, claimed) =
+                store.claim(self.from_number, |state| sections::check_identity(state, &identity)).await?;
+            if !sections::same_schema(&state, &claimed) {
+                schema = self.agree_on_schema(&claimed).await?;
+            }
+            state = claimed;
+            saver = Some(Saver::new(writer, executor.clone()));
+        }
+
+        let context = SourceContext::new(schema, executor, parallelism);
+        let (enumerator, splits) = match StoredSource::of(&state)? {
+            Some(stored) => {
+                let splits = stored.splits().iter().map(Encoded::decode).collect::<Result<_, _>>()?;
+                (self.source.restore_enumerator(stored.enumerator().decode()?, &context).await?, splits)
+            }
+            None => (self.source.create_enumerator(None, &context).await?, Vec::new()),
+        };
+        sections::clear_source(&mut state)?;
+        sections::set_run(&mut state, identity, context.schema())?;
+
+        let interval = self.interval.or(self.store.as_ref().map(|_| DEFAULT_INTERVAL));
+        let protocol = Protocol::start(self.source, context, enumerator, splits, Backoff::new(self.patience))?;
+        let mut stream = SourceStream::new(protocol, state, saver, interval);
+        if self.store.is_some() {
+            stream.checkpoint().await?;
+        }
+        Ok(stream)
+    }
+
+    fn validate(&self) -> Result<usize> {
+        if self.given.is_some() && self.store.is_some() {
+            return Err(Error::config("a stream resumes from `restore` or from `checkpoints`, not from both"));
+        }
+        if self.from_number.is_some() && self.store.is_none() {
+            return Err(Error::config("cannot resume from a numbered checkpoint without a checkpoint store"));
+        }
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from).min(MOST_READERS);
+        match self.parallelism.unwrap_or_else(cores) {
+            readers @ 1..=MOST_READERS => Ok(readers),
+            readers => Err(Error::config(format!("parallelism is {readers}, and must be from 1 to {MOST_READERS}"))),
+        }
+    }
+
+    async fn peek(&mut self) -> Result<Checkpoint> {
+        Ok(match (&self.store, self.from_number) {
+            (Some(store), Some(number)) => store.load(number).await?,
+            (Some(store), None) => store.latest().await?.unwrap_or_default().1,
+            (None, _) => self.given.take().unwrap_or_default(),
+        })
+    }
+
+    async fn agree_on_schema(&self, state: &Checkpoint) -> Result<<S::Batch as Batch>::Schema> {
+        let mut schema = sections::stored_schema::<S::Batch>(state)?;
+        self.source.declare(&mut schema)?;
+        self.source.prepare(&mut schema).await?;
+        Ok(schema)
+    }
+}

@@ -1,0 +1,100 @@
+//! The sections of a checkpoint that the driver owns.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Batch, Checkpoint, Encoded, Error, ErrorKind, Result, Split, Versioned};
+
+const CHAIN: &str = "chain";
+const SCHEMA: &str = "schema";
+const SOURCE: &str = "source";
+/// Keeps the caller's sections apart from ours, present and future.
+const ATTACHED: &str = "operators/";
+
+#[derive(Serialize, Deserialize)]
+struct Chain(String);
+
+impl Versioned for Chain {
+    const KIND: &'static str = "chain";
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct SourceSection {
+    enumerator: Encoded,
+    splits: Vec<Encoded>,
+}
+
+impl Versioned for SourceSection {
+    const KIND: &'static str = "source";
+}
+
+/// What a checkpoint says of its source, for tools that show it.
+#[derive(Debug)]
+pub struct StoredSource {
+    identity: String,
+    source: SourceSection,
+}
+
+impl StoredSource {
+    /// Reads a checkpoint. `None` if its run ended before it had any state.
+    pub fn of(checkpoint: &Checkpoint) -> Result<Option<Self>> {
+        match (checkpoint.get(CHAIN)?, checkpoint.get(SOURCE)?) {
+            (Some(Chain(identity)), Some(source)) => Ok(Some(Self { identity, source })),
+            _ if checkpoint.is_empty() => Ok(None),
+            _ => Err(Error::new(ErrorKind::Checkpoint, "the checkpoint holds no source, so another program wrote it")),
+        }
+    }
+
+    /// The source's [`identity`](crate::Source::identity).
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// The enumerator's state.
+    pub fn enumerator(&self) -> &Encoded {
+        &self.source.enumerator
+    }
+
+    /// The splits that readers held.
+    pub fn splits(&self) -> &[Encoded] {
+        &self.source.splits
+    }
+}
+
+pub(super) fn check_identity(checkpoint: &Checkpoint, identity: &str) -> Result<()> {
+    match checkpoint.get(CHAIN)? {
+        Some(Chain(stored)) if stored != identity => Err(Error::new(
+            ErrorKind::Checkpoint,
+            format!("the checkpoint belongs to another job\nit was made by: {stored}\nthis job reads: {identity}"),
+        )
+        .with_help("undo the change to the sources, or give this job a checkpoint folder of its own")),
+        Some(_) => Ok(()),
+        None => StoredSource::of(checkpoint).map(drop),
+    }
+}
+
+pub(super) fn stored_schema<B: Batch>(checkpoint: &Checkpoint) -> Result<B::Schema> {
+    Ok(checkpoint.get(SCHEMA)?.unwrap_or_default())
+}
+
+pub(super) fn same_schema(one: &Checkpoint, other: &Checkpoint) -> bool {
+    one.section(SCHEMA) == other.section(SCHEMA)
+}
+
+pub(super) fn set_run(checkpoint: &mut Checkpoint, identity: String, schema: &impl Versioned) -> Result<()> {
+    checkpoint.set(CHAIN, &Chain(identity))?;
+    Ok(checkpoint.set(SCHEMA, schema)?)
+}
+
+pub(super) fn set_source<S: Split>(checkpoint: &mut Checkpoint, state: &impl Versioned, splits: &[S]) -> Result<()> {
+    let splits = splits.iter().map(Encoded::new).collect::<Result<_, _>>()?;
+    Ok(checkpoint.set(SOURCE, &SourceSection { enumerator: Encoded::new(state)?, splits })?)
+}
+
+/// Frees the restored source state, which every later checkpoint replaces.
+pub(super) fn clear_source(checkpoint: &mut Checkpoint) -> Result<()> {
+    Ok(checkpoint.set(SOURCE, &())?)
+}
+
+pub(super) fn attached(name: &str) -> String {
+    format!("{ATTACHED}{name}")
+}

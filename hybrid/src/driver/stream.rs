@@ -1,0 +1,189 @@
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream};
+
+use super::protocol::Protocol;
+use super::saver::Saver;
+use super::sections;
+use crate::{Backlog, Batch, Checkpoint, Error, Result, Source, Switch, Versioned};
+
+/// What a [`SourceStream`] yields.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<B> {
+    /// Records of one split. Every later checkpoint counts them as delivered.
+    Batch(B),
+    /// Time to make the output durable, and then to [`checkpoint`](SourceStream::checkpoint).
+    /// It comes at each interval, after a switch, and before the end.
+    CheckpointDue,
+    /// A [`HybridSource`](crate::HybridSource) has moved to another source.
+    Switched(Switch),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Reading,
+    /// The source has ended, and the last save may still be under way.
+    Draining,
+    Over,
+}
+
+/// A running source, as a [`Stream`] of [`Event`]s. It ends after its first error.
+///
+/// `next()` is cancel-safe. Dropping the stream stops its readers; saves already begun go on.
+#[must_use = "a stream reads nothing until it is polled"]
+pub struct SourceStream<S: Source> {
+    protocol: Box<Protocol<S>>,
+    /// Every section but the source's.
+    sections: Checkpoint,
+    saver: Option<Saver>,
+    timer: Option<Timer>,
+    phase: Phase,
+}
+
+struct Timer {
+    interval: Duration,
+    due_at: Duration,
+    sleep: Option<BoxFuture<'static, ()>>,
+    /// The next interval counts from the next poll, so that a slow save cannot starve the readers.
+    fired: bool,
+}
+
+impl<S: Source> SourceStream<S> {
+    pub(super) fn new(
+        protocol: Protocol<S>,
+        sections: Checkpoint,
+        saver: Option<Saver>,
+        interval: Option<Duration>,
+    ) -> Self {
+        // Without a store, the caller has yet to keep the starting positions.
+        let timer =
+            interval.map(|interval| Timer { interval, due_at: Duration::ZERO, sleep: None, fired: saver.is_some() });
+        Self { protocol: Box::new(protocol), sections, saver, timer, phase: Phase::Reading }
+    }
+
+    /// Takes the state now, and saves it in the background. The result is the checkpoint's number.
+    ///
+    /// Saves run in order. If the future is dropped, the save goes on, and the stream reports its
+    /// failure. This still works after an error in the input, to keep the progress made before it.
+    pub fn checkpoint(&mut self) -> impl Future<Output = Result<u64>> + Send + use<S> {
+        let save = self.capture().and_then(|encode| match &mut self.saver {
+            Some(saver) => Ok(saver.save(encode)),
+            None => Err(Error::config("this stream has no checkpoint store")
+                .with_help("give it one with `checkpoints`, or keep the result of `snapshot` yourself")),
+        });
+        async move { save?.await }
+    }
+
+    /// The state as of the last batch, for the caller to keep, such as in its own transaction.
+    /// Give it to [`restore`](crate::SourceStreamBuilder::restore) to go on from here.
+    pub fn snapshot(&self) -> Result<Checkpoint> {
+        self.capture()?()
+    }
+
+    /// Keeps the caller's own state in every later checkpoint, so that it agrees with the position.
+    pub fn attach<T: Versioned>(&mut self, name: &str, state: &T) -> Result<()> {
+        Ok(self.sections.set(&sections::attached(name), state)?)
+    }
+
+    /// What was last [attached](Self::attach) under `name`, in this run or before its restore.
+    pub fn attached<T: Versioned>(&self, name: &str) -> Result<Option<T>> {
+        Ok(self.sections.get(&sections::attached(name))?)
+    }
+
+    /// The schema that the sources agreed on.
+    pub fn schema(&self) -> &<S::Batch as Batch>::Schema {
+        self.protocol.context().schema()
+    }
+
+    /// The source that it runs.
+    pub fn source(&self) -> &S {
+        self.protocol.source()
+    }
+
+    /// An estimate of what the current source has yet to deliver.
+    pub fn backlog(&self) -> Backlog {
+        self.protocol.backlog()
+    }
+
+    /// Stops the readers, and waits for the saves already begun. It takes no checkpoint.
+    pub async fn close(self) -> Result<()> {
+        drop(self.protocol);
+        match &self.saver {
+            Some(saver) => saver.last().await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    fn capture(&self) -> Result<impl FnOnce() -> Result<Checkpoint> + Send + use<S>> {
+        let (state, splits) = self.protocol.snapshot()?;
+        let mut checkpoint = self.sections.clone();
+        Ok(move || sections::set_source(&mut checkpoint, &state, &splits).map(|()| checkpoint))
+    }
+
+    fn poll_saves(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        match &mut self.saver {
+            Some(saver) => saver.poll_failure(cx).map(|failure| failure.map_or(Ok(()), Err)),
+            None => Poll::Ready(Ok(())),
+        }
+    }
+
+    fn checkpoint_is_due(&mut self, cx: &mut Context<'_>) -> bool {
+        let Some(timer) = &mut self.timer else { return false };
+        let executor = self.protocol.context().executor();
+        let now = executor.now();
+        if std::mem::take(&mut timer.fired) {
+            timer.due_at = now.saturating_add(timer.interval);
+            timer.sleep = None;
+        } else if now >= timer.due_at {
+            timer.fired = true;
+            return true;
+        }
+        let sleep = timer.sleep.get_or_insert_with(|| executor.sleep(timer.due_at - now));
+        if sleep.poll_unpin(cx).is_ready() {
+            timer.due_at = now;
+            cx.waker().wake_by_ref();
+        }
+        false
+    }
+
+    fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Event<S::Batch>>>> {
+        let saved = self.poll_saves(cx)?;
+        if self.phase == Phase::Draining {
+            return saved.map(|()| Ok(None));
+        }
+        if saved.is_ready() && self.checkpoint_is_due(cx) {
+            return Poll::Ready(Ok(Some(Event::CheckpointDue)));
+        }
+        let event = ready!(self.protocol.poll_next(cx))?;
+        Poll::Ready(Ok(match (event, &mut self.timer) {
+            (None, Some(_)) => {
+                self.phase = Phase::Draining;
+                Some(Event::CheckpointDue)
+            }
+            (Some(Event::Switched(switch)), Some(timer)) => {
+                (timer.due_at, timer.fired) = (Duration::ZERO, false);
+                Some(Event::Switched(switch))
+            }
+            (event, _) => event,
+        }))
+    }
+}
+
+impl<S: Source> Stream for SourceStream<S> {
+    type Item = Result<Event<S::Batch>>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.phase == Phase::Over {
+            return Poll::Ready(None);
+        }
+        let item = ready!(self.poll_event(cx)).transpose();
+        if !matches!(item, Some(Ok(_))) {
+            self.phase = Phase::Over;
+        }
+        Poll::Ready(item)
+    }
+}

@@ -1,0 +1,145 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::channel::oneshot;
+use futures::future::{AbortHandle, BoxFuture, abortable};
+
+use crate::{Error, Result};
+
+/// The spawner and the clock. All concurrency and all time come from here, so that a simulator
+/// can run the real protocol under one seed.
+pub trait Runtime: Send + Sync + 'static {
+    /// Runs a future in the background.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+    /// Runs work that blocks or computes for long.
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);
+    /// Time since a fixed moment. It never goes back.
+    fn now(&self) -> Duration;
+    /// Completes once `duration` has passed, counted from this call.
+    fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()>;
+}
+
+/// A shared [`Runtime`], with tasks that return results.
+#[derive(Clone)]
+pub struct Executor(Arc<dyn Runtime>);
+
+impl Executor {
+    /// Uses `runtime`.
+    pub fn new(runtime: impl Runtime) -> Self {
+        Self(Arc::new(runtime))
+    }
+
+    /// Uses the Tokio runtime that the caller is in.
+    pub fn tokio() -> Result<Self> {
+        let handle = tokio::runtime::Handle::try_current().map_err(|_| {
+            Error::config("no Tokio runtime is running")
+                .with_help("start the stream inside one, or give it an executor")
+        })?;
+        Ok(Self::new(Tokio { handle, started: tokio::time::Instant::now() }))
+    }
+
+    /// Runs a future in the background. A panic becomes an error.
+    pub fn spawn<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
+        let (sender, result) = oneshot::channel();
+        let (task, abort) = abortable(async move {
+            let outcome = AssertUnwindSafe(work).catch_unwind().await;
+            let _ = sender.send(outcome.unwrap_or_else(|panic| Err(panicked(&*panic))));
+        });
+        self.0.spawn(task.map(drop).boxed());
+        Task { result, abort: Some(abort) }
+    }
+
+    /// Runs blocking work in the background. Once begun, it runs to its end.
+    pub fn spawn_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
+        let (sender, result) = oneshot::channel();
+        self.0.spawn_blocking(Box::new(move || {
+            if !sender.is_canceled() {
+                let outcome = catch_unwind(AssertUnwindSafe(work));
+                let _ = sender.send(outcome.unwrap_or_else(|panic| Err(panicked(&*panic))));
+            }
+        }));
+        Task { result, abort: None }
+    }
+
+    /// See [`Runtime::now`].
+    pub fn now(&self) -> Duration {
+        self.0.now()
+    }
+
+    /// See [`Runtime::sleep`].
+    pub fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
+        self.0.sleep(duration)
+    }
+}
+
+impl std::fmt::Debug for Executor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Executor").finish_non_exhaustive()
+    }
+}
+
+/// The result of background work. Dropping it cancels the work.
+#[derive(Debug)]
+#[must_use = "dropping a task cancels it"]
+pub struct Task<T> {
+    result: oneshot::Receiver<Result<T>>,
+    abort: Option<AbortHandle>,
+}
+
+impl<T> Task<T> {
+    /// Lets a spawned future run on after this handle is dropped.
+    pub(crate) fn uncancellable(mut self) -> Self {
+        self.abort = None;
+        self
+    }
+}
+
+impl<T> Future for Task<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let stopped = |_| Err(Error::failed("the runtime stopped before background work ended"));
+        self.result.poll_unpin(cx).map(|result| result.unwrap_or_else(stopped))
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        if let Some(abort) = &self.abort {
+            abort.abort();
+        }
+    }
+}
+
+fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    Error::bug(format!("background work panicked: {}", text.unwrap_or("no message")))
+}
+
+struct Tokio {
+    handle: tokio::runtime::Handle,
+    started: tokio::time::Instant,
+}
+
+impl Runtime for Tokio {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.handle.spawn(task);
+    }
+
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        self.handle.spawn_blocking(work);
+    }
+
+    fn now(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
+        let _inside = self.handle.enter();
+        tokio::time::sleep(duration).boxed()
+    }
+}

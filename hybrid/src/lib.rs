@@ -1,0 +1,44 @@
+//! Read history, then carry on live, with no gap and no duplicate.
+//!
+//! This crate is the protocol alone. Files and Kafka are in `hybrid-source-connectors`.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Read a source, with checkpoints | [`Source::stream`], [`SourceStream`] |
+//! | Chain sources | [`HybridSource`] |
+//! | Write a connector | [`Source`], [`SplitReader`], [`QueueEnumerator`], [`OwnerEnumerator`] |
+//! | Wrap or test a connector | [`host`] |
+//!
+//! One driver steps a [`SplitEnumerator`] and its [`SourceReader`]s as plain state machines, inside
+//! the stream's `poll_next`. Only fetching runs in parallel. A position moves in the poll that
+//! returns its batch, so a checkpoint covers exactly the batches handed on so far.
+
+mod driver;
+mod enumerators;
+mod error;
+mod executor;
+mod hybrid;
+mod reader_base;
+mod source;
+
+pub use driver::{Event, SourceStream, SourceStreamBuilder, StoredSource};
+pub use enumerators::{OwnerEnumerator, QueueEnumerator, QueueState};
+pub use error::{Error, ErrorKind, Result};
+pub use executor::{Executor, Runtime, Task};
+pub use hybrid::{
+    HybridSource, HybridSourceBuilder, HybridSourceEnumerator, HybridSourceReader, HybridSourceSplit,
+    HybridSourceState, SourceReaderFinishedEvent, SourceSwitchContext, Switch, SwitchSourceEvent,
+};
+pub use hybrid_source_state::{Checkpoint, CheckpointStore, Encoded, StateError, Versioned};
+pub use reader_base::{BlockingSplitReader, FetchContext, SourceReaderBase, SplitReader};
+pub use source::{
+    Backlog, Batch, Boundedness, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Source, SourceContext,
+    SourceEvent, SourceReader, Split, SplitEnumerator, SplitId, StateOf,
+};
+
+pub mod host {
+    //! What contexts collect, for code that runs an enumerator or a reader itself: wrappers and
+    //! test tools. Connectors do not need it.
+
+    pub use crate::source::{BackgroundCall, Callback, EnumeratorAction, ReaderAction};
+}

@@ -1,0 +1,30 @@
+use crate::Versioned;
+
+/// Records of one split, handed on together. Any `Vec` is a batch.
+pub trait Batch: Send + 'static {
+    /// What all sources of a chain must agree on. It is kept in the checkpoint.
+    type Schema: Versioned + Default + Clone;
+
+    /// The number of records.
+    fn len(&self) -> usize;
+
+    /// Whether there are no records.
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Roughly how many bytes it holds, for the read-ahead budget.
+    fn memory_size(&self) -> usize;
+}
+
+impl<T: Send + 'static> Batch for Vec<T> {
+    type Schema = ();
+
+    fn len(&self) -> usize {
+        Vec::len(self)
+    }
+
+    fn memory_size(&self) -> usize {
+        size_of_val(self.as_slice())
+    }
+}

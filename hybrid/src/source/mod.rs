@@ -1,0 +1,134 @@
+//! The traits that a connector implements.
+
+mod batch;
+mod enumerator;
+mod event;
+mod reader;
+mod split;
+
+use std::sync::Arc;
+
+pub use batch::Batch;
+pub use enumerator::{BackgroundCall, Callback, EnumeratorAction, EnumeratorContext, SplitEnumerator};
+pub use event::SourceEvent;
+pub use reader::{ReaderAction, ReaderContext, ReaderId, ReaderOutput, SourceReader};
+pub use split::{Backlog, Split, SplitId};
+
+use crate::{Executor, Result, SourceStreamBuilder};
+
+/// Whether a source comes to an end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Boundedness {
+    /// It ends, so another source may follow it.
+    Bounded,
+    /// It waits for more records for ever.
+    Unbounded,
+}
+
+/// What a source's enumerator keeps in a checkpoint.
+pub type StateOf<S> = <<S as Source>::Enumerator as SplitEnumerator>::State;
+
+/// A kind of input: it makes one enumerator, which finds the work, and the readers that do it.
+///
+/// The async methods may do I/O, and must be safe to repeat. The types' [`Versioned`](crate::Versioned)
+/// implementations are their serializers.
+pub trait Source: Sized + Send + Sync + 'static {
+    /// What the readers emit.
+    type Batch: Batch;
+    /// A unit of work, with its position.
+    type Split: Split;
+    /// Where a switch function tells it to begin. Use `()` if there is no choice.
+    type Start: Send + 'static;
+    /// Finds splits and assigns them.
+    type Enumerator: SplitEnumerator<Split = Self::Split>;
+    /// Reads splits. Usually a [`SourceReaderBase`](crate::SourceReaderBase).
+    type Reader: SourceReader<Split = Self::Split, Batch = Self::Batch>;
+
+    /// Names the data, such as `kafka topic orders`. A checkpoint made under another identity is
+    /// refused, so leave out whatever may change between runs, and all secrets.
+    fn identity(&self) -> String;
+
+    /// Whether it ends.
+    fn boundedness(&self) -> Boundedness;
+
+    /// Adds what the settings say to the schema that the whole chain shares. The schema comes from
+    /// the checkpoint, if there is one. Every source declares before any prepares.
+    fn declare(&self, _schema: &mut <Self::Batch as Batch>::Schema) -> Result<()> {
+        Ok(())
+    }
+
+    /// Completes the schema from the data, and fails early if the source cannot be used. It runs at
+    /// every start, for every source of a chain in order, even one that was read long ago.
+    fn prepare(&self, _schema: &mut <Self::Batch as Batch>::Schema) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Makes the enumerator for a first read, from `start`, or else from the source's own settings.
+    /// Resolve words such as "latest" to numbers here: the result is checkpointed before any read.
+    fn create_enumerator(
+        &self,
+        start: Option<Self::Start>,
+        context: &SourceContext<Self::Batch>,
+    ) -> impl Future<Output = Result<Self::Enumerator>> + Send;
+
+    /// Makes the enumerator from a checkpoint. The splits that readers held arrive afterwards,
+    /// through [`SplitEnumerator::add_splits_back`].
+    fn restore_enumerator(
+        &self,
+        state: StateOf<Self>,
+        context: &SourceContext<Self::Batch>,
+    ) -> impl Future<Output = Result<Self::Enumerator>> + Send;
+
+    /// Makes a reader, without I/O.
+    fn create_reader(&self, context: &SourceContext<Self::Batch>) -> Result<Self::Reader>;
+
+    /// Begins to configure a run of this source.
+    fn stream(self) -> SourceStreamBuilder<Self> {
+        SourceStreamBuilder::new(self)
+    }
+}
+
+/// What a source may know of the run that it is part of.
+pub struct SourceContext<B: Batch> {
+    schema: Arc<B::Schema>,
+    executor: Executor,
+    parallelism: usize,
+    followed: bool,
+}
+
+impl<B: Batch> SourceContext<B> {
+    /// The context of a source on its own.
+    pub fn new(schema: B::Schema, executor: Executor, parallelism: usize) -> Self {
+        Self { schema: Arc::new(schema), executor, parallelism, followed: false }
+    }
+
+    /// The schema that all sources of the chain agreed on.
+    pub fn schema(&self) -> &B::Schema {
+        &self.schema
+    }
+
+    /// The run's spawner and clock.
+    pub fn executor(&self) -> &Executor {
+        &self.executor
+    }
+
+    /// The number of readers.
+    pub fn parallelism(&self) -> usize {
+        self.parallelism
+    }
+
+    /// Whether another source takes over when this one ends.
+    pub fn is_followed(&self) -> bool {
+        self.followed
+    }
+
+    pub(crate) fn followed_if(&self, followed: bool) -> Self {
+        Self { followed: self.followed || followed, ..self.clone() }
+    }
+}
+
+impl<B: Batch> Clone for SourceContext<B> {
+    fn clone(&self) -> Self {
+        Self { schema: self.schema.clone(), executor: self.executor.clone(), ..*self }
+    }
+}

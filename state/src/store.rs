@@ -1,0 +1,214 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+
+use crate::checkpoint::RunId;
+use crate::{Checkpoint, CheckpointWriter, StateError};
+
+const SUFFIX: &str = ".checkpoint";
+
+/// A folder of numbered checkpoints. Making one touches nothing.
+#[derive(Debug, Clone)]
+pub struct CheckpointStore(Place);
+
+#[derive(Debug, Clone)]
+enum Place {
+    Local(PathBuf),
+    Objects(Arc<dyn ObjectStore>, Path),
+}
+
+impl CheckpointStore {
+    /// A local folder, made at the first write. Every write is synced to the disk.
+    pub fn local(folder: impl Into<PathBuf>) -> Self {
+        Self(Place::Local(folder.into()))
+    }
+
+    /// A prefix in any object store that can create an object only if it is absent.
+    pub fn new(store: Arc<dyn ObjectStore>, prefix: impl Into<Path>) -> Self {
+        Self(Place::Objects(store, prefix.into()))
+    }
+
+    /// The numbers of the checkpoints that are kept, oldest first.
+    pub async fn numbers(&self) -> Result<Vec<u64>, StateError> {
+        match &self.0 {
+            Place::Local(folder) if !folder.exists() => Ok(Vec::new()),
+            _ => self.open()?.numbers().await,
+        }
+    }
+
+    /// One checkpoint.
+    pub async fn load(&self, number: u64) -> Result<Checkpoint, StateError> {
+        let kept = self.numbers().await?;
+        let found = match kept.contains(&number) {
+            true => self.open()?.read(number).await?,
+            false => None,
+        };
+        found
+            .map(|(_, checkpoint)| checkpoint)
+            .ok_or_else(|| StateError::Incompatible(format!("{self} has no checkpoint {number}; it has {kept:?}")))
+    }
+
+    /// The newest checkpoint and its number. If that one is damaged, this is an error: an older
+    /// one would repeat output, so the caller must ask for it by number.
+    pub async fn latest(&self) -> Result<Option<(u64, Checkpoint)>, StateError> {
+        let mut vanished = None;
+        loop {
+            let mut numbers = self.numbers().await?;
+            let Some(newest) = numbers.pop() else { return Ok(None) };
+            match self.open()?.read(newest).await {
+                Ok(Some((_, checkpoint))) => return Ok(Some((newest, checkpoint))),
+                // A live run pruned it between the listing and the read.
+                Ok(None) if vanished != Some(newest) => vanished = Some(newest),
+                Ok(None) => return Err(self.failed("read the newest checkpoint in", "it is listed, but not there")),
+                Err(StateError::Damaged { what, reason, .. }) => {
+                    return Err(StateError::Damaged { what, reason, older: numbers });
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Takes the store over by writing a copy of the state under the next number, which fences
+    /// any earlier run. The state is checkpoint `from`, or else the newest, or else empty.
+    ///
+    /// `accept` sees the state first. If it refuses, nothing is written and nobody is fenced.
+    pub async fn claim<E: From<StateError>>(
+        &self,
+        from: Option<u64>,
+        accept: impl Fn(&Checkpoint) -> Result<(), E>,
+    ) -> Result<(CheckpointWriter, Checkpoint), E> {
+        const RACES: usize = 20;
+        if let Place::Local(folder) = &self.0 {
+            self.refuse_url(folder)?;
+            std::fs::create_dir_all(folder).map_err(|error| self.failed("make", error))?;
+        }
+        for _ in 0..RACES {
+            let (newest, state) = match from {
+                Some(number) => {
+                    let state = self.load(number).await?;
+                    (self.numbers().await?.pop().unwrap_or(number), state)
+                }
+                None => self.latest().await?.unwrap_or_default(),
+            };
+            accept(&state)?;
+            let mut writer = CheckpointWriter::after(self.open()?, newest);
+            match writer.save(&state).await {
+                Ok(_) => return Ok((writer, state)),
+                // The earlier run saved meanwhile, so the copy is out of date.
+                Err(StateError::Fenced(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(StateError::Fenced(self.to_string()).into())
+    }
+
+    fn refuse_url(&self, folder: &std::path::Path) -> Result<(), StateError> {
+        match folder.to_string_lossy().contains("://") {
+            true => Err(self.failed("keep checkpoints in", "it is a URL; give a local folder")),
+            false => Ok(()),
+        }
+    }
+
+    fn open(&self) -> Result<Folder, StateError> {
+        let (store, prefix) = match &self.0 {
+            Place::Objects(store, prefix) => (store.clone(), prefix.clone()),
+            Place::Local(folder) if folder.is_file() => {
+                return Err(self.failed("open", "it is a file, and checkpoints need a folder"));
+            }
+            Place::Local(folder) => {
+                let disk = LocalFileSystem::new_with_prefix(folder).map_err(|error| self.failed("open", error))?;
+                (Arc::new(disk.with_fsync(true)) as _, Path::default())
+            }
+        };
+        Ok(Folder { store, prefix, name: self.to_string() })
+    }
+
+    fn failed(&self, action: &'static str, reason: impl ToString) -> StateError {
+        StateError::Store { action, location: self.to_string(), reason: reason.to_string() }
+    }
+}
+
+impl fmt::Display for CheckpointStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Place::Local(folder) => folder.display().fmt(f),
+            Place::Objects(store, prefix) => write!(f, "{store}/{prefix}"),
+        }
+    }
+}
+
+macro_rules! local_from {
+    ($($path:ty),*) => {$(
+        impl From<$path> for CheckpointStore {
+            fn from(folder: $path) -> Self {
+                Self::local(folder)
+            }
+        }
+    )*};
+}
+local_from!(&str, String, &String, PathBuf, &PathBuf, &std::path::Path);
+
+/// The opened store: one request for each method.
+#[derive(Debug)]
+pub(crate) struct Folder {
+    store: Arc<dyn ObjectStore>,
+    prefix: Path,
+    pub(crate) name: String,
+}
+
+impl Folder {
+    pub(crate) async fn numbers(&self) -> Result<Vec<u64>, StateError> {
+        let listing = self.store.list_with_delimiter(Some(&self.prefix)).await.map_err(|error| StateError::Store {
+            action: "list",
+            location: self.name.clone(),
+            reason: error.to_string(),
+        })?;
+        let names = listing.objects.iter().filter_map(|object| object.location.filename());
+        let mut numbers: Vec<u64> = names
+            .filter_map(|name| name.strip_suffix(SUFFIX)?.parse().ok().filter(|&n| file_name(n) == name))
+            .collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub(crate) async fn read(&self, number: u64) -> Result<Option<(RunId, Checkpoint)>, StateError> {
+        match async { self.store.get(&self.path(number)).await?.bytes().await }.await {
+            Ok(bytes) => Checkpoint::decode(&bytes, &self.describe(number)).map(Some),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.failed("read", number, error)),
+        }
+    }
+
+    /// False if the number is taken.
+    pub(crate) async fn create(&self, number: u64, bytes: Vec<u8>) -> Result<bool, StateError> {
+        match self.store.put_opts(&self.path(number), bytes.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.failed("write", number, error)),
+        }
+    }
+
+    pub(crate) async fn delete(&self, number: u64) -> object_store::Result<()> {
+        self.store.delete(&self.path(number)).await
+    }
+
+    fn path(&self, number: u64) -> Path {
+        self.prefix.clone().join(file_name(number))
+    }
+
+    fn describe(&self, number: u64) -> String {
+        format!("{}/{}", self.name.trim_end_matches('/'), file_name(number))
+    }
+
+    fn failed(&self, action: &'static str, number: u64, error: object_store::Error) -> StateError {
+        StateError::Store { action, location: self.describe(number), reason: error.to_string() }
+    }
+}
+
+fn file_name(number: u64) -> String {
+    format!("{number:012}{SUFFIX}")
+}
