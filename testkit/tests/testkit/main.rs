@@ -1,0 +1,5 @@
+//! Tests of the testkit itself.
+
+mod checker;
+#[cfg(feature = "kafka")]
+mod kafka;
