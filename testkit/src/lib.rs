@@ -1,7 +1,26 @@
 //! Finds a connector's bugs before its users do.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Check a connector against every rule of the protocol | [`conformance!`], [`conformance::Fixture`] |
+//! | Crash, delay and rescale a source under a seed | [`sim`] |
+//! | Step an enumerator or a reader by hand | [`doubles::EnumeratorHarness`], [`doubles::ReaderHarness`] |
+//! | Stand in for a topic, a bucket or the clock | [`doubles`] |
+//! | Test against Kafka | the `kafka` module, behind the feature of that name |
+//! | Say which offsets are missing, repeated or out of order | [`Checker`] |
 
 mod checker;
+pub mod conformance;
+pub mod doubles;
 #[cfg(feature = "kafka")]
 pub mod kafka;
+pub mod sim;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use checker::{Checker, Report, SplitReport};
+
+/// A test that has panicked must still be able to tidy up.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 use super::broker::client_config;
 use super::{PATIENCE, jars, must};
+use crate::lock;
 
 /// Becomes the JVM, and leaves a watcher that sends it the signal named on standard input. If the
 /// input just closes, the test process has died, and the watcher also removes the broker's folder.
@@ -123,18 +124,18 @@ impl Real {
     }
 
     pub(super) fn start(&self) {
-        assert!(self.jvm().is_none(), "the broker is already running");
+        assert!(lock(&self.jvm).is_none(), "the broker is already running");
         let log = must("create the broker's log", File::create(self.folder.path().join("log")));
         let mut command = Command::new("sh");
         command.current_dir(self.folder.path()).args(["-c", LAUNCHER, "sh"]).arg(self.folder.path());
         command.args(JVM_OPTIONS).arg("-cp").arg(jars::classpath()).args(["kafka.Kafka", "server.properties"]);
         command.stdin(Stdio::piped()).stdout(must("share the broker's log", log.try_clone())).stderr(log);
-        *self.jvm() = Some(must("start the broker", command.spawn()));
+        *lock(&self.jvm) = Some(must("start the broker", command.spawn()));
 
         let probe: BaseConsumer = must("create a client", client_config(self.address("PLAINTEXT")).create());
         let deadline = Instant::now() + 3 * PATIENCE;
         while !probe.fetch_metadata(None, Duration::from_millis(500)).is_ok_and(|found| !found.brokers().is_empty()) {
-            let exited = self.jvm().as_mut().is_none_or(|jvm| !matches!(jvm.try_wait(), Ok(None)));
+            let exited = lock(&self.jvm).as_mut().is_none_or(|jvm| !matches!(jvm.try_wait(), Ok(None)));
             if exited || Instant::now() > deadline {
                 // Signal 0 only dismisses the watcher: the id of a process that has exited may be reused.
                 self.stop(if exited { "0" } else { "KILL" });
@@ -146,15 +147,11 @@ impl Real {
     }
 
     pub(super) fn stop(&self, signal: &str) {
-        let Some(mut jvm) = self.jvm().take() else { return };
+        let Some(mut jvm) = lock(&self.jvm).take() else { return };
         if jvm.stdin.take().is_none_or(|mut watcher| writeln!(watcher, "{signal}").is_err()) {
             must("kill the broker", jvm.kill());
         }
         must("wait for the broker to stop", jvm.wait());
-    }
-
-    fn jvm(&self) -> std::sync::MutexGuard<'_, Option<Child>> {
-        self.jvm.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 }
 

@@ -12,6 +12,7 @@ use rdkafka::producer::FutureProducer;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::{Broker, ErrorCode, PATIENCE, Record, StoredRecord, Transaction, eventually, must, producer};
+use crate::lock;
 
 /// How long one of several attempts may take.
 const ATTEMPT: Duration = Duration::from_secs(5);
@@ -59,7 +60,7 @@ impl Topic {
 
     /// Writes records, waits until the broker has them all, and returns their offsets in the same order.
     pub fn produce(&self, records: impl IntoIterator<Item = Record>) -> Vec<i64> {
-        let producer = self.cached_producer().get_or_insert_with(|| producer::plain(&self.broker)).clone();
+        let producer = lock(&self.producer).get_or_insert_with(|| producer::plain(&self.broker)).clone();
         producer::produce(&producer, &self.name, records)
     }
 
@@ -171,7 +172,7 @@ impl Topic {
             eventually(&what, || client.fetch_watermarks(&self.name, partition, ATTEMPT));
         }
         // The producer remembers the old partitions.
-        self.cached_producer().take();
+        lock(&self.producer).take();
     }
 
     #[track_caller]
@@ -189,10 +190,6 @@ impl Topic {
     fn member_of(&self, group: &str) -> BaseConsumer {
         let mut config = self.broker.config();
         must("create a consumer", config.set("group.id", group).set("enable.auto.commit", "false").create())
-    }
-
-    fn cached_producer(&self) -> std::sync::MutexGuard<'_, Option<FutureProducer>> {
-        self.producer.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     fn offsets(&self, offsets: impl IntoIterator<Item = (i32, Offset)>) -> TopicPartitionList {
