@@ -34,10 +34,13 @@ impl CheckpointStore {
 
     /// The numbers of the checkpoints that are kept, oldest first.
     pub async fn numbers(&self) -> Result<Vec<u64>, StateError> {
-        match &self.0 {
-            Place::Local(folder) if !folder.exists() => Ok(Vec::new()),
-            _ => self.open()?.numbers().await,
+        if let Place::Local(folder) = &self.0 {
+            self.refuse_url(folder)?;
+            if !folder.try_exists().map_err(|error| self.failed("open", error))? {
+                return Ok(Vec::new());
+            }
         }
+        self.open()?.numbers().await
     }
 
     /// One checkpoint.

@@ -1,7 +1,4 @@
-use std::any::TypeId;
 use std::borrow::Cow;
-use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -62,23 +59,17 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    /// Encodes `value`. The first value of each type is also read back, because some serde
-    /// attributes encode well and fail only when the checkpoint is needed.
+    /// Encodes `value`, and reads it back: some serde attributes encode well, and fail only for
+    /// certain values and only when the checkpoint is needed.
     pub fn new<T: Versioned>(value: &T) -> Result<Self, StateError> {
-        static PROVEN: Mutex<BTreeSet<TypeId>> = Mutex::new(BTreeSet::new());
-        let proven = || PROVEN.lock().unwrap_or_else(PoisonError::into_inner);
         let unstorable = |reason| StateError::Unstorable { kind: T::KIND.into(), reason };
-
         let mut bytes = Vec::with_capacity(64);
         binary::encode_onto(value, &mut bytes).map_err(unstorable)?;
-        if !proven().contains(&TypeId::of::<T>()) {
-            binary::decode::<T>(&bytes).map_err(|reason| {
-                unstorable(format!(
-                    "it does not read back ({reason}); avoid serde's `skip_serializing_if`, `flatten` and `untagged`"
-                ))
-            })?;
-            proven().insert(TypeId::of::<T>());
-        }
+        binary::decode::<T>(&bytes).map_err(|reason| {
+            unstorable(format!(
+                "it does not read back ({reason}); avoid serde's `skip_serializing_if`, `flatten` and `untagged`"
+            ))
+        })?;
         bytes.shrink_to_fit();
         Ok(Self { kind: T::KIND.into(), version: T::VERSION, bytes: bytes.into() })
     }

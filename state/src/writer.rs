@@ -30,7 +30,9 @@ impl CheckpointWriter {
     pub async fn save(&mut self, checkpoint: &Checkpoint) -> Result<u64, StateError> {
         let fenced = |folder: &Folder| StateError::Fenced(folder.name.clone());
         let number = loop {
-            let number = self.last.saturating_add(1);
+            let number = self.last.checked_add(1).ok_or_else(|| {
+                StateError::Incompatible(format!("{} has no higher number than {}", self.folder.name, self.last))
+            })?;
             if self.folder.create(number, checkpoint.encode(self.run)).await? {
                 break number;
             }
