@@ -1,7 +1,9 @@
 //! Tests of the testkit itself, and the simulation of the protocol.
 
+mod broken;
 mod checker;
 mod conformance;
+mod doubles;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod simulation;

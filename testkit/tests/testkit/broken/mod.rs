@@ -1,0 +1,116 @@
+//! The suite catches each broken connector, and names the rule that it breaks.
+
+mod connector;
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use connector::{Bug, Numbers};
+use hybrid_source::Boundedness;
+use hybrid_source_testkit::conformance::{self as suite, Fixture};
+
+thread_local! {
+    static BUG: Cell<Bug> = const { Cell::new(Bug::None) };
+}
+
+struct Lists<const SECONDS: u64>(Numbers);
+
+type Patient = Lists<30>;
+/// For bugs that show as a hang.
+type Hasty = Lists<2>;
+
+impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
+    type Source = Numbers;
+    const PATIENCE: Duration = Duration::from_secs(SECONDS);
+
+    fn create(splits: usize) -> Self {
+        let lengths = Arc::new(Mutex::new(vec![0; splits]));
+        Self(Numbers { lengths, name: fastrand::u64(..), bounded: true, bug: BUG.get() })
+    }
+
+    fn append(&mut self, split: usize, ids: Range<i64>) {
+        self.0.lengths.lock().unwrap()[split] = ids.end;
+    }
+
+    fn source(&self, boundedness: Boundedness) -> Numbers {
+        Numbers { bounded: boundedness == Boundedness::Bounded, ..self.0.clone() }
+    }
+
+    fn records(&self, batch: &Vec<(usize, i64)>) -> Vec<(usize, i64)> {
+        batch.clone()
+    }
+}
+
+hybrid_source_testkit::conformance!(without_a_bug, Patient, unbounded);
+
+#[track_caller]
+fn assert_caught(check: impl FnOnce() + std::panic::UnwindSafe, rule: &str, detail: &str) {
+    let panic = std::panic::catch_unwind(check).expect_err("the check passed a broken connector");
+    let message = panic.downcast_ref::<String>().unwrap();
+    assert!(message.starts_with(&format!("broken rule: {rule}")) && message.contains(detail), "{message}");
+}
+
+macro_rules! caught {
+    ($($name:ident: $bug:ident, $check:ident::<$fixture:ty>, $rule:literal, $detail:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            BUG.set(Bug::$bug);
+            assert_caught(suite::$check::<$fixture>, $rule, $detail);
+        }
+    )*};
+}
+
+caught! {
+    a_position_ahead_of_the_data: PositionAheadOfTheData, restores_at_every_batch_boundary::<Patient>,
+        "a checkpoint covers exactly the batches handed on", "missing 4";
+    a_position_behind_the_data: PositionBehindTheData, restores_at_every_batch_boundary::<Patient>,
+        "a checkpoint covers exactly the batches handed on", "repeated 0";
+    an_off_by_one_on_restore: OffByOneOnRestore, survives_a_crash_after_every_batch::<Patient>,
+        "a restored source checkpoints as exactly as a new one", "split 0: missing 4";
+    returned_splits_dropped: DropsReturnedSplits, survives_a_failed_reader::<Patient>,
+        "a failed reader's splits are read on", "the enumerator dropped `0`";
+    returned_splits_rewound: RewindsReturnedSplits, survives_a_failed_reader::<Patient>,
+        "a failed reader's splits are read on from their positions", "split 0: repeated 0..=3";
+    no_end_signal_after_a_restore: NoEndAfterARestore, ends_after_a_restore_at_the_end::<Hasty>,
+        "a restored source signals its end again", "every record had come";
+    no_end_signal_for_idle_readers: NoEndForIdleReaders, ends_with_more_readers_than_splits::<Hasty>,
+        "a reader that gets no split is told that none will come", "did not end";
+    no_end_signal_for_a_replacement: NoEndForAReplacement, works_first_in_a_hybrid::<Hasty>,
+        "a source hands over to the next", "source 2, split 0: missing 0..=1";
+    an_empty_split_never_finished: NeverFinishesAnEmptySplit, ends_with_only_empty_splits::<Hasty>,
+        "a split with no records is finished", "did not end";
+    splits_listed_again_on_restore: ListsAgainOnRestore, restores_twice_without_reading::<Patient>,
+        "a checkpoint taken right after a restore", "must have exactly one owner";
+    a_stop_that_moves_on_restore: StopMovesOnRestore, gives_nothing_extra_after_the_end::<Patient>,
+        "a source that has ended stays ended", "restored after its end, it gave record";
+    a_silent_split_that_jumps_to_latest: SilentSplitJumpsToLatest, delivers_records_written_while_down::<Hasty>,
+        "a restored source delivers what was written while it was down", "split 2: missing 0..=1";
+    records_out_of_order: ReversesBatches, keeps_order_within_a_split::<Patient>,
+        "the records of a split arrive in order", "out of order 0..=2, 4..=6";
+    a_split_finished_at_a_stale_position: FinishesAtAStalePosition, finishes_splits_at_their_end::<Patient>,
+        "a finished split is positioned at its end", "split 0: repeated 12";
+    one_identity_for_all_data: SameIdentityForAllData, refuses_the_checkpoint_of_other_data::<Patient>,
+        "a source's identity names its data", "`numbers` did not refuse";
+    a_reader_id_in_the_state: ReaderIdInState, scales_down::<Patient>,
+        "a checkpoint can be restored with fewer readers", "which does not exist";
+    a_field_lost_in_decoding: FieldLostInDecoding, state_survives_a_round_trip::<Patient>,
+        "state decodes to what was encoded", "`numbers-cursor` encodes differently";
+    an_unbounded_source_that_ends: EndsThoughUnbounded, delivers_records_written_later::<Patient>,
+        "an unbounded source delivers what is written", "an unbounded source ended";
+    a_busy_loop: SpinsWhenQuiet, stays_quiet_without_spinning::<Patient>,
+        "a source with nothing to read waits", "of silence";
+    a_fetch_deaf_to_new_splits: SleepsThroughWakeUps, wakes_up_for_a_new_split::<Hasty>,
+        "a waiting fetch returns when it is woken", "split 1: missing 0..=1";
+    a_fetch_deaf_to_a_close: SleepsThroughWakeUps, closes_promptly_while_waiting::<Hasty>,
+        "a waiting fetch returns when its reader closes", "still running";
+}
+
+#[test]
+fn state_whose_type_has_changed() {
+    let of_another_type = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/async_log"));
+    let check = || suite::golden_states_still_decode::<Patient>(of_another_type);
+    assert_caught(check, "state that an earlier release saved can still be read", "raise its VERSION");
+}
