@@ -7,10 +7,11 @@ use crate::lock;
 /// A reader fails before its first batch, in the middle, or near the end, when others may have ended.
 pub fn survives_a_failed_reader<F: Fixture>() {
     check::<F>("a failed reader's splits are read on from their positions", &[&uneven::<F>()], async |session| {
-        for (readers, batches) in [(1, 0), (1, 2), (3, 0), (3, 4), (3, 7)] {
+        for (readers, batches) in [(1, 0), (1, 2), (3, 0), (3, 3), (3, 5), (3, 7)] {
             lock(&session.controls).failures = [batches].into();
             session.finish(&mut session.bounded(readers, None).await).await;
-            assert!(lock(&session.controls).failures.is_empty(), "too few batches to fail a reader: see BATCH_SIZE");
+            // Four splits have records, so there are at least four batches.
+            assert!(batches > 3 || lock(&session.controls).failures.is_empty(), "the suite could not fail a reader");
         }
     });
 }

@@ -36,9 +36,12 @@ pub trait Fixture: Sized + 'static {
     /// The source under test.
     type Source: Source;
 
-    /// The most records that the source puts in a batch. Set the source's batch size to it: the suite
-    /// writes splits of a few batches, and restores between all of them.
+    /// About how many records the source puts in a batch. The suite writes splits of up to three
+    /// batches and restores between all of them, so the smaller the source's batches, the quicker it is.
     const BATCH_SIZE: i64 = 4;
+
+    /// How many records make a long split. The default is more than a reader reads ahead.
+    const LONG_SPLIT: i64 = 300 * Self::BATCH_SIZE;
 
     /// How long the suite waits for a record, an end or a close before it calls that a hang.
     const PATIENCE: Duration = Duration::from_secs(30);

@@ -41,7 +41,7 @@ pub fn ends_with_more_readers_than_splits<F: Fixture>() {
 
 /// Long splits arrive in order, even if the consumer is slow at first.
 pub fn keeps_order_within_a_split<F: Fixture>() {
-    check::<F>("the records of a split arrive in order", &[&[40 * F::BATCH_SIZE; 3]], async |session| {
+    check::<F>("the records of a split arrive in order", &[&[F::LONG_SPLIT; 3]], async |session| {
         let mut run = session.bounded(2, None).await;
         session.read(&mut run, 1).await;
         tokio::time::sleep(Duration::from_millis(50)).await;
@@ -49,9 +49,9 @@ pub fn keeps_order_within_a_split<F: Fixture>() {
     });
 }
 
-/// Closing ends all background work, though more is unread than the read-ahead holds.
+/// Closing ends all background work, in the middle of a long split.
 pub fn closes_promptly_in_mid_read<F: Fixture>() {
-    check::<F>("closing a source ends its background work", &[&[300 * F::BATCH_SIZE]], async |session| {
+    check::<F>("closing a source ends its background work", &[&[F::LONG_SPLIT]], async |session| {
         let mut run = session.bounded(1, None).await;
         while session.step(&mut run).await == Step::Switch {}
         tokio::time::sleep(Duration::from_millis(100)).await;

@@ -3,7 +3,7 @@
 use hybrid_source::{Boundedness, ErrorKind, Source};
 
 use super::Fixture;
-use super::session::{check, uneven};
+use super::session::{Saved, check, uneven};
 use super::stepping::Step;
 
 /// A checkpoint from before the first batch, and one from after each, leads to exactly the rest.
@@ -15,10 +15,11 @@ pub fn restores_at_every_batch_boundary<F: Fixture>() {
             checkpoints.push(session.save(&run).await);
         }
         session.verify(&run);
-        let mut batches = checkpoints.windows(2).map(|pair| pair[1].delivered.len() - pair[0].delivered.len());
-        if let Some(length) = batches.find(|&length| length as i64 > F::BATCH_SIZE) {
-            panic!("a batch had {length} records, too many to test restores: set the source's limit to BATCH_SIZE");
-        }
+        let of_first_split = |saved: &Saved| saved.delivered.iter().filter(|record| record.1 == 0).count() as i64;
+        assert!(
+            checkpoints.iter().any(|saved| (1..uneven::<F>()[0]).contains(&of_first_split(saved))),
+            "every split came in one batch, so no restore begins inside one: raise the fixture's BATCH_SIZE"
+        );
         for saved in &checkpoints {
             session.finish(&mut session.bounded(2, Some(saved)).await).await;
         }
