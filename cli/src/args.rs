@@ -1,0 +1,100 @@
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const EXIT_CODES: &str = "Exit codes:
+  0         done, or an unbounded job was stopped
+  1         failed while running
+  2         the command line or the job file is wrong
+  3         the handoff would lose or repeat records
+  4         another run took over the checkpoint
+  130, 143  a bounded job was stopped before its end";
+
+/// Reads history from files, then carries on from live Kafka, with no gap and no duplicate.
+#[derive(Parser)]
+#[command(name = "hybrid", version, after_help = EXIT_CODES)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// How to write messages on standard error
+    #[arg(long, global = true, value_enum, default_value = "text")]
+    pub(crate) log_format: LogFormat,
+    /// Show only warnings and errors
+    #[arg(long, short, global = true, conflicts_with = "verbose")]
+    pub(crate) quiet: bool,
+    /// Show debug messages too
+    #[arg(long, short, global = true)]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show a backfill, a crash and the handoff, with nothing to set up
+    Demo,
+    /// Run a job, or resume it
+    Run {
+        /// The job file
+        job: PathBuf,
+        /// Resume from this checkpoint instead of the newest, which repeats the output since then
+        #[arg(long, value_name = "N")]
+        from_checkpoint: Option<u64>,
+    },
+    /// Print records as JSON lines, with no job file
+    Cat(Cat),
+    /// Read a job's history without writing anything, and show the handoff; exits as `run` would
+    Check {
+        /// The job file
+        job: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the newest checkpoint
+    State {
+        /// The checkpoint folder or URL, or a job file
+        url: String,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Cat {
+    /// A path or URL of files, kafka://HOST:PORT/TOPIC, or the one and then the other
+    #[arg(required = true, value_name = "SOURCE")]
+    pub(crate) sources: Vec<String>,
+    /// Read the files as an archive: columns, confluent, aiven, lenses, secor or kcat
+    #[arg(long)]
+    pub(crate) layout: Option<String>,
+    /// parquet, jsonl, json, csv, tsv, avro or text [default: from the files' names]
+    #[arg(long, value_name = "FORMAT")]
+    pub(crate) file_format: Option<String>,
+    /// bytes or json [default: json where the files hold decoded columns]
+    #[arg(long, value_name = "FORMAT")]
+    pub(crate) value_format: Option<String>,
+    /// How text files spell keys and values: text or base64
+    #[arg(long, value_name = "SPELLING")]
+    pub(crate) bytes: Option<String>,
+    /// Offsets have holes, from transactions, compaction or a filter
+    #[arg(long)]
+    pub(crate) sparse: bool,
+    /// earliest, latest, committed, a time, or offsets such as 0:1200,1:900
+    #[arg(long, value_name = "POSITION")]
+    pub(crate) start: Option<String>,
+    /// never, latest, a time, or offsets such as 0:1200,1:900
+    #[arg(long, value_name = "POSITION")]
+    pub(crate) stop: Option<String>,
+    /// Stop after this many records
+    #[arg(short = 'n', long, value_name = "N")]
+    pub(crate) count: Option<u64>,
+    /// A Kafka option, such as security.protocol=SSL
+    #[arg(short = 'X', value_name = "KEY=VALUE")]
+    pub(crate) kafka_options: Vec<String>,
+}

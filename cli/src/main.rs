@@ -1,0 +1,53 @@
+//! The `hybrid` command.
+
+mod args;
+mod cat;
+mod check;
+mod demo;
+mod exit;
+mod messages;
+mod output;
+mod progress;
+mod run;
+mod signals;
+mod state;
+
+use args::{Arguments, Command};
+use clap::Parser;
+use exit::Exit;
+use hybrid_source_connectors::job::Job;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[tokio::main]
+async fn main() {
+    let arguments = Arguments::parse();
+    let bar = messages::install(arguments.log_format, arguments.quiet, arguments.verbose);
+    let outcome = execute(arguments.command, &bar).await;
+    bar.finish_and_clear();
+    let exit = outcome.unwrap_or_else(|error| {
+        let exit = Exit::of(&error);
+        if exit != Exit::Done {
+            tracing::error!("{error:#}");
+        }
+        exit
+    });
+    // The runtime would wait for readers that are still closing.
+    std::process::exit(exit as i32);
+}
+
+async fn execute(command: Command, bar: &indicatif::ProgressBar) -> anyhow::Result<Exit> {
+    match command {
+        Command::Demo => demo::run().await,
+        Command::Run { job, from_checkpoint } => {
+            run::run(&Job::load(job)?, run::Options { from_checkpoint, limit: None }, bar).await
+        }
+        Command::Cat(cat) => {
+            let options = run::Options { from_checkpoint: None, limit: cat.count };
+            run::run(&cat::job(cat)?, options, bar).await
+        }
+        Command::Check { job, json } => check::run(&Job::load(job)?, json).await,
+        Command::State { url, json } => state::run(&url, json).await,
+    }
+}

@@ -1,0 +1,230 @@
+//! One listing of an archive, as each partition's files in offset order.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use hybrid_source::{Error, Result};
+
+use super::scan::{self, Scans};
+use super::{Archive, Layout};
+use crate::format::{FileReader, Request, Role};
+use crate::store::Entry;
+use crate::{RecordSchema, TopicPartition};
+
+pub(super) type FileId = u32;
+
+#[derive(Default)]
+pub(super) struct Catalog {
+    pub(super) files: Vec<Entry>,
+    pub(super) sides: HashMap<FileId, Sides>,
+    pub(super) logs: BTreeMap<TopicPartition, Log>,
+    /// Whether rows say their offsets. Otherwise only the names do.
+    pub(super) has_offsets: bool,
+    /// What each file holds, where names do not say. The next listing scans only new files.
+    pub(super) scans: Option<Scans>,
+}
+
+/// Confluent's files of keys and headers, which align with a value file row by row.
+#[derive(Default)]
+pub(super) struct Sides {
+    pub(super) keys: Option<Entry>,
+    pub(super) headers: Option<Entry>,
+    /// There is no value file: the keys are those of tombstones.
+    pub(super) are_tombstones: bool,
+}
+
+pub(super) struct Log {
+    pub(super) segments: Vec<Segment>,
+    /// Whether each file holds all that was archived between its first and last offsets.
+    pub(super) unbroken: bool,
+}
+
+/// A file's share of one partition.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Segment {
+    pub(super) file: FileId,
+    pub(super) first: Option<i64>,
+    pub(super) last: Option<i64>,
+    pub(super) newest_time: Option<i64>,
+    pub(super) ascending: bool,
+}
+
+impl Segment {
+    /// What files are sorted by.
+    pub(super) fn key(&self) -> i64 {
+        self.first.or(self.last).unwrap_or(0)
+    }
+}
+
+impl Log {
+    /// The highest offset that it is known to hold.
+    pub(super) fn reach(&self) -> Option<&Segment> {
+        self.segments.iter().max_by_key(|segment| segment.last.or(segment.first))
+    }
+}
+
+impl Catalog {
+    /// Sorts the files by their names alone. Blocks.
+    pub(super) fn list(archive: &Archive, schema: &RecordSchema) -> Result<Self> {
+        let mut catalog = Self { files: archive.store.list()?, ..Self::default() };
+        if archive.layout.has_side_files() {
+            catalog.attach_sides();
+        }
+        if !archive.layout.has_names() {
+            return Ok(catalog);
+        }
+        let mut topics: HashMap<String, Option<Arc<str>>> = HashMap::new();
+        for (file, entry) in (0..).zip(&catalog.files) {
+            let path = archive.store.name(&entry.path);
+            let name = match archive.layout.parse(&path, &entry.path) {
+                Some(name) => name,
+                None if entry.size == 0 => continue,
+                None => return Err(archive.layout.misfit(&path)),
+            };
+            let topic =
+                name.topic.filter(|_| !archive.read.disowns("topic")).or(schema.default_topic()).unwrap_or_default();
+            if !topics.contains_key(topic) {
+                topics.insert(topic.to_owned(), archive.selects(topic).then(|| topic.into()));
+            }
+            let Some(topic) = topics[topic].clone() else { continue };
+            let log = catalog
+                .logs
+                .entry(TopicPartition::new(topic, name.partition))
+                .or_insert(Log { segments: Vec::new(), unbroken: true });
+            log.unbroken &= name.is_unbroken;
+            log.segments.push(Segment {
+                file,
+                first: name.first,
+                last: name.last,
+                newest_time: name.newest_time,
+                ascending: true,
+            });
+        }
+        archive.require_a_topic(catalog.logs.is_empty(), topics.keys().map(String::as_str))?;
+        catalog.sort(archive);
+        Ok(catalog)
+    }
+
+    fn attach_sides(&mut self) {
+        fn split(path: &str) -> (&str, &str) {
+            let last_number = path.rfind('+').unwrap_or(0);
+            path.split_at(path[last_number..].find('.').map_or(path.len(), |dot| last_number + dot))
+        }
+        let is_side =
+            |entry: &mut Entry| [".keys.", ".headers."].iter().any(|kind| split(&entry.path).1.starts_with(kind));
+        let mut by_stem: BTreeMap<String, Sides> = BTreeMap::new();
+        for entry in self.files.extract_if(.., is_side) {
+            let sides = by_stem.entry(split(&entry.path).0.to_owned()).or_default();
+            let slot = if split(&entry.path).1.starts_with(".keys.") { &mut sides.keys } else { &mut sides.headers };
+            *slot = Some(entry);
+        }
+        for (file, entry) in (0..).zip(&self.files) {
+            self.sides.extend(by_stem.remove(split(&entry.path).0).map(|sides| (file, sides)));
+        }
+        // Anywhere else, keys with no value file are a flush that is still appearing.
+        for (_, mut sides) in
+            by_stem.into_iter().filter(|(stem, _)| stem.split('/').any(|folder| folder == "tombstone"))
+        {
+            let Some(keys) = sides.keys.take() else { continue };
+            self.sides.insert(self.files.len() as FileId, Sides { are_tombstones: true, ..sides });
+            self.files.push(keys);
+        }
+    }
+
+    fn sort(&mut self, archive: &Archive) {
+        for log in self.logs.values_mut() {
+            log.segments.sort_by_key(|segment| (segment.key(), segment.last, segment.file));
+            log.segments.shrink_to_fit();
+            let shares_a_start =
+                log.segments.windows(2).any(|pair| pair[0].last.is_none() && pair[0].first == pair[1].first);
+            log.unbroken = archive.interleaved.map_or(log.unbroken && !shares_a_start, |interleaved| !interleaved);
+        }
+    }
+
+    /// The files with values, oldest first, as far as names can tell.
+    pub(super) fn oldest_to_newest(&self, layout: &Layout) -> Vec<&Entry> {
+        if !layout.has_names() {
+            return self.files.iter().collect();
+        }
+        let has_values = |segment: &&Segment| !self.sides.get(&segment.file).is_some_and(|sides| sides.are_tombstones);
+        self.logs
+            .values()
+            .flat_map(|log| &log.segments)
+            .filter(has_values)
+            .map(|segment| &self.files[segment.file as usize])
+            .collect()
+    }
+
+    /// Looks inside files for what their names do not say. Blocks.
+    pub(super) fn complete(&mut self, archive: &Archive, schema: &RecordSchema, earlier: Option<Scans>) -> Result<()> {
+        let placed = self.oldest_to_newest(&archive.layout);
+        let mut filled = placed.iter().filter(|entry| entry.size > 0);
+        let mut answers = Vec::new();
+        for entry in [filled.next(), filled.next_back()].into_iter().flatten().filter(|_| archive.layout.has_names()) {
+            let request = Request { owner: self.logs.keys().next(), ..Request::whole(&archive.read, schema) };
+            answers.extend(FileReader::open(&archive.store, entry, &request)?.has(Role::Offset));
+        }
+        self.has_offsets = !archive.layout.has_names() || (!answers.is_empty() && !answers.contains(&false));
+        let lacks_starts = self
+            .logs
+            .iter()
+            .find(|(_, log)| !log.unbroken && log.segments.iter().any(|segment| segment.first.is_none()));
+        match lacks_starts {
+            Some((partition, _)) if !self.has_offsets => {
+                return Err(Error::handoff(format!("{partition} cannot be cut: its files may interleave, and say only their last offset"))
+                    .with_help("archive the records in an envelope with their offsets, or set `interleaved = false` if each file is an unbroken run"));
+            }
+            None if archive.layout.has_names() => return Ok(()),
+            _ => {}
+        }
+        let owners: HashMap<FileId, &TopicPartition> =
+            self.logs.iter().flat_map(|(owner, log)| log.segments.iter().map(move |s| (s.file, owner))).collect();
+        let wanted =
+            (0..).zip(&self.files).filter(|(file, _)| !archive.layout.has_names() || owners.contains_key(file));
+        let scans = scan::scan_all(
+            archive,
+            schema,
+            wanted.map(|(file, entry)| (entry, owners.get(&file).copied())).collect(),
+            earlier,
+        )?;
+        let mut logs: BTreeMap<TopicPartition, Log> = BTreeMap::new();
+        for (file, entry) in (0..).zip(&self.files) {
+            for (partition, segment) in
+                scans.of(entry).iter().filter(|(partition, _)| archive.selects(partition.topic()))
+            {
+                let log = logs.entry(partition.clone()).or_insert(Log { segments: Vec::new(), unbroken: false });
+                log.segments.push(Segment { file, ..*segment });
+            }
+        }
+        archive.require_a_topic(
+            logs.is_empty(),
+            self.files.iter().flat_map(|entry| scans.of(entry)).map(|(partition, _)| partition.topic()),
+        )?;
+        (self.logs, self.scans) = (logs, Some(scans));
+        self.sort(archive);
+        Ok(())
+    }
+
+    /// Partitions that share files are read together, so that each file is read once.
+    pub(super) fn groups<'a>(&self, partitions: impl Iterator<Item = &'a TopicPartition>) -> Vec<usize> {
+        fn root(parents: &mut [usize], mut index: usize) -> usize {
+            while parents[index] != index {
+                parents[index] = parents[parents[index]];
+                index = parents[index];
+            }
+            index
+        }
+        let (mut parents, mut first_reader) = (Vec::new(), HashMap::new());
+        for (index, partition) in partitions.enumerate() {
+            parents.push(index);
+            for segment in
+                self.logs.get(partition).filter(|_| self.scans.is_some()).into_iter().flat_map(|log| &log.segments)
+            {
+                let (a, b) =
+                    (root(&mut parents, index), root(&mut parents, *first_reader.entry(segment.file).or_insert(index)));
+                parents[a.max(b)] = a.min(b);
+            }
+        }
+        (0..parents.len()).map(|index| root(&mut parents, index)).collect()
+    }
+}

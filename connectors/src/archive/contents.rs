@@ -1,0 +1,118 @@
+//! Answers the walk's questions about value-only files, from memory where they fit.
+
+use std::collections::HashMap;
+
+use arrow::array::make_comparator;
+use hybrid_source::Result;
+
+use super::catalog::FileId;
+use super::counted::{Contents, Unit};
+use super::loader::Loader;
+use super::pieces::Pieces;
+use crate::Records;
+use crate::format::Want;
+use crate::record::batch::arrow_bug;
+use crate::record::cell::View;
+use crate::record::fingerprint::Fingerprint;
+
+pub(super) struct LoadedContents {
+    pub(super) loader: Loader,
+    counts: HashMap<FileId, u64>,
+    /// Files that a question has opened. They are closed once the walk is past them.
+    pub(super) touched: Vec<FileId>,
+}
+
+impl LoadedContents {
+    pub(super) fn new(loader: Loader) -> Self {
+        Self { loader, counts: HashMap::new(), touched: Vec::new() }
+    }
+
+    /// Stops when `visit` gives true, and says whether it did.
+    fn any(&mut self, unit: Unit<'_>, want: Want, mut visit: impl FnMut(&Records) -> Result<bool>) -> Result<bool> {
+        for segment in unit {
+            self.touched.push(segment.file);
+            let open = self.loader.file(segment.file)?;
+            let known = if open.is_whole() || want == Want::Records { open.ready.len() } else { 0 };
+            if open
+                .ready
+                .iter()
+                .take(known)
+                .try_fold(false, |found, piece| Ok::<_, hybrid_source::Error>(found || visit(&piece.records)?))?
+            {
+                return Ok(true);
+            }
+            if !open.is_whole() {
+                let (mut pieces, mut seen) = (Pieces::open(&self.loader.files, segment.file, want)?, 0);
+                while let Some(piece) = pieces.next()? {
+                    seen += 1;
+                    if seen > known && visit(&piece.records)? {
+                        return Ok(true);
+                    }
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn fingerprints(&mut self, unit: Unit<'_>, from: u64, count: u64) -> Result<Vec<Fingerprint>> {
+        let (mut prints, mut passed) = (Vec::new(), 0);
+        self.any(unit, Want::Records, |records| {
+            let values = View::of(records.values());
+            let rows = (0..records.len()).filter(|&row| (from..from + count).contains(&(passed + row as u64)));
+            prints.extend(rows.map(|row| Fingerprint::with(records, &values, row)));
+            passed += records.len() as u64;
+            Ok(passed >= from + count)
+        })?;
+        Ok(prints)
+    }
+}
+
+impl Contents for LoadedContents {
+    fn rows(&mut self, unit: Unit<'_>) -> Result<u64> {
+        let mut total = 0;
+        for segment in unit {
+            if !self.counts.contains_key(&segment.file) {
+                let mut rows = 0;
+                self.any(std::slice::from_ref(segment), Want::Positions, |records| {
+                    rows += records.len() as u64;
+                    Ok(false)
+                })?;
+                self.counts.insert(segment.file, rows);
+            }
+            total += self.counts[&segment.file];
+        }
+        Ok(total)
+    }
+
+    fn same(&mut self, a: Unit<'_>, a_from: u64, b: Unit<'_>, b_from: u64, count: u64) -> Result<bool> {
+        let (a, b) = (self.fingerprints(a, a_from, count)?, self.fingerprints(b, b_from, count)?);
+        Ok(a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| a.matches(b)))
+    }
+
+    fn holds_first_row_of(&mut self, unit: Unit<'_>, other: Unit<'_>) -> Result<bool> {
+        let mut first = None;
+        self.any(other, Want::Records, |records| Ok(first.insert(records.slice(0, 1)).len() == 1))?;
+        let Some(first) = first else { return Ok(false) };
+        self.any(unit, Want::Records, |records| {
+            let values = make_comparator(records.values(), first.values(), Default::default()).map_err(arrow_bug)?;
+            let keys = make_comparator(records.keys(), first.keys(), Default::default()).map_err(arrow_bug)?;
+            Ok((0..records.len()).any(|row| values(row, 0).is_eq() && keys(row, 0).is_eq()))
+        })
+    }
+
+    fn holds(&mut self, unit: Unit<'_>, live: &Records) -> Result<bool> {
+        let wanted = Fingerprint::of(live, 0);
+        self.any(unit, Want::Records, |records| {
+            let values = View::of(records.values());
+            Ok((0..records.len()).any(|row| Fingerprint::with(records, &values, row).matches(&wanted)))
+        })
+    }
+
+    fn is_countable(&self, unit: Unit<'_>) -> bool {
+        !self.name(unit).rsplit('/').next().unwrap_or_default().split('.').skip(1).any(|extension| extension == "bin")
+    }
+
+    fn name(&self, unit: Unit<'_>) -> String {
+        unit.first().map(|segment| self.loader.files.name(segment.file)).unwrap_or_default()
+    }
+}

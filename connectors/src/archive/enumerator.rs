@@ -1,0 +1,137 @@
+use std::collections::{BTreeMap, HashSet};
+
+use hybrid_source::{
+    Backlog, EnumeratorContext, QueueEnumerator, QueueState, ReaderId, Result, SplitEnumerator, SplitId, Versioned,
+};
+use serde::{Deserialize, Serialize};
+
+use super::Archive;
+use super::catalog::Catalog;
+use super::position::Start;
+use super::split::{ArchiveSplit, Cursor};
+use crate::Cut;
+use crate::handoff::Handover;
+
+/// Gives each reader that asks the next partition.
+#[derive(Debug)]
+pub struct ArchiveEnumerator {
+    queue: QueueEnumerator<ArchiveSplit>,
+    carried: Handover,
+    is_restored: bool,
+}
+
+/// The partitions that no reader has taken yet, and the positions that pass through unchanged.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ArchiveState {
+    queue: QueueState,
+    carried: Handover,
+    /// Files may have come since some partitions ended, so they have not yet had their last chance.
+    is_restored: bool,
+}
+
+impl Versioned for ArchiveState {
+    const KIND: &'static str = "archive-enumerator";
+}
+
+impl ArchiveState {
+    #[cfg(feature = "kafka")]
+    pub(crate) fn waiting(&self) -> Result<Vec<ArchiveSplit>> {
+        Ok(QueueEnumerator::restore(self.queue.clone())?.splits().cloned().collect())
+    }
+
+    /// The cut of every partition. `finished` are the splits that the source has read.
+    pub fn cuts(&self, finished: &[ArchiveSplit]) -> Vec<Cut> {
+        let mut cuts: Vec<_> =
+            self.carried.cuts.iter().chain(finished.iter().flat_map(ArchiveSplit::cuts)).cloned().collect();
+        cuts.iter_mut().filter(|_| self.is_restored).for_each(|cut| cut.returned_from = None);
+        cuts.sort_by(|a, b| a.partition.cmp(&b.partition));
+        cuts
+    }
+
+    pub(crate) fn handover(&self, finished: &[ArchiveSplit]) -> Handover {
+        Handover { cuts: self.cuts(finished), ..self.carried.clone() }
+    }
+}
+
+impl ArchiveEnumerator {
+    /// Blocks.
+    pub(super) fn plan(archive: &Archive, catalog: &Catalog, start: Start) -> Result<Self> {
+        let is_returning = matches!(start, Start::Returning(_));
+        let mut carried = match start {
+            Start::Earliest => Handover::default(),
+            Start::Time(millis) => Handover { seeking: Some(millis), ..Handover::default() },
+            Start::After(handover) | Start::Returning(handover) => handover,
+        };
+        let mut cursors = BTreeMap::new();
+        let cursor = |cut: Cut, is_started| {
+            let reach = catalog.logs[&cut.partition].reach().map_or(0, |segment| segment.last.unwrap_or(segment.key()));
+            (
+                cut.partition.clone(),
+                Cursor { cut: Cut { doubt: None, ..cut }, is_started, is_done: false, floor: None, reach },
+            )
+        };
+        for mut cut in std::mem::take(&mut carried.cuts) {
+            if let Some(live) = archive.live_for(&cut.partition).filter(|_| is_returning) {
+                let is_lost = live
+                    .bounds(&cut.partition)?
+                    .is_some_and(|log| cut.offset < log.start.min(cut.stop.unwrap_or(i64::MAX)));
+                cut.returned_from = is_lost.then_some(cut.offset);
+            }
+            match catalog.logs.contains_key(&cut.partition) && (cut.returned_from.is_some() || !is_returning) {
+                true => cursors.extend([cursor(if is_returning { cut } else { Cut { within: None, ..cut } }, true)]),
+                false => carried.cuts.push(cut),
+            }
+        }
+        for partition in catalog.logs.keys().filter(|_| !is_returning) {
+            if !cursors.contains_key(partition) {
+                cursors.extend([cursor(Cut { seeking: carried.seeking, ..Cut::new(partition.clone(), 0) }, false)]);
+            }
+        }
+        let mut groups: BTreeMap<usize, Vec<Cursor>> = BTreeMap::new();
+        for (group, cursor) in catalog.groups(cursors.keys()).into_iter().zip(cursors.into_values()) {
+            groups.entry(group).or_default().push(cursor);
+        }
+        let split = |cursors: Vec<Cursor>| {
+            let unread = cursors.iter().flat_map(|cursor| {
+                catalog.logs[&cursor.cut.partition]
+                    .segments
+                    .iter()
+                    .filter(|segment| segment.last.unwrap_or(segment.key()) >= cursor.cut.offset)
+            });
+            let files: HashSet<_> = unread.map(|segment| segment.file).collect();
+            ArchiveSplit { bytes: files.into_iter().map(|file| catalog.files[file as usize].size).sum(), cursors }
+        };
+        Ok(Self { queue: QueueEnumerator::new(groups.into_values().map(split)), carried, is_restored: false })
+    }
+
+    pub(super) fn restore(state: ArchiveState) -> Result<Self> {
+        Ok(Self { queue: QueueEnumerator::restore(state.queue)?, carried: state.carried, is_restored: true })
+    }
+}
+
+impl SplitEnumerator for ArchiveEnumerator {
+    type Split = ArchiveSplit;
+    type State = ArchiveState;
+
+    fn handle_split_request(&mut self, reader: ReaderId, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        self.queue.serve(reader, context);
+        Ok(())
+    }
+
+    fn add_splits_back(&mut self, splits: Vec<ArchiveSplit>, _: &mut EnumeratorContext<Self>) -> Result<()> {
+        self.queue.put_back(splits);
+        Ok(())
+    }
+
+    fn pending_splits(&self) -> Vec<SplitId> {
+        self.queue.pending_splits()
+    }
+
+    fn snapshot(&self) -> Result<ArchiveState> {
+        Ok(ArchiveState { queue: self.queue.snapshot()?, carried: self.carried.clone(), is_restored: self.is_restored })
+    }
+
+    fn backlog(&self) -> Backlog {
+        self.queue.backlog()
+    }
+}

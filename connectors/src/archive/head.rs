@@ -1,0 +1,128 @@
+//! What one open file has for one partition, and has not yet given.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use hybrid_source::{Batch, Error, Result};
+
+use super::catalog::Segment;
+use super::loader::Files;
+use super::pieces::PlacedFault;
+use crate::Records;
+use crate::record::fingerprint::Fingerprint;
+
+pub(super) struct Head {
+    pub(super) segment: Segment,
+    chunks: VecDeque<Records>,
+    /// The next row of the first chunk.
+    pub(super) row: usize,
+    /// No row that has yet to be read has a lower offset.
+    bound: i64,
+    last_row: Option<Records>,
+    /// Rows out of order wait here until the file's end.
+    unsorted: Vec<Records>,
+    pub(super) faults: BTreeMap<i64, PlacedFault>,
+    pub(super) is_exhausted: bool,
+    /// Whether it has had a row below its next one.
+    pub(super) is_under_way: bool,
+}
+
+impl Head {
+    pub(super) fn new(segment: Segment, bound: i64) -> Self {
+        Self {
+            segment,
+            chunks: VecDeque::new(),
+            row: 0,
+            bound,
+            last_row: None,
+            unsorted: Vec::new(),
+            faults: BTreeMap::new(),
+            is_exhausted: false,
+            is_under_way: false,
+        }
+    }
+
+    pub(super) fn records(&self) -> Option<&Records> {
+        self.chunks.front()
+    }
+
+    /// Its next offset, or the lowest that this may turn out to be.
+    pub(super) fn lowest(&self) -> i64 {
+        self.records().map_or(self.bound, |records| records.offsets().value(self.row))
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        self.chunks.iter().chain(&self.unsorted).map(Batch::memory_size).sum()
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.is_exhausted && self.chunks.is_empty()
+    }
+
+    /// Drops the rows below `offset`, which have been delivered from here or from another file.
+    pub(super) fn pass_below(&mut self, offset: i64) {
+        while let Some(records) = self.chunks.front() {
+            let passed = records.offsets().values()[self.row..].partition_point(|&own| own < offset);
+            (self.row, self.is_under_way) = (self.row + passed, self.is_under_way || passed > 0);
+            if self.row < records.len() {
+                break;
+            }
+            self.chunks.pop_front();
+            self.row = 0;
+        }
+    }
+
+    pub(super) fn push(&mut self, records: Records, files: &Files) -> Result<()> {
+        if !self.segment.ascending {
+            self.unsorted.push(records);
+            return Ok(());
+        }
+        let (offsets, name) = (records.offsets().values(), || files.name(self.segment.file));
+        let mut before = self.last_row.as_ref().map(|last| (last, 0));
+        for (row, &offset) in offsets.iter().enumerate() {
+            let previous =
+                if row == 0 { before.map(|(last, _)| last.offsets().value(0)) } else { Some(offsets[row - 1]) };
+            if Some(offset) < previous.or(self.segment.first) {
+                return Err(Error::data(format!(
+                    "{}: offset {offset} is out of order, or below the one in the name",
+                    name()
+                ))
+                .with_help("read it with layout = \"columns\", which sorts each file"));
+            }
+            if let Some(before) = before.filter(|_| Some(offset) == previous) {
+                same_record(files, before, (&records, row), || format!("{} has two different rows", name()))?;
+            }
+            before = Some((&records, row));
+        }
+        let Some(&last) = offsets.last() else { return Ok(()) };
+        (self.bound, self.last_row) = (self.bound.max(last), Some(records.slice(records.len() - 1, 1)));
+        self.chunks.push_back(records);
+        Ok(())
+    }
+
+    /// Its file has ended.
+    pub(super) fn end(&mut self, files: &Files) -> Result<()> {
+        self.is_exhausted = true;
+        if self.unsorted.is_empty() {
+            return Ok(());
+        }
+        let all = Records::concat(&std::mem::take(&mut self.unsorted))?;
+        let mut order: Vec<u32> = (0..all.len() as u32).collect();
+        order.sort_by_key(|&row| all.offsets().value(row as usize));
+        self.segment.ascending = true;
+        order.chunks(crate::limits::BATCH_ROWS).try_for_each(|rows| self.push(all.take(rows.to_vec())?, files))
+    }
+}
+
+/// A repeat is dropped only if it is one.
+pub(super) fn same_record(
+    files: &Files,
+    a: (&Records, usize),
+    b: (&Records, usize),
+    whose: impl Fn() -> String,
+) -> Result<()> {
+    if !files.archive.handoff.verify || Fingerprint::of(a.0, a.1).matches(&Fingerprint::of(b.0, b.1)) {
+        return Ok(());
+    }
+    Err(Error::handoff(format!("{} for partition {}, offset {}", whose(), a.0.partitions().value(a.1), a.0.offsets().value(a.1)))
+        .with_help("the archive mixes two topics of one name, or a message became several rows; part them, or read it with type = \"files\""))
+}

@@ -1,0 +1,222 @@
+//! What an archiver's file names say.
+
+use std::fmt;
+use std::str::FromStr;
+
+use hybrid_source::{Error, Result};
+use regex::Regex;
+
+use crate::format::Wrapping;
+
+const CONFLUENT: &str = r"^(?P<topic>[^+]+)\+(?P<partition>[0-9]+)\+(?P<first>[0-9]+)(?:\+(?P<last>[0-9]+))?(?:\.|$)";
+const AIVEN: &str = r"^(?P<topic>.+)-(?P<partition>[0-9]+)-(?P<first>[0-9]+)(?:\.[a-z][a-z0-9]*)*$";
+const LENSES: &str = r"(?P<topic>[^/]+)/(?P<partition>[0-9]+)/(?P<last>[0-9]+)(?:_[0-9]+_(?P<newest>[0-9]+))?\.[^/]+$";
+const LENSES_BY_FIELD: &str =
+    r"(?P<topic>[^/(]+)\((?P<partition>[0-9]+)_(?P<last>[0-9]+)(?:_[0-9]+_(?P<newest>[0-9]+))?\)\.[^/]+$";
+const SECOR: &str =
+    r"(?P<topic>[^/=]+)/(?:[^/=]+=[^/]*/)*[0-9]+_(?P<partition>[0-9]+)_(?P<first>[0-9]{20})(?:\.[^/]*)?$";
+
+/// How an archiver names its files, and so what their offsets mean.
+#[derive(Clone)]
+pub struct Layout {
+    archiver: Archiver,
+    patterns: Vec<Regex>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Archiver {
+    Columns,
+    Kcat,
+    Confluent,
+    Aiven,
+    Lenses,
+    Secor,
+    Custom,
+}
+
+const KNOWN: [Archiver; 6] =
+    [Archiver::Columns, Archiver::Kcat, Archiver::Confluent, Archiver::Secor, Archiver::Lenses, Archiver::Aiven];
+
+/// What one name says.
+#[derive(Debug)]
+pub(super) struct Name<'a> {
+    pub(super) topic: Option<&'a str>,
+    pub(super) partition: i32,
+    pub(super) first: Option<i64>,
+    pub(super) last: Option<i64>,
+    pub(super) newest_time: Option<i64>,
+    /// Whether its place is that of the archiver's default partitioner, whose files never interleave.
+    pub(super) is_unbroken: bool,
+}
+
+impl Layout {
+    /// Any names. The rows have `partition` and `offset` columns, as in a Spark dump.
+    pub fn columns() -> Self {
+        Self::of(Archiver::Columns)
+    }
+
+    /// Confluent's S3 and HDFS sinks: `orders+3+0000001000.json.gz`.
+    pub fn confluent() -> Self {
+        Self::of(Archiver::Confluent)
+    }
+
+    /// Aiven's sinks: `orders-3-1000.gz`.
+    pub fn aiven() -> Self {
+        Self::of(Archiver::Aiven)
+    }
+
+    /// The Lenses sink, which names a file for its last offset: `orders/3/000000001999_MIN_MAX.json`.
+    pub fn lenses() -> Self {
+        Self::of(Archiver::Lenses)
+    }
+
+    /// Secor: `orders/dt=2026-01-05/1_3_00000000000000001000`.
+    pub fn secor() -> Self {
+        Self::of(Archiver::Secor)
+    }
+
+    /// The output of `kcat -J`.
+    pub fn kcat() -> Self {
+        Self::of(Archiver::Kcat)
+    }
+
+    /// Your own names. The regular expression is looked for in each file's path. It has the groups
+    /// `partition` and `first` or `last` (inclusive) or both, and may have `topic`.
+    ///
+    /// ```
+    /// let layout = hybrid_source_connectors::Layout::custom(r"p(?P<partition>\d+)/from-(?P<first>\d+)\.jsonl$")?;
+    /// # Ok::<(), hybrid_source::Error>(())
+    /// ```
+    pub fn custom(pattern: &str) -> Result<Self> {
+        let pattern = Regex::new(pattern).map_err(|error| Error::config(format!("the layout's pattern: {error}")))?;
+        let has = |group| pattern.capture_names().any(|name| name == Some(group));
+        match has("partition") && (has("first") || has("last")) {
+            true => Ok(Self { archiver: Archiver::Custom, patterns: vec![pattern] }),
+            false => Err(Error::config(
+                "the layout's pattern needs the groups (?P<partition>...) and (?P<first>...) or (?P<last>...)",
+            )),
+        }
+    }
+
+    fn of(archiver: Archiver) -> Self {
+        let patterns: &[&str] = match archiver {
+            Archiver::Confluent => &[CONFLUENT],
+            Archiver::Aiven => &[AIVEN],
+            Archiver::Lenses => &[LENSES, LENSES_BY_FIELD],
+            Archiver::Secor => &[SECOR],
+            Archiver::Columns | Archiver::Kcat | Archiver::Custom => &[],
+        };
+        Self {
+            archiver,
+            patterns: patterns
+                .iter()
+                .map(|pattern| Regex::new(pattern).expect("the patterns above are valid"))
+                .collect(),
+        }
+    }
+
+    pub(super) fn has_names(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
+    pub(super) fn has_side_files(&self) -> bool {
+        self.archiver == Archiver::Confluent
+    }
+
+    pub(super) fn wrapping(&self) -> Wrapping {
+        match self.archiver {
+            Archiver::Columns | Archiver::Kcat => Wrapping::None,
+            Archiver::Confluent | Archiver::Custom => Wrapping::Values,
+            Archiver::Aiven => Wrapping::Aiven,
+            Archiver::Lenses => Wrapping::Lenses,
+            Archiver::Secor => Wrapping::Secor,
+        }
+    }
+
+    /// `path` includes the archive's root, and `below_root` does not.
+    pub(super) fn parse<'a>(&self, path: &'a str, below_root: &str) -> Option<Name<'a>> {
+        let (folders, file) = path.rsplit_once('/').unwrap_or(("", path));
+        let text = if matches!(self.archiver, Archiver::Confluent | Archiver::Aiven) { file } else { path };
+        let (index, groups) =
+            self.patterns.iter().enumerate().find_map(|(index, pattern)| Some((index, pattern.captures(text)?)))?;
+        let number = |group| {
+            groups.name(group).map(|digits| digits.as_str().parse::<i64>().ok().filter(|number| number >> 62 == 0))
+        };
+        let (first, last) = (number("first"), number("last"));
+        if first == Some(None)
+            || last == Some(None)
+            || first.or(last).is_none()
+            || last.is_some_and(|last| Some(last) < first)
+        {
+            return None;
+        }
+        let (topic, partition) =
+            (groups.name("topic").map(|topic| topic.as_str()), i32::try_from(number("partition")??).ok()?);
+        let is_unbroken = match self.archiver {
+            Archiver::Confluent => {
+                folders.rsplit('/').next().and_then(|folder| folder.strip_prefix("partition=")?.parse().ok())
+                    == Some(partition)
+            }
+            // Folders of a template hold a time or a field. A fixed prefix holds neither.
+            Archiver::Aiven => below_root
+                .rsplit('/')
+                .skip(1)
+                .all(|folder| Some(folder) == topic || !folder.contains(|c: char| c == '=' || c.is_ascii_digit())),
+            Archiver::Lenses => index == 0,
+            _ => false,
+        };
+        Some(Name {
+            topic,
+            partition,
+            first: first.flatten(),
+            last: last.flatten(),
+            newest_time: number("newest").flatten(),
+            is_unbroken,
+        })
+    }
+
+    /// Advice for a file that this layout cannot place.
+    pub(crate) fn suggest(path: &str) -> Option<String> {
+        let fitting = KNOWN.into_iter().map(Self::of).find(|layout| layout.parse(path, path).is_some())?;
+        Some(format!("the name fits type = \"archive\" with layout = \"{fitting}\""))
+    }
+
+    pub(super) fn misfit(&self, path: &str) -> Error {
+        let other_way = match self.archiver {
+            Archiver::Aiven => {
+                "a template with {{key}} is a snapshot and cannot be cut; for any other, give the layout as a pattern"
+            }
+            _ => {
+                "use layout = \"columns\" if the rows have offsets, give the layout as a pattern, or leave the file out with a wildcard in the url"
+            }
+        };
+        Error::config(format!("the name of {path} does not fit the layout `{self}`"))
+            .with_help(Self::suggest(path).unwrap_or(other_way.into()))
+    }
+}
+
+impl FromStr for Layout {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let known = KNOWN.into_iter().find(|archiver| format!("{archiver:?}").eq_ignore_ascii_case(name));
+        let unknown =
+            || Error::config(format!("`{name}` is not a layout; use columns, confluent, aiven, lenses, secor or kcat"));
+        known.map(Self::of).ok_or_else(unknown)
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.archiver, &self.patterns[..]) {
+            (Archiver::Custom, [pattern]) => pattern.fmt(f),
+            (archiver, _) => f.write_str(&format!("{archiver:?}").to_lowercase()),
+        }
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

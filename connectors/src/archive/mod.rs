@@ -1,0 +1,240 @@
+//! A topic's archive, each offset once and in order.
+//!
+//! `catalog` sorts a listing by partition. Where rows have offsets, `merge` and `lane` put them in
+//! order; where they do not, `counted` walks the names. Both ask `judge` about every hole.
+
+mod builder;
+mod catalog;
+mod contents;
+mod counted;
+mod enumerator;
+mod head;
+mod judge;
+mod lane;
+mod layout;
+mod loader;
+mod merge;
+#[cfg(test)]
+mod model;
+mod pieces;
+mod position;
+mod reader;
+mod scan;
+mod split;
+mod values;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use builder::ArchiveSourceBuilder;
+use catalog::Catalog;
+pub use enumerator::{ArchiveEnumerator, ArchiveState};
+use hybrid_source::{Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
+pub use layout::Layout;
+pub use position::{ArchiveStart, ArchiveStop};
+pub use split::ArchiveSplit;
+use split::Until;
+
+use crate::file::sample_files;
+use crate::handoff::LiveLog;
+use crate::store::Store;
+use crate::{Cut, Handoff, ReadOptions, RecordSchema, Records, TopicPartition, ValueOptions, unblock};
+
+/// Reads the files that an archiver wrote of some topics: each offset once, in order within its
+/// partition, through holes, overlaps and half-written flushes. Where it cannot show that, it stops.
+///
+/// ```no_run
+/// use hybrid_source_connectors::{ArchiveSource, Layout};
+///
+/// let history = ArchiveSource::builder("s3://lake/topics/orders", Layout::confluent()).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct ArchiveSource(Arc<Archive>);
+
+#[derive(Clone)]
+struct Archive {
+    identity: String,
+    store: Arc<Store>,
+    layout: Layout,
+    read: ReadOptions,
+    value: Option<ValueOptions>,
+    topics: Vec<String>,
+    start: Option<ArchiveStart>,
+    stop: ArchiveStop,
+    sparse: bool,
+    interleaved: Option<bool>,
+    handoff: Handoff,
+    live: Option<Arc<dyn LiveLog>>,
+    listed: Arc<Mutex<Listed>>,
+    /// Its count of references is the number of splits being read.
+    loaders: Arc<()>,
+}
+
+#[derive(Default)]
+struct Listed {
+    /// What `prepare` listed, so that a first run lists once.
+    sampled: Option<Catalog>,
+    /// What the enumerator planned from, and readers read from.
+    current: Option<Arc<Catalog>>,
+}
+
+impl ArchiveSource {
+    /// `url` is a path, or an `s3://`, `gs://` or `az://` URL. It may hold the wildcards `*`, `**`, `?` and `{a,b}`.
+    pub fn builder(url: impl Into<String>, layout: Layout) -> ArchiveSourceBuilder {
+        ArchiveSourceBuilder::new(url.into(), layout)
+    }
+
+    #[cfg(any(test, feature = "kafka"))]
+    pub(crate) fn followed_by(self, live: Arc<dyn LiveLog>, handoff: &Handoff) -> Self {
+        let handoff = if self.0.handoff == Handoff::new() { handoff } else { &self.0.handoff }.clone();
+        Self(Arc::new(Archive {
+            live: Some(live),
+            handoff,
+            listed: Arc::default(),
+            loaders: Arc::default(),
+            ..(*self.0).clone()
+        }))
+    }
+
+    pub(crate) fn is_sparse(&self) -> bool {
+        self.0.sparse
+    }
+
+    pub(crate) fn has_own_start(&self) -> bool {
+        self.0.start.is_some()
+    }
+}
+
+impl Archive {
+    fn listed(&self) -> MutexGuard<'_, Listed> {
+        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn catalog(&self) -> Result<Arc<Catalog>> {
+        self.listed()
+            .current
+            .clone()
+            .ok_or_else(|| Error::new(ErrorKind::Bug, "an archive was read before it was listed"))
+    }
+
+    /// Blocks.
+    fn relist(&self, schema: &RecordSchema) -> Result<Arc<Catalog>> {
+        let Listed { sampled, current } = std::mem::take(&mut *self.listed());
+        let scans = current.and_then(Arc::into_inner).and_then(|catalog| catalog.scans);
+        let mut catalog = sampled.map_or_else(|| Catalog::list(self, schema), Ok)?;
+        catalog.complete(self, schema, scans)?;
+        Ok(self.listed().current.insert(Arc::new(catalog)).clone())
+    }
+
+    fn live_for(&self, partition: &TopicPartition) -> Option<&dyn LiveLog> {
+        self.live.as_deref().filter(|live| live.reads(partition.topic()))
+    }
+
+    fn selects(&self, topic: &str) -> bool {
+        match &self.live {
+            // The switch refuses rows that name no topic.
+            _ if topic.is_empty() => true,
+            _ if !self.topics.is_empty() => self.topics.iter().any(|wanted| wanted == topic),
+            live => live.as_ref().is_none_or(|live| live.reads(topic)),
+        }
+    }
+
+    /// Passing over every file would look like an empty history.
+    fn require_a_topic<'a>(&self, none_selected: bool, mut found: impl Iterator<Item = &'a str>) -> Result<()> {
+        match found.next().filter(|_| none_selected) {
+            Some(other) => Err(Error::handoff(format!("{} holds the topic `{other}`, but none that the job reads", self.store.name("")))
+                .with_help("correct `url` or `topics`; if the topic was renamed and kept its offsets, set columns = { topic = \"\" }")),
+            None => Ok(()),
+        }
+    }
+
+    /// The archive's own stop is where Kafka first takes over, so it does not bind a return.
+    fn until(&self, cut: &Cut) -> Until {
+        match cut.returned_from {
+            Some(_) => Until { offset: cut.stop.unwrap_or(i64::MAX), time: None },
+            None => Until {
+                offset: self.stop.offsets.get(&cut.partition).copied().unwrap_or(i64::MAX),
+                time: self.stop.time,
+            },
+        }
+    }
+}
+
+impl Source for ArchiveSource {
+    type Batch = Records;
+    type Split = ArchiveSplit;
+    type Start = ArchiveStart;
+    type Enumerator = ArchiveEnumerator;
+    type Reader = SourceReaderBase<ArchiveSplit, Records>;
+
+    fn identity(&self) -> String {
+        self.0.identity.clone()
+    }
+
+    fn boundedness(&self) -> Boundedness {
+        Boundedness::Bounded
+    }
+
+    fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
+        if self.0.handoff.at.is_some() {
+            return Err(Error::config("an archive hands off by offsets, so handoff.at does not apply")
+                .with_help("remove it, or use type = \"files\""));
+        }
+        self.0.value.iter().try_for_each(|value| schema.declare(value))
+    }
+
+    async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {
+        if schema.is_open() {
+            let (archive, mut sampled) = (self.0.clone(), schema.clone());
+            *schema = unblock(move || {
+                let catalog = Catalog::list(&archive, &sampled)?;
+                let owner = catalog.logs.keys().next();
+                sample_files(
+                    &archive.store,
+                    &catalog.oldest_to_newest(&archive.layout),
+                    &archive.read,
+                    &mut sampled,
+                    owner,
+                )?;
+                archive.listed().sampled = Some(catalog);
+                Ok(sampled)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn create_enumerator(
+        &self,
+        start: Option<ArchiveStart>,
+        context: &SourceContext<Records>,
+    ) -> Result<ArchiveEnumerator> {
+        let (archive, run) = (self.0.clone(), context.clone());
+        let plan = move || {
+            let start = start.or_else(|| archive.start.clone()).unwrap_or_default().0;
+            if matches!(start, position::Start::Returning(_)) {
+                archive.listed().sampled = None;
+            }
+            let catalog = archive.relist(run.schema())?;
+            if catalog.logs.is_empty() {
+                tracing::warn!("there are no files to read in {}", archive.store.name(""));
+            }
+            ArchiveEnumerator::plan(&archive, &catalog, start)
+        };
+        context.executor().spawn_blocking(plan).await
+    }
+
+    async fn restore_enumerator(
+        &self,
+        state: ArchiveState,
+        context: &SourceContext<Records>,
+    ) -> Result<ArchiveEnumerator> {
+        let (archive, run) = (self.0.clone(), context.clone());
+        context.executor().spawn_blocking(move || archive.relist(run.schema())).await?;
+        ArchiveEnumerator::restore(state)
+    }
+
+    fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {
+        Ok(SourceReaderBase::blocking(reader::ArchiveSplitReader::new(self.0.clone(), context.schema().clone())))
+    }
+}

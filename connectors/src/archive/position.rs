@@ -1,0 +1,66 @@
+use std::collections::BTreeMap;
+
+use crate::TopicPartition;
+use crate::handoff::Handover;
+
+/// Where an [`ArchiveSource`](crate::ArchiveSource) begins, inclusive. Files before it are not read.
+#[derive(Debug, Clone, Default)]
+pub struct ArchiveStart(pub(super) Start);
+
+#[derive(Debug, Clone, Default)]
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(super) enum Start {
+    #[default]
+    Earliest,
+    Time(i64),
+    /// After these cuts. Other partitions start at their first file.
+    After(Handover),
+    /// Kafka has lost some of these positions, and only those are read.
+    Returning(Handover),
+}
+
+impl ArchiveStart {
+    /// Each partition's first file.
+    pub fn earliest() -> Self {
+        Self(Start::Earliest)
+    }
+
+    /// Each partition's first record stamped at or after this time, in milliseconds since 1970.
+    pub fn time(millis: i64) -> Self {
+        Self(Start::Time(millis))
+    }
+
+    /// These offsets. Other partitions start at their first file.
+    pub fn offsets(offsets: impl IntoIterator<Item = (TopicPartition, i64)>) -> Self {
+        let cuts = offsets.into_iter().map(|(partition, offset)| crate::Cut::new(partition, offset.max(0))).collect();
+        Self::after(Handover { cuts, ..Handover::default() })
+    }
+
+    pub(crate) fn after(handover: Handover) -> Self {
+        Self(Start::After(handover))
+    }
+
+    #[cfg(any(test, feature = "kafka"))]
+    pub(crate) fn returning(handover: Handover) -> Self {
+        Self(Start::Returning(handover))
+    }
+}
+
+/// Where an [`ArchiveSource`](crate::ArchiveSource) ends, exclusive, if that is before the archive does.
+#[derive(Debug, Clone, Default)]
+pub struct ArchiveStop {
+    pub(super) time: Option<i64>,
+    pub(super) offsets: BTreeMap<TopicPartition, i64>,
+}
+
+impl ArchiveStop {
+    /// Each partition's first record stamped at or after this time, in milliseconds since 1970.
+    pub fn time(millis: i64) -> Self {
+        Self { time: Some(millis), ..Self::default() }
+    }
+
+    /// These offsets. Other partitions are read to their end.
+    pub fn offsets(offsets: impl IntoIterator<Item = (TopicPartition, i64)>) -> Self {
+        Self { time: None, offsets: offsets.into_iter().collect() }
+    }
+}

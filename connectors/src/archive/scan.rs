@@ -1,0 +1,113 @@
+//! Finds which offsets a file holds, where its name does not say.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::Array;
+use hybrid_source::{Error, Result};
+
+use super::catalog::Segment;
+use super::{Archive, Layout};
+use crate::format::{FileReader, Request, Role, Want};
+use crate::record::assemble::Assembler;
+use crate::store::Entry;
+use crate::{RecordSchema, TopicPartition};
+
+const REMOTE_THREADS: usize = 16;
+
+type Shares = Box<[(TopicPartition, Segment)]>;
+
+#[derive(Default)]
+pub(super) struct Scans(HashMap<Entry, Shares>);
+
+impl Scans {
+    pub(super) fn of(&self, entry: &Entry) -> &[(TopicPartition, Segment)] {
+        self.0.get(entry).map_or(&[], |shares| shares)
+    }
+}
+
+pub(super) fn scan_all(
+    archive: &Archive,
+    schema: &RecordSchema,
+    mut files: Vec<(&Entry, Option<&TopicPartition>)>,
+    earlier: Option<Scans>,
+) -> Result<Scans> {
+    let (mut earlier, mut scans) = (earlier.unwrap_or_default().0, HashMap::with_capacity(files.len()));
+    files.retain(|(entry, _)| earlier.remove(entry).map(|shares| scans.insert((*entry).clone(), shares)).is_none());
+    drop(earlier);
+    let (next, scans) = (AtomicUsize::new(0), Mutex::new(scans));
+    let work = || {
+        let (mut assembler, mut topics) = (Assembler::new(schema)?, Vec::new());
+        while let Some((entry, owner)) = files.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let shares = scan(archive, &mut assembler, entry, *owner, &mut topics)
+                .inspect_err(|_| next.store(files.len(), Ordering::Relaxed))?;
+            scans.lock().unwrap_or_else(PoisonError::into_inner).insert((*entry).clone(), shares);
+        }
+        Ok(())
+    };
+    let threads = if archive.store.is_remote() { REMOTE_THREADS } else { crate::cores() };
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads.min(files.len())).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+    .map(|()| Scans(scans.into_inner().unwrap_or_else(PoisonError::into_inner)))
+}
+
+fn scan(
+    archive: &Archive,
+    assembler: &mut Assembler,
+    entry: &Entry,
+    owner: Option<&TopicPartition>,
+    topics: &mut Vec<Arc<str>>,
+) -> Result<Shares> {
+    let schema = assembler.schema().clone();
+    let request = Request { want: Want::Positions, owner, ..Request::whole(&archive.read, &schema) };
+    let mut file = FileReader::open(&archive.store, entry, &request)?;
+    if file.has(Role::Offset) == Some(false) {
+        let help = Layout::suggest(file.name())
+            .unwrap_or("name their columns in the source's `columns`, or set `layout`".into());
+        return Err(Error::config(format!("{} has no `partition` and `offset` columns", file.name())).with_help(help));
+    }
+    let mut shares: BTreeMap<TopicPartition, Segment> = BTreeMap::new();
+    while let Some(chunk) = file.next(assembler)? {
+        let records = &chunk.records;
+        // No partition will read these rows, so this is the time to name them.
+        for row in records.unplaced_rows() {
+            let reason = chunk
+                .faults
+                .iter()
+                .find(|fault| fault.row == row)
+                .map_or("it has no partition and offset", |fault| &fault.reason);
+            schema.on_fault(&file.place(&chunk, row), reason)?;
+        }
+        // The time of a `timestamp_field` is in the value, which is not read here.
+        let has_times = records.timestamps().null_count() == 0
+            && schema.options().is_none_or(|options| options.timestamp_field.is_none());
+        let (offsets, times) = (records.offsets().values(), records.timestamps().values());
+        for (partition, rows) in records.by_partition() {
+            let fresh = Segment { file: 0, first: None, last: None, newest_time: Some(i64::MIN), ascending: true };
+            let segment = shares.entry(partition).or_insert(fresh);
+            let mut add = |row: usize| {
+                let offset = Some(offsets[row]);
+                segment.ascending &= offset >= segment.last;
+                (segment.first, segment.last) = (segment.first.min(offset).or(offset), segment.last.max(offset));
+                segment.newest_time = segment.newest_time.filter(|_| has_times).map(|newest| newest.max(times[row]));
+            };
+            match rows {
+                Some(rows) => rows.into_iter().for_each(|row| add(row as usize)),
+                None => (0..records.len()).for_each(add),
+            }
+        }
+    }
+    let mut shared = |topic: Arc<str>| {
+        let known = topics.iter().find(|known| **known == topic).cloned();
+        known.unwrap_or_else(|| topics.push_mut(topic).clone())
+    };
+    Ok(shares
+        .into_iter()
+        .map(|(owner, segment)| (TopicPartition::new(shared(owner.topic), owner.partition), segment))
+        .collect())
+}

@@ -1,0 +1,99 @@
+use std::ops::Range;
+
+use arrow::array::Array;
+use hybrid_source::{Backlog, Error, Result, Split, SplitId, Versioned};
+use serde::{Deserialize, Serialize};
+
+use crate::record::fingerprint::Fingerprint;
+use crate::{Cut, Records};
+
+/// A partition, or the partitions that share files, and the offset reached in each. It names no
+/// files: those are planned again from each listing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ArchiveSplit {
+    pub(super) cursors: Vec<Cursor>,
+    /// Stored bytes that are still to read.
+    pub(super) bytes: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Cursor {
+    /// Where Kafka would take over if the archive ended here.
+    pub(super) cut: Cut,
+    /// Until then, the cut's offset means nothing, and history starts wherever the archive does.
+    pub(super) is_started: bool,
+    pub(super) is_done: bool,
+    /// Files named for a lower offset have been read to their end.
+    pub(super) floor: Option<i64>,
+    /// The highest offset that the first listing showed.
+    pub(super) reach: i64,
+}
+
+impl ArchiveSplit {
+    /// How far each of its partitions has been read. For a finished split, these are the cuts.
+    pub fn cuts(&self) -> impl Iterator<Item = &Cut> {
+        self.cursors.iter().map(|cursor| &cursor.cut)
+    }
+}
+
+impl Versioned for ArchiveSplit {
+    const KIND: &'static str = "archive-split";
+}
+
+impl Split for ArchiveSplit {
+    fn id(&self) -> SplitId {
+        self.cuts().next().map(|cut| cut.partition.to_string()).unwrap_or_default().into()
+    }
+
+    fn backlog(&self) -> Backlog {
+        Backlog::of_bytes(self.bytes)
+    }
+}
+
+/// Where a partition's reading ends, exclusive.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Until {
+    pub(super) offset: i64,
+    pub(super) time: Option<i64>,
+}
+
+impl Cursor {
+    /// The rows from the start time on and before the stop time. They end early only at the stop.
+    pub(super) fn clip(&mut self, records: &Records, rows: Range<usize>, until: Until) -> Result<Range<usize>> {
+        let times = records.timestamps();
+        let first_from = |time: i64, rows: Range<usize>| match rows
+            .clone()
+            .find(|&row| times.is_valid(row) && times.value(row) >= time)
+        {
+            None if times.null_count() == times.len() && records.values().null_count() < times.len() => {
+                Err(Error::config(format!(
+                    "a start or stop by time needs timestamps, and the files of {} have none",
+                    self.cut.partition
+                ))
+                .with_help("name a field in value.timestamp_field, or give offsets"))
+            }
+            found => Ok(found.unwrap_or(rows.end)),
+        };
+        let start = self.cut.seeking.map_or(Ok(rows.start), |time| first_from(time, rows.clone()))?;
+        let end = until.time.map_or(Ok(rows.end), |time| first_from(time, rows.clone()))?;
+        self.cut.seeking = self.cut.seeking.filter(|_| start == rows.end);
+        Ok(start.min(end)..end)
+    }
+
+    /// `last` is the offset of the batch's last record, if that is known.
+    pub(super) fn delivered(&mut self, records: &Records, last: Option<i64>, file: String) {
+        self.cut.records += records.len() as u64;
+        self.cut.file = Some(file);
+        self.cut.last =
+            last.zip(records.len().checked_sub(1)).map(|(offset, row)| (offset, Fingerprint::of(records, row)));
+    }
+
+    pub(super) fn move_to(&mut self, offset: i64) {
+        (self.cut.offset, self.cut.within, self.is_started) = (offset, None, true);
+    }
+
+    pub(super) fn cut_early(&mut self, offset: i64, doubt: String) {
+        self.move_to(offset);
+        (self.cut.doubt, self.is_done) = (Some(doubt), true);
+    }
+}

@@ -1,0 +1,64 @@
+//! Avro records, from containers and from live messages.
+
+mod messages;
+mod registry;
+
+use arrow::array::StructArray;
+use arrow_avro::reader::{Decoder, DecoderMode, ReaderBuilder};
+use arrow_avro::schema::{AvroSchema, SchemaStore};
+use hybrid_source::{Error, Result};
+pub(crate) use messages::{MessageDecoder, fields_of_message};
+pub(crate) use registry::SchemaCache;
+use serde_json::{Value, json};
+
+use crate::format::guarded;
+use crate::record::types::Field;
+
+/// Decodes the datums of one writer schema. After an error it holds part of a row, so make a new one.
+pub(crate) struct Datums {
+    decoder: Decoder,
+    schema: Value,
+    /// The schema is not a record, so each datum is the column `value`.
+    pub(crate) is_bare: bool,
+}
+
+impl Datums {
+    pub(crate) fn new(schema: &str) -> Result<Self, String> {
+        let invalid = |error: &dyn std::fmt::Display| format!("not a usable Avro schema: {error}");
+        let mut schema: Value = serde_json::from_str(schema).map_err(|error| invalid(&error))?;
+        let is_bare = schema["type"] != "record";
+        if is_bare {
+            // A record of one field has the same bytes as that field.
+            schema = json!({"type": "record", "name": "bare", "fields": [{"name": "value", "type": schema}]});
+        }
+        let decoder = guarded(|| {
+            let mut store = SchemaStore::new();
+            store.register(AvroSchema::new(schema.to_string()))?;
+            let builder = ReaderBuilder::new().with_writer_schema_store(store).with_batch_size(i32::MAX as usize);
+            builder.with_decoder_mode(DecoderMode::UnframedDatum).build_decoder()
+        });
+        Ok(Self { decoder: decoder.map_err(|error| invalid(&error))?, schema, is_bare })
+    }
+
+    /// Decodes the datum at the start of `bytes`, and returns its length.
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> Result<usize, String> {
+        guarded(|| self.decoder.decode(bytes)).map_err(|error| format!("not valid Avro: {error}"))
+    }
+
+    pub(crate) fn finish(&mut self) -> Result<StructArray, String> {
+        let batch = guarded(|| self.decoder.flush()).map_err(|error| format!("not valid Avro: {error}"))?;
+        Ok(batch.unwrap_or_else(|| arrow::array::RecordBatch::new_empty(self.decoder.schema())).into())
+    }
+
+    pub(crate) fn fields(&self) -> Vec<Field> {
+        let with_default = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
+            let default = Some(&self.schema["fields"][index]["default"]).filter(|default| !default.is_null());
+            Field { default: default.map(Value::to_string), ..Field::of_arrow(field) }
+        };
+        self.decoder.schema().fields().iter().enumerate().map(with_default).collect()
+    }
+}
+
+pub(crate) fn fields_of(schema: &str) -> Result<Vec<Field>> {
+    Ok(Datums::new(schema).map_err(Error::config)?.fields())
+}

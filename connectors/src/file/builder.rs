@@ -1,0 +1,79 @@
+use std::sync::{Arc, Mutex};
+
+use hybrid_source::{Error, Result};
+use object_store::ObjectStore;
+
+use super::{Ending, FileSource, Files};
+use crate::store::{Location, Store};
+use crate::{ReadOptions, ValueOptions};
+
+/// The settings of a [`FileSource`].
+#[must_use = "call `build` to get the source"]
+pub struct FileSourceBuilder {
+    pub(crate) location: Location,
+    read: ReadOptions,
+    value: Option<ValueOptions>,
+    split_size: u64,
+    sparse: bool,
+}
+
+impl FileSourceBuilder {
+    pub(super) fn new(url: String) -> Self {
+        Self {
+            location: Location { url, ..Location::default() },
+            read: ReadOptions::new(),
+            value: None,
+            split_size: 64 << 20,
+            sparse: false,
+        }
+    }
+
+    /// The files' format and columns.
+    pub fn read(mut self, options: ReadOptions) -> Self {
+        self.read = options;
+        self
+    }
+
+    /// How values are decoded, in the whole chain.
+    pub fn value(mut self, options: ValueOptions) -> Self {
+        self.value = Some(options);
+        self
+    }
+
+    /// A setting of the cloud store, such as `endpoint` or `region`. It overrides the environment.
+    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.location.options.insert(key.into(), value.into());
+        self
+    }
+
+    /// Reads from this store. The URL is then a path in it.
+    pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
+        self.location.objects = Some(store);
+        self
+    }
+
+    /// Parquet and plain lines are read in parts of about this many bytes. The default is 64 MiB.
+    pub fn split_size(mut self, bytes: u64) -> Self {
+        self.split_size = bytes;
+        self
+    }
+
+    /// Says that offsets have holes, from transactions, compaction or a filter. A hole that Kafka
+    /// has expired is then taken for one of them, though it could be a lost file.
+    pub fn sparse(mut self, sparse: bool) -> Self {
+        self.sparse = sparse;
+        self
+    }
+
+    /// Checks the settings. No file is read yet.
+    pub fn build(self) -> Result<FileSource> {
+        let Self { location, read, value, split_size, sparse } = self;
+        read.validate()?;
+        if split_size == 0 {
+            return Err(Error::config("split_size must be above 0"));
+        }
+        let (store, identity) = (Store::open(&location)?, location.identity().to_owned());
+        let files = Files { identity, store, read, value, split_size, sparse, listed: Mutex::default() };
+        Ok(FileSource { files: Arc::new(files), ending: Ending::Open })
+    }
+}

@@ -1,0 +1,190 @@
+//! Any files, each row once.
+
+mod builder;
+mod enumerator;
+mod reader;
+mod sampling;
+mod split;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub use builder::FileSourceBuilder;
+pub use enumerator::{FileEnumerator, FileStart, FileState};
+use hybrid_source::{Boundedness, Error, Result, Source, SourceContext, SourceReaderBase};
+pub(crate) use sampling::sample_files;
+pub use split::{FileSplit, OffsetRange};
+
+use crate::format::{FileReader, Kind, Request, Role, is_compressed, unknown_format};
+use crate::record::time::show_millis;
+use crate::store::{Entry, Store};
+use crate::{ReadOptions, RecordSchema, Records, ValueOptions, unblock};
+
+pub(crate) const NO_OFFSETS: &str = "name their columns in the source's `columns`; or, if the offsets are in the files' names, \
+                                     use type = \"archive\"; or hand off by time, with handoff.at";
+
+/// Reads the files under a folder, a prefix or a pattern. Each row comes once, in order within its split.
+///
+/// ```no_run
+/// use hybrid_source_connectors::FileSource;
+///
+/// let history = FileSource::builder("lake/orders/**/*.parquet").build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct FileSource {
+    files: Arc<Files>,
+    ending: Ending,
+}
+
+struct Files {
+    identity: String,
+    store: Store,
+    read: ReadOptions,
+    value: Option<ValueOptions>,
+    split_size: u64,
+    sparse: bool,
+    /// What `prepare` listed, so that a first run lists once.
+    listed: Mutex<Option<Vec<Entry>>>,
+}
+
+/// What the next source needs of the rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "kafka"), allow(dead_code))]
+pub(crate) enum Ending {
+    Open,
+    Offsets,
+    /// Rows from this time on are Kafka's.
+    Before(i64),
+    Newest,
+}
+
+impl FileSource {
+    /// `url` is a path, or an `s3://`, `gs://` or `az://` URL. It may hold the wildcards `*`, `**`, `?` and `{a,b}`.
+    pub fn builder(url: impl Into<String>) -> FileSourceBuilder {
+        FileSourceBuilder::new(url.into())
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn ending(self, ending: Ending) -> Self {
+        Self { ending, ..self }
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn is_sparse(&self) -> bool {
+        self.files.sparse
+    }
+
+    fn splits(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Vec<FileSplit>> {
+        let mut splits = Vec::new();
+        for entry in entries.into_iter().filter(|entry| entry.size > 0) {
+            let name = self.files.store.name(&entry.path);
+            let kind = self.files.read.format.clone().map(|format| format.0).or_else(|| Kind::of_name(&name));
+            let is_splittable = kind.ok_or_else(|| unknown_format(&name))?.is_splittable() && !is_compressed(&name);
+            let parts = if is_splittable { entry.size.div_ceil(self.files.split_size) } else { 1 };
+            let start = |part| if part == parts { u64::MAX } else { entry.size / parts * part };
+            splits.extend((0..parts).map(|part| FileSplit::new(entry.clone(), start(part)..start(part + 1))));
+        }
+        Ok(splits)
+    }
+
+    fn plan(&self, schema: &RecordSchema, is_followed: bool) -> Result<FileEnumerator> {
+        let Files { store, read, listed, .. } = &*self.files;
+        let entries = listed.lock().unwrap_or_else(PoisonError::into_inner).take().map_or_else(|| store.list(), Ok)?;
+        let splits = self.splits(entries)?;
+        match splits.first() {
+            None => tracing::warn!("there are no files to read in {}", self.files.identity),
+            // Better now than after the whole backfill.
+            Some(first) if self.ending == Ending::Offsets => {
+                let file = FileReader::open(store, &first.entry, &Request::whole(read, schema))?;
+                if file.has(Role::Offset) == Some(false) {
+                    let message =
+                        format!("{} has no `partition` and `offset` columns, so Kafka's start is unknown", file.name());
+                    return Err(Error::handoff(message)
+                        .with_help(crate::Layout::suggest(file.name()).unwrap_or(NO_OFFSETS.into())));
+                }
+            }
+            Some(_) => {}
+        }
+        FileEnumerator::new(splits, is_followed)
+    }
+
+    /// Lets restored or newly archived files close a gap. If a file has gone, a new one may hold its rows.
+    fn add_new_files(&self, enumerator: &mut FileEnumerator) -> Result<()> {
+        let Some(mut known) = enumerator.known_paths()? else { return Ok(()) };
+        let mut entries = match self.files.store.list() {
+            Err(error) if error.kind() != hybrid_source::ErrorKind::Unavailable => return Ok(()),
+            listed => listed?,
+        };
+        entries.retain(|entry| !known.remove(&entry.path));
+        match known.first() {
+            None => enumerator.extend(self.splits(entries)?),
+            Some(gone) if !entries.is_empty() => {
+                tracing::warn!(
+                    "leaving out {} new files, because {} has gone and they may hold its rows",
+                    entries.len(),
+                    self.files.store.name(gone)
+                );
+                Ok(())
+            }
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+impl Source for FileSource {
+    type Batch = Records;
+    type Split = FileSplit;
+    type Start = FileStart;
+    type Enumerator = FileEnumerator;
+    type Reader = SourceReaderBase<FileSplit, Records>;
+
+    fn identity(&self) -> String {
+        match self.ending {
+            Ending::Before(at) => format!("files {} before {}", self.files.identity, show_millis(at)),
+            _ => format!("files {}", self.files.identity),
+        }
+    }
+
+    fn boundedness(&self) -> Boundedness {
+        Boundedness::Bounded
+    }
+
+    fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
+        self.files.value.iter().try_for_each(|value| schema.declare(value))
+    }
+
+    async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {
+        if schema.is_open() {
+            let (files, mut sampled) = (self.files.clone(), schema.clone());
+            *schema = unblock(move || {
+                let entries = files.store.list()?;
+                sample_files(&files.store, &entries.iter().collect::<Vec<_>>(), &files.read, &mut sampled, None)?;
+                *files.listed.lock().unwrap_or_else(PoisonError::into_inner) = Some(entries);
+                Ok(sampled)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn create_enumerator(
+        &self,
+        start: Option<FileStart>,
+        context: &SourceContext<Records>,
+    ) -> Result<FileEnumerator> {
+        let (source, run) = (self.clone(), context.clone());
+        let mut enumerator =
+            context.executor().spawn_blocking(move || source.plan(run.schema(), run.is_followed())).await?;
+        enumerator.earlier = start.unwrap_or_default();
+        Ok(enumerator)
+    }
+
+    async fn restore_enumerator(&self, state: FileState, context: &SourceContext<Records>) -> Result<FileEnumerator> {
+        let (source, mut enumerator) = (self.clone(), FileEnumerator::restore(state)?);
+        context.executor().spawn_blocking(move || source.add_new_files(&mut enumerator).map(|()| enumerator)).await
+    }
+
+    fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {
+        Ok(SourceReaderBase::blocking(reader::FileSplitReader::new(self.clone(), context)?))
+    }
+}

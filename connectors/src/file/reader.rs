@@ -1,0 +1,139 @@
+use std::collections::VecDeque;
+
+use arrow::array::{Array, BooleanArray};
+use hybrid_source::{BlockingSplitReader, Error, ErrorKind, FetchContext, Result, SourceContext};
+
+use super::{Ending, FileSource, FileSplit};
+use crate::Records;
+use crate::format::{Chunk, FileReader, Position, Request, prefix_checksum};
+use crate::record::assemble::{Assembler, Fault, screen};
+use crate::store::changed;
+
+type Context = FetchContext<FileSplit, Records>;
+
+/// Reads its splits one after another, a batch at a time.
+pub(super) struct FileSplitReader {
+    source: FileSource,
+    assembler: Assembler,
+    keeps_summary: bool,
+    splits: VecDeque<FileSplit>,
+    /// The file of the first split.
+    open: Option<FileReader>,
+}
+
+impl FileSplitReader {
+    pub(super) fn new(source: FileSource, context: &SourceContext<Records>) -> Result<Self> {
+        let assembler = Assembler::new(context.schema())?;
+        Ok(Self { source, assembler, keeps_summary: context.is_followed(), splits: VecDeque::new(), open: None })
+    }
+
+    /// False at the split's end.
+    fn read(&mut self, split: &mut FileSplit, context: &Context) -> Result<bool> {
+        let mut file = match self.open.take() {
+            Some(file) => file,
+            None if split.mendable.is_some() && !self.follow_mending(split)? => return Ok(false),
+            None => {
+                let whole = Request::whole(&self.source.files.read, self.assembler.schema());
+                let request = Request { part: split.part.clone(), from: split.position, ..whole };
+                FileReader::open(&self.source.files.store, &split.entry, &request)?
+            }
+        };
+        let Some(mut chunk) = file.next(&mut self.assembler)? else { return Ok(false) };
+        if matches!(self.source.ending, Ending::Before(_) | Ending::Newest) {
+            require_times(&mut chunk);
+        }
+        let screened =
+            screen(self.assembler.schema(), chunk.records.clone(), &chunk.faults, |row| file.place(&chunk, row))?;
+        let read = screened.stop.as_ref().map_or(chunk.records.len(), |(row, _)| *row);
+        if self.keeps_summary {
+            split.summary.add(&chunk.records.slice(0, read), &chunk.faults);
+        }
+        (split.position, split.mendable) = (chunk.position(read), None);
+        split.progress = file.progress(split.position).unwrap_or(0.0).min(1.0) as f32;
+        let records = match self.source.ending {
+            Ending::Before(at) => {
+                screened.records.filter(&BooleanArray::from_unary(screened.records.timestamps(), |time| time < at))?
+            }
+            _ => screened.records,
+        };
+        context.emit(split.clone(), records);
+        self.open = Some(file);
+        screened.stop.map_or(Ok(true), |(_, error)| Err(error))
+    }
+
+    /// Lets the user correct the file, as long as what was delivered stays as it is.
+    fn allow_mending(&self, split: &mut FileSplit) -> Option<()> {
+        let delivered = if split.position.rows == 0 { 0 } else { split.position.mark.byte };
+        if !split.is_whole() || (delivered == 0 && split.position.rows > 0) {
+            return None;
+        }
+        split.mendable = Some(prefix_checksum(&self.source.files.store.object(&split.entry).ok()?, delivered).ok()?);
+        Some(())
+    }
+
+    /// False if the bad file was taken away.
+    fn follow_mending(&self, split: &mut FileSplit) -> Result<bool> {
+        let store = &self.source.files.store;
+        match store.current(&split.entry)? {
+            Some(now) if now == split.entry => {}
+            Some(now) if split.position.rows == 0 => (split.entry, split.position) = (now, Position::default()),
+            Some(now) if Some(prefix_checksum(&store.object(&now)?, split.position.mark.byte)?) == split.mendable => {
+                split.entry = now
+            }
+            Some(_) => return Err(changed(&store.name(split.path()))),
+            None if split.position.rows == 0 => {
+                tracing::warn!(
+                    "going on without {}, which could not be read and has been removed",
+                    store.name(split.path())
+                );
+                return Ok(false);
+            }
+            None => {}
+        }
+        Ok(true)
+    }
+}
+
+fn require_times(chunk: &mut Chunk) {
+    let times = chunk.records.timestamps();
+    if times.null_count() > 0 {
+        let reason = "it has no time, which a handoff by time needs; name the field in value.timestamp_field";
+        chunk
+            .faults
+            .extend((0..times.len()).filter(|&row| times.is_null(row)).map(|row| Fault { row, reason: reason.into() }));
+        chunk.faults.sort_by_key(|fault| fault.row);
+        chunk.faults.dedup_by_key(|fault| fault.row);
+    }
+}
+
+impl BlockingSplitReader for FileSplitReader {
+    type Split = FileSplit;
+    type Batch = Records;
+
+    fn add_splits(&mut self, splits: Vec<FileSplit>) -> Result<()> {
+        self.splits.extend(splits);
+        Ok(())
+    }
+
+    fn fetch(&mut self, context: &Context) -> Result<()> {
+        let Some(mut split) = self.splits.pop_front() else { return Ok(()) };
+        match self.read(&mut split, context) {
+            Ok(true) => self.splits.push_front(split),
+            Ok(false) => context.finish(split),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Data | ErrorKind::Config)
+                    && self.allow_mending(&mut split).is_some() =>
+            {
+                let mend =
+                    if split.rows() == 0 { "correct or remove the file" } else { "correct the file from there on" };
+                context.advance(split);
+                let help = error
+                    .help()
+                    .map_or(format!("{mend}, and run again"), |help| format!("{mend} and run again, or {help}"));
+                return Err(Error::with_help(error, help));
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+}

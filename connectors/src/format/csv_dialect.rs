@@ -1,0 +1,69 @@
+//! Where a CSV file's table begins, and what separates its cells.
+
+use csv::{ByteRecord, ReaderBuilder};
+
+use super::frames::BOM;
+
+const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const ROWS_LOOKED_AT: usize = 50;
+
+#[derive(Default)]
+pub(super) struct Dialect {
+    pub(super) delimiter: u8,
+    pub(super) names: Vec<String>,
+    /// The first byte after the header.
+    pub(super) body: usize,
+    /// Rows above the header.
+    pub(super) titles: usize,
+    /// How many of the first rows are as wide as the header.
+    agreeing: usize,
+}
+
+pub(super) fn builder(delimiter: u8) -> ReaderBuilder {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true);
+    builder
+}
+
+pub(super) fn is_blank(row: &ByteRecord) -> bool {
+    row.as_slice().trim_ascii().is_empty()
+}
+
+impl Dialect {
+    pub(super) fn of(head: &[u8], delimiter: Option<u8>) -> Self {
+        let mut start = if head.starts_with(BOM) { BOM.len() } else { 0 };
+        let mut delimiter = delimiter;
+        // Excel's own hint.
+        if let [b's', b'e', b'p', b'=', hinted, b'\r' | b'\n', ..] = head[start..] {
+            (start, delimiter) = (start + 5, delimiter.or(Some(hinted)));
+        }
+        let candidates = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
+        let dialects = candidates.iter().rev().map(|&delimiter| Self::with(head, start, delimiter));
+        dialects
+            .max_by_key(|dialect| (dialect.names.len() > 1, dialect.agreeing, dialect.names.len()))
+            .unwrap_or_default()
+    }
+
+    /// The header is the first row that fills most of the table's width. A title has a cell or two.
+    fn with(head: &[u8], start: usize, delimiter: u8) -> Self {
+        let mut reader = builder(delimiter).from_reader(&head[start..]);
+        let (mut rows, mut row) = (Vec::new(), ByteRecord::new());
+        while rows.len() < ROWS_LOOKED_AT && reader.read_byte_record(&mut row).unwrap_or(false) {
+            if !is_blank(&row) {
+                rows.push((row.clone(), start + reader.position().byte() as usize));
+            }
+        }
+        let filled = |row: &ByteRecord| row.iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
+        let count = |width: usize| rows.iter().filter(|(row, _)| row.len() == width).count();
+        let width = rows.iter().map(|(row, _)| row.len()).max_by_key(|&width| (count(width), width)).unwrap_or(0);
+        let fullest = rows.iter().filter(|(row, _)| row.len() == width).map(|(row, _)| filled(row)).max().unwrap_or(0);
+        let is_comment = |row: &ByteRecord| row.as_slice().starts_with(b"#") && row.len() != width;
+        let titles = rows.iter().position(|(row, _)| filled(row) * 2 > fullest && !is_comment(row)).unwrap_or(0);
+        let Some((header, body)) = rows.get(titles) else {
+            return Self { delimiter, body: head.len(), ..Self::default() };
+        };
+        let names = header.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
+        let agreeing = if header.len() == width { count(width) } else { 0 };
+        Self { delimiter, names, body: *body, titles, agreeing }
+    }
+}

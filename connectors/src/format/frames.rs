@@ -1,0 +1,218 @@
+//! Cuts text into rows: lines, or whole JSON values.
+
+use std::io::Read;
+use std::ops::Range;
+
+use hybrid_source::{Error, Result};
+
+use super::input::{Content, Input, damaged};
+use super::{Mark, Position};
+use crate::limits::{BATCH_BYTES, BATCH_ROWS, MOST_RECORD_BYTES, too_long};
+use crate::store::Object;
+
+const READ_BYTES: u64 = 256 << 10;
+pub(super) const BOM: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Framing {
+    /// Every line is a row, even an empty one.
+    Lines,
+    FilledLines,
+    /// The elements of one JSON array.
+    Array,
+    /// JSON values one after another, which may span lines.
+    Values,
+}
+
+pub(super) struct Frames {
+    object: Object,
+    content: Content,
+    framing: Framing,
+    buffer: Vec<u8>,
+    /// `buffer[at]` is at `mark`.
+    at: usize,
+    mark: Mark,
+    /// Rows that begin here or later belong to the next part.
+    end: u64,
+    is_first_part: bool,
+    is_plain: bool,
+    exhausted: bool,
+    /// Where the last row ended.
+    row_end: u64,
+    open_array: bool,
+    /// Waits until the rows before it are handed on.
+    failure: Option<Error>,
+}
+
+impl Frames {
+    /// A part holds the rows that begin in it. Where a file cannot be split, the first part holds all.
+    pub(super) fn open(mut input: Input, framing: Framing, part: &Range<u64>, from: Position) -> Result<Self> {
+        let splittable = input.is_plain && matches!(framing, Framing::Lines | Framing::FilledLines);
+        let end = match (splittable, part.start) {
+            (true, _) => part.end,
+            (false, 0) => u64::MAX,
+            (false, _) => 0,
+        };
+        let is_fresh = from.mark.byte == 0;
+        let byte = match part.start {
+            _ if !is_fresh => from.mark.byte,
+            _ if end == 0 => 0,
+            0 if input.peek(BOM.len())?.starts_with(BOM) => BOM.len() as u64,
+            start => start.saturating_sub(1),
+        };
+        let mut frames = Self {
+            object: input.object.clone(),
+            is_plain: input.is_plain,
+            content: input.content_from(byte)?,
+            framing,
+            buffer: Vec::new(),
+            at: 0,
+            mark: Mark { byte, line: from.mark.line },
+            end,
+            is_first_part: part.start == 0,
+            exhausted: false,
+            row_end: byte,
+            open_array: framing == Framing::Array && !is_fresh,
+            failure: None,
+        };
+        if is_fresh && part.start > 0 && splittable {
+            frames.line()?;
+            // Line numbers count from the part's start, and the break may lie just before it.
+            frames.mark.line = u64::from(frames.mark.byte > part.start);
+        }
+        Ok(frames)
+    }
+
+    /// Passes on about a batch of rows. Gives where each begins, and then where the last ends.
+    pub(super) fn batch(&mut self, mut take: impl FnMut(&[u8])) -> Result<Option<Vec<Mark>>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let (mut marks, mut bytes, mut after) = (Vec::new(), 0, self.mark);
+        while bytes < BATCH_BYTES && marks.len() < BATCH_ROWS {
+            match self.row() {
+                Ok(Some((mark, row))) => {
+                    bytes += row.len();
+                    take(&self.buffer[row]);
+                    marks.push(mark);
+                    after = self.mark;
+                }
+                Ok(None) => break,
+                Err(error) if marks.is_empty() => return Err(error),
+                Err(error) => {
+                    self.failure = Some(error);
+                    break;
+                }
+            }
+        }
+        Ok((!marks.is_empty()).then(|| marks.into_iter().chain([after]).collect()))
+    }
+
+    fn row(&mut self) -> Result<Option<(Mark, Range<usize>)>> {
+        while self.mark.byte < self.end {
+            if self.mark.byte - self.row_end > MOST_RECORD_BYTES as u64 {
+                return Err(self.refuse(&format!("it has over {} MiB of blank space", MOST_RECORD_BYTES >> 20)));
+            }
+            let mark = self.mark;
+            let found = match self.framing {
+                Framing::Lines | Framing::FilledLines => self.line()?,
+                Framing::Array | Framing::Values => self.value()?,
+            };
+            let Some(row) = found else { break };
+            if self.framing == Framing::Lines || !self.buffer[row.clone()].trim_ascii_start().is_empty() {
+                self.row_end = self.mark.byte;
+                return Ok(Some((mark, row)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn line(&mut self) -> Result<Option<Range<usize>>> {
+        let mut searched = 0;
+        let (length, consumed) = loop {
+            match memchr::memchr(b'\n', &self.buffer[self.at + searched..]) {
+                Some(found) => break (searched + found, searched + found + 1),
+                None => searched = self.buffer.len() - self.at,
+            }
+            match (self.fill()?, searched) {
+                (true, _) => {}
+                (false, 0) => return Ok(None),
+                (false, _) => break (searched, searched),
+            }
+        };
+        let line = self.advance(consumed, 1).start..self.at - consumed + length;
+        Ok(Some(line.start..line.end - usize::from(self.buffer[line].ends_with(b"\r"))))
+    }
+
+    /// The next value, or an empty range for the space and punctuation before it.
+    fn value(&mut self) -> Result<Option<Range<usize>>> {
+        if self.at == self.buffer.len() && !self.fill()? {
+            return if self.open_array { Err(self.refuse("it ends before its JSON array does")) } else { Ok(None) };
+        }
+        match self.buffer[self.at] {
+            b'[' if self.framing == Framing::Array && !self.open_array => self.open_array = true,
+            b']' if self.open_array => self.open_array = false,
+            b',' | b' ' | b'\t' | b'\r' | b'\n' => {}
+            _ => {
+                let length = self.value_length()?;
+                let breaks = memchr::memchr_iter(b'\n', &self.buffer[self.at..self.at + length]).count();
+                return Ok(Some(self.advance(length, breaks as u64)));
+            }
+        }
+        self.advance(1, u64::from(self.buffer[self.at] == b'\n'));
+        Ok(Some(0..0))
+    }
+
+    fn value_length(&mut self) -> Result<usize> {
+        let (mut length, mut depth, mut in_string, mut escaped) = (0, 0_usize, false, false);
+        while self.at + length < self.buffer.len() || self.fill()? {
+            match self.buffer[self.at + length] {
+                _ if escaped => escaped = false,
+                b'\\' if in_string => escaped = true,
+                b'"' => in_string = !in_string,
+                _ if in_string => {}
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' if depth == 1 => return Ok(length + 1),
+                b'}' | b']' if depth > 1 => depth -= 1,
+                b',' | b']' | b'\n' if depth == 0 => return Ok(length.max(1)),
+                _ => {}
+            }
+            length += 1;
+        }
+        match depth > 0 || in_string {
+            true => Err(self.refuse("the JSON value that begins here never ends")),
+            false => Ok(length),
+        }
+    }
+
+    fn advance(&mut self, bytes: usize, lines: u64) -> Range<usize> {
+        self.mark = Mark { byte: self.mark.byte + bytes as u64, line: self.mark.line + lines };
+        self.at += bytes;
+        self.at - bytes..self.at
+    }
+
+    /// False at the end of the content.
+    fn fill(&mut self) -> Result<bool> {
+        if self.exhausted {
+            return Ok(false);
+        }
+        self.buffer.drain(..std::mem::take(&mut self.at));
+        if self.buffer.len() > MOST_RECORD_BYTES {
+            return Err(self.refuse(&too_long()));
+        }
+        let read = (&mut self.content).take(READ_BYTES).read_to_end(&mut self.buffer);
+        let length = read.map_err(|error| damaged(&self.object, &error))?;
+        self.exhausted = (length as u64) < READ_BYTES;
+        Ok(length > 0)
+    }
+
+    fn refuse(&self, reason: &str) -> Error {
+        match self.is_first_part {
+            true => Error::data(format!("{}, line {}: {reason}", self.object.name(), self.mark.line + 1)),
+            false => Error::data(format!("{}, byte {}: {reason}", self.object.name(), self.mark.byte)),
+        }
+    }
+
+    pub(super) fn progress(&self, part: &Range<u64>, position: Position) -> Option<f64> {
+        let length = part.end.min(self.object.size()).saturating_sub(part.start);
+        self.is_plain.then(|| position.mark.byte.saturating_sub(part.start) as f64 / length.max(1) as f64)
+    }
+}

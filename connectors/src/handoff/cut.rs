@@ -1,0 +1,123 @@
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::from_files::Findings;
+use crate::TopicPartition;
+use crate::record::fingerprint::Fingerprint;
+
+/// Where history ends in one partition, and Kafka takes over.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Cut {
+    pub(crate) partition: TopicPartition,
+    pub(crate) offset: i64,
+    /// The first offset that history gave, and how many records.
+    pub(crate) first: Option<i64>,
+    pub(crate) records: u64,
+    /// The file that gave the last record.
+    pub(crate) file: Option<String>,
+    pub(crate) last: Option<(i64, Fingerprint)>,
+    /// Why the cut lies before the archive's end.
+    pub(crate) doubt: Option<String>,
+    /// Set where `offset` was counted from a file's rows, so that handing back can find its place again.
+    pub(crate) within: Option<Within>,
+    /// The job starts at this time, and history had no record so late.
+    pub(crate) seeking: Option<i64>,
+    /// Kafka lost its position here, and the archive was asked for more.
+    pub(crate) returned_from: Option<i64>,
+    /// A stop that Kafka has resolved, and which outlives handing back.
+    pub(crate) stop: Option<i64>,
+    pub(crate) log: Option<Range<i64>>,
+    pub(crate) verified: bool,
+    pub(crate) accepted_risk: bool,
+}
+
+/// A place among the rows of value-only files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Within {
+    /// The offset in the first file's name.
+    pub(crate) start: i64,
+    pub(crate) rows: u64,
+    /// A hash of that file's size and version.
+    pub(crate) pin: u32,
+}
+
+impl Cut {
+    pub(crate) fn new(partition: TopicPartition, offset: i64) -> Self {
+        Self {
+            partition,
+            offset,
+            first: None,
+            records: 0,
+            file: None,
+            last: None,
+            doubt: None,
+            within: None,
+            seeking: None,
+            returned_from: None,
+            stop: None,
+            log: None,
+            verified: false,
+            accepted_risk: false,
+        }
+    }
+
+    /// The partition.
+    pub fn partition(&self) -> &TopicPartition {
+        &self.partition
+    }
+
+    /// The first offset that is Kafka's to give.
+    pub fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// The first offset that history gave.
+    pub fn first(&self) -> Option<i64> {
+        self.first
+    }
+
+    /// How many records history gave.
+    pub fn records(&self) -> u64 {
+        self.records
+    }
+
+    /// The offsets that Kafka held at the switch.
+    pub fn log(&self) -> Option<Range<i64>> {
+        self.log.clone()
+    }
+
+    /// Whether the last archived record was still in Kafka, and was found to be the same there.
+    pub fn is_verified(&self) -> bool {
+        self.verified
+    }
+
+    /// Whether `sparse` or a [`Handoff`](crate::Handoff) setting let a possible loss or repeat pass.
+    pub fn has_accepted_risk(&self) -> bool {
+        self.accepted_risk
+    }
+
+    /// Why Kafka takes over before the archive's end, if it does.
+    pub fn doubt(&self) -> Option<&str> {
+        self.doubt.as_deref()
+    }
+}
+
+/// All that one source tells the next.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Handover {
+    pub(crate) cuts: Vec<Cut>,
+    pub(crate) topic_ids: BTreeMap<String, u128>,
+    /// The setting from which the cuts' stops came, once Kafka has resolved them.
+    pub(crate) stop_rule: Option<String>,
+    /// The job starts at this time, also in partitions that have no files.
+    pub(crate) seeking: Option<i64>,
+    #[serde(skip)]
+    pub(crate) findings: BTreeMap<TopicPartition, Findings>,
+    #[serde(skip)]
+    pub(crate) sparse: bool,
+    /// An archive can be asked again, so an expired cut is not yet a gap.
+    #[serde(skip)]
+    pub(crate) can_go_back: bool,
+}

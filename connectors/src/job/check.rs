@@ -1,0 +1,137 @@
+//! A run that writes nothing, and ends once Kafka has taken over.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use arrow::array::Array;
+use futures::TryStreamExt;
+use hybrid_source::{Error, Event, HybridSource, Result, Source, SourceStream};
+
+use super::sources::AnySource;
+use super::{Job, JobState};
+use crate::{Cut, KafkaSource, Records, TopicPartition, unblock};
+
+/// What [`Job::check`] found.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct CheckReport {
+    /// Each partition that history or Kafka has.
+    pub partitions: BTreeMap<TopicPartition, PartitionReport>,
+    /// How many records history would give.
+    pub records: u64,
+    /// Which of `offsets`, `keys`, `timestamps`, `headers` and `tombstones` none of them has.
+    pub lacks: Vec<&'static str>,
+    /// What the result takes on trust.
+    pub assumptions: Vec<&'static str>,
+    /// Why a run would stop.
+    pub error: Option<Error>,
+}
+
+/// One partition of a [`CheckReport`].
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct PartitionReport {
+    /// Where history ends, or how far it was read before the error.
+    pub cut: Option<Cut>,
+    /// The offsets that Kafka holds.
+    pub log: Option<Range<i64>>,
+}
+
+const TRAITS: [&str; 5] = ["offsets", "keys", "timestamps", "headers", "tombstones"];
+const COUNTED: [&str; 3] = [
+    "the files have no offsets, so the topic must have no holes, or the source must set `sparse`",
+    "under `sparse`, a missing or unfinished file looks like a hole",
+    "files that interleave can pass the counts by chance",
+];
+
+impl Job {
+    /// Reads history as a run would, from the job's checkpoint if it has one, and stops once Kafka
+    /// has taken over. It writes nothing, and fences no run.
+    pub async fn check(&self) -> Result<CheckReport> {
+        let mut builder = self
+            .configure(self.source.clone().stream())
+            .checkpoint_interval(Duration::from_secs(1))
+            .retry_for(Duration::from_secs(10));
+        if let Some(store) = &self.checkpoints {
+            builder = builder.restore(store.latest().await?.unwrap_or_default().1);
+        }
+        let mut stream = builder.start().await?;
+        let mut report = CheckReport { lacks: TRAITS.into(), ..CheckReport::default() };
+        report.error = self.follow(&mut stream, &mut report).await.err();
+        let state = JobState::of(&stream.snapshot()?)?.unwrap_or_default();
+        for cut in
+            state.archive.into_iter().map(|(cut, _)| cut).chain(state.handoff).chain(file_cuts(&state.finished_files))
+        {
+            report.partitions.entry(cut.partition.clone()).or_default().cut.replace(cut);
+        }
+        if let Some(AnySource::Kafka(live)) = self.sources.last() {
+            logs(live)
+                .await?
+                .into_iter()
+                .for_each(|(partition, log)| report.partitions.entry(partition).or_default().log = Some(log));
+        }
+        report.lacks.retain(|_| report.records > 0);
+        let archive = self
+            .sources
+            .iter()
+            .find_map(|source| if let AnySource::Archive(archive) = source { Some(archive) } else { None });
+        match (archive.map(|archive| archive.is_sparse()), report.lacks.contains(&"offsets")) {
+            (Some(sparse), true) => report.assumptions.extend([COUNTED[usize::from(sparse)], COUNTED[2]]),
+            (Some(true), false) => report.assumptions.push(COUNTED[1]),
+            _ => {}
+        }
+        Ok(report)
+    }
+
+    async fn follow(&self, stream: &mut SourceStream<HybridSource<Records>>, report: &mut CheckReport) -> Result<()> {
+        let mut source_index = JobState::of(&stream.snapshot()?)?.map_or(0, |state| state.source_index);
+        let live = if let Some(AnySource::Kafka(live)) = self.sources.last() { Some(live) } else { None };
+        while let Some(event) = stream.try_next().await? {
+            let live = live.filter(|_| source_index + 1 == self.sources.len());
+            match (event, live) {
+                (Event::Batch(batch), None) => report.add(&batch),
+                (Event::Switched(switch), _) => source_index = switch.to(),
+                // An expired position is about to be handed back or refused.
+                (Event::CheckpointDue, Some(live)) => {
+                    let (state, logs) = (JobState::of(&stream.snapshot()?)?.unwrap_or_default(), logs(live).await?);
+                    let is_held = |split: &crate::KafkaSplit| {
+                        split.stop().is_some_and(|stop| stop <= split.offset())
+                            || logs.get(split.partition()).is_some_and(|log| log.start <= split.offset())
+                    };
+                    if state.kafka.iter().all(is_held) {
+                        break;
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+impl CheckReport {
+    fn add(&mut self, batch: &Records) {
+        let (rows, ends) = (batch.len(), batch.headers().value_offsets());
+        let has = [
+            batch.offsets().null_count() < rows,
+            batch.keys().null_count() < rows,
+            batch.timestamps().null_count() < rows,
+            ends.first() != ends.last(),
+            batch.values().null_count() > 0,
+        ];
+        self.lacks.retain(|name| !TRAITS.iter().zip(has).any(|(known, has)| known == name && has));
+        self.records += rows as u64;
+    }
+}
+
+fn file_cuts(finished: &[crate::FileSplit]) -> Vec<Cut> {
+    let mut finished = finished.to_vec();
+    finished.sort_by_cached_key(hybrid_source::Split::id);
+    crate::handoff::after_files(&finished).map(|handover| handover.cuts).unwrap_or_default()
+}
+
+async fn logs(live: &KafkaSource) -> Result<BTreeMap<TopicPartition, Range<i64>>> {
+    let live = live.clone();
+    unblock(move || live.logs()).await
+}

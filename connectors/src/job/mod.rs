@@ -1,0 +1,124 @@
+//! Job files: a chain of sources and its settings, in TOML.
+
+mod chain;
+mod check;
+mod section;
+mod settings;
+mod sources;
+mod state;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use check::{CheckReport, PartitionReport};
+use hybrid_source::{CheckpointStore, Error, HybridSource, Result, Source, SourceStreamBuilder};
+use section::Section;
+use sources::{AnySource, Shared};
+pub use state::JobState;
+use toml::{Table, Value};
+
+use crate::Records;
+
+const MOST_BYTES: u64 = 4 << 20;
+
+/// A job whose settings have been checked. Nothing is read or connected until it starts.
+///
+/// ```
+/// use hybrid_source_connectors::job::Job;
+///
+/// let job = Job::parse("[[source]]\ntype = 'kafka'\nbrokers = '127.0.0.1:9092'\ntopics = ['orders']", ".")?;
+/// assert_eq!(job.source().sources(), ["kafka orders"]);
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+pub struct Job {
+    source: HybridSource<Records>,
+    sources: Vec<AnySource>,
+    parallelism: Option<usize>,
+    retry_for: Option<Duration>,
+    checkpoints: Option<CheckpointStore>,
+    interval: Option<Duration>,
+}
+
+impl Job {
+    /// Reads a job file. Its relative paths start from its folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, mut text) = (path.as_ref(), String::new());
+        let read = std::fs::File::open(path).and_then(|file| {
+            std::io::Read::read_to_string(
+                &mut encoding_rs_io::DecodeReaderBytes::new(std::io::Read::take(file, MOST_BYTES + 1)),
+                &mut text,
+            )
+        });
+        match read {
+            Ok(length) if length as u64 <= MOST_BYTES => Self::parse(&text, path.parent().unwrap_or(Path::new(""))),
+            Ok(_) => Err(Error::config("it is longer than the limit of 4 MiB for a job file")),
+            Err(error) => Err(Error::config(format!("cannot read the job file: {error}"))),
+        }
+        .map_err(|error| error.context(path.display()))
+    }
+
+    /// Reads the text of a job file. Its relative paths start from `base`.
+    pub fn parse(text: &str, base: impl AsRef<Path>) -> Result<Self> {
+        let table: Table = text.trim_start_matches('\u{feff}').parse().map_err(|error: toml::de::Error| {
+            // The parser's own message quotes the line, which may hold a password.
+            let line =
+                error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+            Error::config(format!("line {}: not valid TOML: {}", line + 1, error.message()))
+        })?;
+        let mut root = Value::Table(table);
+        section::expand(&mut root)?;
+        Self::of(Section::new(String::new(), root.as_table().cloned().unwrap_or_default()), base.as_ref())
+    }
+
+    fn of(mut root: Section, base: &Path) -> Result<Self> {
+        let parallelism = root.count("parallelism")?.map(|readers| usize::try_from(readers).unwrap_or(usize::MAX));
+        let retry_for = root.duration("retry_for")?;
+        let value =
+            root.section("value")?.map(|section| settings::value(section, base)).transpose()?.unwrap_or_default();
+        let handoff = root.section("handoff")?.map(settings::handoff).transpose()?.unwrap_or_default();
+        let (checkpoints, interval) =
+            root.section("checkpoint")?.map(|section| settings::checkpoint(section, base)).transpose()?.unzip();
+        if let Some(mut sink) = root.section("sink")? {
+            sink.choice("type", &[("stdout", ())])?;
+            sink.finish()?;
+        }
+        let tables =
+            |value: Value| value.as_array()?.iter().map(|table| table.as_table().cloned()).collect::<Option<Vec<_>>>();
+        let tables = root.typed("source", "a list of tables, each under [[source]]", tables)?.unwrap_or_default();
+        root.finish()?;
+        let shared = Shared { base, value: &value, handoff: &handoff };
+        let source =
+            |(table, number)| sources::source(Section::new(format!("source {number}: "), table), &shared, number);
+        let sources: Vec<_> = tables.into_iter().zip(1..).map(source).collect::<Result<_>>()?;
+        let source = chain::join(sources.clone(), &handoff)?;
+        source.declare(&mut Default::default())?;
+        Ok(Self { source, sources, parallelism, retry_for, checkpoints, interval: interval.flatten() })
+    }
+
+    /// Its sources, joined.
+    pub fn source(&self) -> &HybridSource<Records> {
+        &self.source
+    }
+
+    /// Where it keeps its checkpoints, if it does.
+    pub fn checkpoints(&self) -> Option<&CheckpointStore> {
+        self.checkpoints.as_ref()
+    }
+
+    /// A run with the job's settings, ready to start.
+    pub fn stream(&self) -> SourceStreamBuilder<HybridSource<Records>> {
+        let builder = self.configure(self.source.clone().stream());
+        let builder = self.interval.into_iter().fold(builder, SourceStreamBuilder::checkpoint_interval);
+        self.checkpoints.clone().into_iter().fold(builder, SourceStreamBuilder::checkpoints)
+    }
+
+    fn configure<S: Source>(&self, builder: SourceStreamBuilder<S>) -> SourceStreamBuilder<S> {
+        let builder = self.parallelism.into_iter().fold(builder, SourceStreamBuilder::parallelism);
+        self.retry_for.into_iter().fold(builder, SourceStreamBuilder::retry_for)
+    }
+}
+
+/// The checkpoints in a local folder, or under a cloud URL whose settings are in the environment.
+pub fn checkpoints_at(url: &str) -> Result<CheckpointStore> {
+    settings::open_checkpoints(url, Path::new(""), &Default::default())
+}

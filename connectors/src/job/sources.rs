@@ -1,0 +1,183 @@
+//! The `[[source]]` tables.
+
+use std::path::Path;
+
+use hybrid_source::{Error, Result};
+use toml::Value;
+
+use super::section::Section;
+use super::settings::time;
+use crate::{
+    ArchiveSource, ArchiveStart, ArchiveStop, FileSource, Handoff, KafkaSource, KafkaStart, KafkaStop, Layout,
+    ReadOptions, TopicPartition, ValueOptions,
+};
+
+#[derive(Clone)]
+pub(super) enum AnySource {
+    Files(FileSource),
+    Archive(ArchiveSource),
+    Kafka(KafkaSource),
+}
+
+/// What all sources of a job share.
+pub(super) struct Shared<'a> {
+    pub(super) base: &'a Path,
+    pub(super) value: &'a ValueOptions,
+    pub(super) handoff: &'a Handoff,
+}
+
+enum Position {
+    Word(String),
+    Time(i64),
+    Offsets(Vec<(TopicPartition, i64)>),
+}
+
+pub(super) fn source(mut section: Section, shared: &Shared<'_>, number: usize) -> Result<AnySource> {
+    type Parse = fn(&mut Section, &Shared<'_>, usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>>;
+    let parse = section.choice("type", &[("files", files as Parse), ("archive", archive), ("kafka", kafka)])?;
+    let build = section.required("type", parse)?(&mut section, shared, number)?;
+    section.finish()?;
+    build().map_err(|error| error.context(format!("source {number}")))
+}
+
+fn files(section: &mut Section, shared: &Shared<'_>, _: usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
+    if section.take("layout").is_some() {
+        return Err(section.error("layout", "is a key of archives").with_help("set type = \"archive\""));
+    }
+    let mut builder =
+        FileSource::builder(section.required_string("url")?).read(read_options(section)?).value(shared.value.clone());
+    (builder.location.base, builder.location.options) = (shared.base.into(), section.options()?);
+    builder = builder.sparse(section.flag("sparse")?.unwrap_or(false));
+    if let Some(bytes) = section.count("split_size")? {
+        builder = builder.split_size(bytes);
+    }
+    Ok(Box::new(|| builder.build().map(AnySource::Files)))
+}
+
+fn archive(
+    section: &mut Section,
+    shared: &Shared<'_>,
+    number: usize,
+) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
+    let layout = match section.take("layout") {
+        None => Layout::columns(),
+        Some(Value::String(name)) => name.parse().map_err(section.at("layout"))?,
+        Some(Value::Table(table)) => {
+            let mut custom = Section::new(format!("source {number}: layout."), table);
+            let layout = Layout::custom(&custom.required_string("pattern")?).map_err(section.at("layout"))?;
+            custom.finish().map(|()| layout)?
+        }
+        Some(_) => return Err(section.error("layout", "must be a name, or { pattern = '...' }")),
+    };
+    let builder = ArchiveSource::builder(section.required_string("url")?, layout).read(read_options(section)?);
+    let mut builder = builder
+        .value(shared.value.clone())
+        .handoff(shared.handoff.clone())
+        .sparse(section.flag("sparse")?.unwrap_or(false));
+    (builder.location.base, builder.location.options) = (shared.base.into(), section.options()?);
+    builder = section.strings("topics")?.into_iter().flatten().fold(builder, |builder, topic| builder.topic(topic));
+    if let Some(interleaved) = section.flag("interleaved")? {
+        builder = builder.interleaved(interleaved);
+    }
+    builder = match start(section, &["previous", "earliest"], number)? {
+        None => builder,
+        Some(Position::Word(_)) => builder.start(ArchiveStart::earliest()),
+        Some(Position::Time(millis)) => builder.start(ArchiveStart::time(millis)),
+        Some(Position::Offsets(offsets)) => builder.start(ArchiveStart::offsets(offsets)),
+    };
+    builder = match position(section, "stop", &["latest"])? {
+        None | Some(Position::Word(_)) => builder,
+        Some(Position::Time(millis)) => builder.stop(ArchiveStop::time(millis)),
+        Some(Position::Offsets(offsets)) => builder.stop(ArchiveStop::offsets(offsets)),
+    };
+    Ok(Box::new(|| builder.build().map(AnySource::Archive)))
+}
+
+fn kafka(section: &mut Section, shared: &Shared<'_>, number: usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
+    let brokers = section.strings("brokers")?;
+    let mut builder = KafkaSource::builder(section.required("brokers", brokers)?.join(","))
+        .value(shared.value.clone())
+        .handoff(shared.handoff.clone());
+    builder = section.strings("topics")?.into_iter().flatten().fold(builder, |builder, topic| builder.topic(topic));
+    let options = section.options()?;
+    let group = section.string("group")?.or(options.get("group.id").cloned());
+    builder = options.into_iter().fold(builder, |builder, (key, value)| builder.option(key, value));
+    if let Some(pattern) = section.string("pattern")? {
+        builder = builder.pattern(pattern);
+    }
+    if let Some(interval) = section.duration("discover")? {
+        builder = builder.discover(interval);
+    }
+    if let Some(compacted) = section.flag("compacted")? {
+        builder = builder.compacted(compacted);
+    }
+    builder = match start(section, &["previous", "earliest", "latest", "committed"], number)? {
+        None => builder,
+        Some(Position::Word(word)) if word == "earliest" => builder.start(KafkaStart::earliest()),
+        Some(Position::Word(word)) if word == "latest" => builder.start(KafkaStart::latest()),
+        Some(Position::Word(_)) => builder.start(KafkaStart::committed(section.required("group", group)?)),
+        Some(Position::Time(millis)) => builder.start(KafkaStart::time(millis)),
+        Some(Position::Offsets(offsets)) => builder.start(KafkaStart::offsets(offsets)),
+    };
+    builder = builder.stop(match position(section, "stop", &["never", "latest"])? {
+        Some(Position::Word(word)) if word == "latest" => KafkaStop::latest(),
+        None | Some(Position::Word(_)) => KafkaStop::never(),
+        Some(Position::Time(millis)) => KafkaStop::time(millis),
+        Some(Position::Offsets(offsets)) => KafkaStop::offsets(offsets),
+    });
+    Ok(Box::new(|| builder.build().map(AnySource::Kafka)))
+}
+
+fn read_options(section: &mut Section) -> Result<ReadOptions> {
+    let mut options = ReadOptions::new();
+    options.format = section.string("format")?.map(|name| name.parse()).transpose().map_err(section.at("format"))?;
+    options.columns = section.pairs("columns")?;
+    options.header = section.strings("header")?;
+    options.delimiter = section
+        .typed("delimiter", "one ASCII character", |value| <[u8; 1]>::try_from(value.as_str()?.as_bytes()).ok())?
+        .map(|[byte]| byte);
+    Ok(match section.choice("bytes", &[("text", false), ("base64", true)])? {
+        Some(base64) => options.base64(base64),
+        None => options,
+    })
+}
+
+/// `None` stands for the default, which is `previous` wherever there is one.
+fn start(section: &mut Section, words: &[&str], number: usize) -> Result<Option<Position>> {
+    match position(section, "start", words)? {
+        Some(Position::Word(word)) if word == "previous" && number == 1 => {
+            Err(section.error("start", "is \"previous\", but this is the first source"))
+        }
+        Some(Position::Word(word)) if word == "previous" => Ok(None),
+        other => Ok(other),
+    }
+}
+
+fn position(section: &mut Section, key: &'static str, words: &[&str]) -> Result<Option<Position>> {
+    let Some(value) = section.take(key) else { return Ok(None) };
+    let help = format!(
+        "use {}, a time such as 2026-01-05T10:00:00Z, or offsets such as {{ orders = {{ 0 = 1200 }} }}",
+        words.join(", ")
+    );
+    let position = match &value {
+        Value::String(word) if words.contains(&word.to_lowercase().as_str()) => Ok(Position::Word(word.to_lowercase())),
+        Value::Table(topics) => {
+            let mut offsets = Vec::new();
+            let read = topics.iter().try_for_each(|(topic, partitions)| add_offsets(topic, partitions, &mut offsets));
+            read.map(|()| Position::Offsets(offsets))
+                .ok_or_else(|| Error::config("these are not offsets by topic and partition"))
+        }
+        other => time(other).map(Position::Time),
+    };
+    position.map(Some).map_err(|error| section.at(key)(error).with_help(help))
+}
+
+/// An unquoted topic name with dots comes as nested tables.
+fn add_offsets(topic: &str, partitions: &Value, offsets: &mut Vec<(TopicPartition, i64)>) -> Option<()> {
+    partitions.as_table()?.iter().try_for_each(|(key, value)| match value {
+        Value::Integer(offset @ 0..) => {
+            Some(key.parse().ok()?).map(|partition| offsets.push((TopicPartition::new(topic, partition), *offset)))
+        }
+        nested => add_offsets(&format!("{topic}.{key}"), nested, offsets),
+    })
+}

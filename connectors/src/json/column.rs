@@ -1,0 +1,262 @@
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BooleanArray, Decimal256Array, Float64Array, Int32Array, Int64Array, ListArray, NullBufferBuilder,
+    UInt64Array,
+};
+use arrow::datatypes::i256;
+
+use super::scalar::{self, mismatch};
+use super::scan::{Scanned, Scanner};
+use super::text::{Ends, Spelling, Texts, recycle};
+use super::{Headers, Object};
+use crate::record::conform::{built, cast, map_of};
+use crate::record::schema::headers_type;
+use crate::record::types::{Field, FieldType};
+
+/// A growing column of one type. A failed push leaves it as it was.
+pub(crate) struct Column {
+    pub(super) kind: FieldType,
+    valid: NullBufferBuilder,
+    values: Values,
+}
+
+enum Values {
+    Integers(Vec<i64>),
+    Floats(Vec<f64>),
+    Decimals(Vec<i256>, u8, i8),
+    Strings(Texts),
+    Json(Texts),
+    /// A string is spelled bytes, and any other JSON stands for its own text.
+    Bytes(Texts, Spelling),
+    List(Ends, Box<Column>),
+    Map(Ends, Box<[Column; 2]>),
+    Struct(Object),
+    Headers(Headers, Spelling),
+}
+
+impl Column {
+    pub(crate) fn new(kind: &FieldType) -> Self {
+        let values = match kind {
+            FieldType::Float32 | FieldType::Float64 => Values::Floats(Vec::new()),
+            FieldType::Decimal(digits, scale) => Values::Decimals(Vec::new(), *digits, *scale),
+            FieldType::String => Values::Strings(Texts::default()),
+            FieldType::Json | FieldType::Unknown => Values::Json(Texts::default()),
+            FieldType::Bytes => Values::Bytes(Texts::default(), Spelling::Base64),
+            FieldType::List(item) => Values::List(Ends::default(), Box::new(Self::new(item))),
+            FieldType::Map(key, value) => Values::Map(Ends::default(), Box::new([Self::new(key), Self::new(value)])),
+            FieldType::Struct(fields) => Values::Struct(Object::of(fields)),
+            _ => Values::Integers(Vec::new()),
+        };
+        Self::holding(kind.clone(), values)
+    }
+
+    /// A whole value: an object that must share a field with the schema.
+    pub(crate) fn value(fields: &[Field]) -> Self {
+        Self::object(Object::of(fields).must_match())
+    }
+
+    pub(crate) fn object(object: Object) -> Self {
+        Self::holding(FieldType::Struct(object.fields()), Values::Struct(object))
+    }
+
+    pub(crate) fn bytes(spelling: Spelling) -> Self {
+        Self::holding(FieldType::Bytes, Values::Bytes(Texts::default(), spelling))
+    }
+
+    pub(crate) fn headers(spelling: Spelling) -> Self {
+        Self::holding(headers_type(), Values::Headers(Headers::default(), spelling))
+    }
+
+    fn holding(kind: FieldType, values: Values) -> Self {
+        Self { kind, valid: NullBufferBuilder::new(0), values }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.valid.len()
+    }
+
+    /// Adds one whole JSON text.
+    pub(crate) fn push_json(&mut self, json: &[u8]) -> Scanned<()> {
+        let (rows, mut scanner) = (self.len(), Scanner::new(json));
+        self.read(&mut scanner).and_then(|()| scanner.end()).map_err(|reason| {
+            self.truncate(rows);
+            // Broken syntax is the cause, whichever field it showed in.
+            let mut syntax = Scanner::new(json);
+            syntax.raw().and_then(|_| syntax.end()).err().unwrap_or(reason)
+        })
+    }
+
+    /// Adds a row with only the members that say where the record is from, or else a null.
+    pub(crate) fn push_salvaged(&mut self, json: &[u8]) {
+        let rows = self.len();
+        if let Values::Struct(object) = &mut self.values {
+            object.salvaging = true;
+        }
+        if self.push_json(json).is_err() && self.len() == rows {
+            self.push_null();
+        }
+        if let Values::Struct(object) = &mut self.values {
+            object.salvaging = false;
+        }
+    }
+
+    /// Adds a value that has no quotes, such as a CSV cell.
+    pub(crate) fn push_text(&mut self, text: &[u8]) -> Scanned<()> {
+        match &mut self.values {
+            Values::Integers(values) => values.push(scalar::integer(text, &self.kind)?),
+            Values::Floats(values) => values.push(scalar::float(text, &self.kind)?),
+            Values::Decimals(values, digits, scale) => values.push(scalar::decimal(text, *digits, *scale)?),
+            Values::Strings(texts) => texts.push_utf8(text)?,
+            Values::Bytes(texts, spelling) => texts.push(&spelling.decode(text)?),
+            Values::Headers(headers, spelling) if !matches!(text.first(), Some(b'[' | b'{')) => {
+                headers.read_pairs(text, *spelling)?
+            }
+            Values::Json(_) => {
+                let quoted = || serde_json::Value::from(String::from_utf8_lossy(text)).to_string();
+                return self.push_json(text).or_else(|_| self.push_json(quoted().as_bytes()));
+            }
+            Values::List(..) | Values::Map(..) | Values::Struct(_) | Values::Headers(..) => {
+                return self.push_json(text);
+            }
+        }
+        self.valid.append_non_null();
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn read(&mut self, json: &mut Scanner<'_>) -> Scanned<()> {
+        match (&mut self.values, json.peek()) {
+            (Values::Strings(texts), b'"') => texts.push_utf8(&json.string()?)?,
+            (Values::Integers(values), b'-' | b'0'..=b'9') if self.kind == FieldType::Int64 => {
+                match json.small_integer() {
+                    Some(value) => values.push(value),
+                    None => return self.read_other(json),
+                }
+            }
+            (Values::Floats(values), b'-' | b'0'..=b'9') => match json.small_float() {
+                Some(value) => values.push(value),
+                None => return self.read_other(json),
+            },
+            _ => return self.read_other(json),
+        }
+        self.valid.append_non_null();
+        Ok(())
+    }
+
+    fn read_other(&mut self, json: &mut Scanner<'_>) -> Scanned<()> {
+        use FieldType::*;
+        if json.null() {
+            self.push_null();
+            return Ok(());
+        }
+        match (&mut self.values, json.peek()) {
+            (Values::Struct(object), b'{') => object.read(json, self.valid.len())?,
+            (Values::List(ends, items), b'[') => {
+                json.each(|json| items.read(json))?;
+                ends.push(items.len());
+            }
+            (Values::Map(ends, entries), b'{') => {
+                json.each(|json| entries[0].push_text(&json.name()?).and_then(|()| entries[1].read(json)))?;
+                ends.push(entries[0].len());
+            }
+            (Values::Headers(headers, spelling), b'[' | b'{') => headers.read(json, *spelling)?,
+            (Values::Json(texts), _) => texts.push_utf8(json.raw()?)?,
+            (Values::Bytes(texts, spelling), b'"') => texts.push(&spelling.decode(&json.string()?)?),
+            (Values::Bytes(texts, _), _) => texts.push(json.raw()?),
+            (_, b'"') if matches!(self.kind, Timestamp(_) | Date | Time | Decimal(..)) => {
+                return self.push_text(&json.string()?);
+            }
+            (_, first) => {
+                let text = json.raw()?;
+                return match (&self.kind, first) {
+                    (Bool, b't' | b'f') | (Timestamp(_) | Date, b'-' | b'0'..=b'9') => self.push_text(text),
+                    (kind, b'-' | b'0'..=b'9' | b'N' | b'I') if kind.is_number() => self.push_text(text),
+                    (Float32 | Float64, b'"') if matches!(text, b"\"NaN\"" | b"\"Infinity\"" | b"\"-Infinity\"") => {
+                        self.push_text(&text[1..text.len() - 1])
+                    }
+                    (Struct(_), _) => Err(format!("`{}` is not a JSON object", super::scan::excerpt(text))),
+                    (kind, _) => Err(mismatch(text, kind)),
+                };
+            }
+        }
+        self.valid.append_non_null();
+        Ok(())
+    }
+
+    pub(crate) fn push_null(&mut self) {
+        self.valid.append_null();
+        match &mut self.values {
+            Values::Integers(values) => values.push(0),
+            Values::Floats(values) => values.push(0.0),
+            Values::Decimals(values, ..) => values.push(i256::ZERO),
+            Values::Strings(texts) | Values::Json(texts) | Values::Bytes(texts, _) => texts.push(&[]),
+            Values::List(ends, items) => ends.push(items.len()),
+            Values::Map(ends, entries) => ends.push(entries[0].len()),
+            Values::Struct(object) => object.columns().for_each(Self::push_null),
+            Values::Headers(headers, _) => headers.end_row(),
+        }
+    }
+
+    pub(crate) fn truncate(&mut self, rows: usize) {
+        self.valid.truncate(rows);
+        match &mut self.values {
+            Values::Integers(values) => values.truncate(rows),
+            Values::Floats(values) => values.truncate(rows),
+            Values::Decimals(values, ..) => values.truncate(rows),
+            Values::Strings(texts) | Values::Json(texts) | Values::Bytes(texts, _) => texts.truncate(rows),
+            Values::List(ends, items) => items.truncate(ends.truncate(rows)),
+            Values::Map(ends, entries) => {
+                let left = ends.truncate(rows);
+                entries.iter_mut().for_each(|column| column.truncate(left));
+            }
+            Values::Struct(object) => object.columns().for_each(|column| column.truncate(rows)),
+            Values::Headers(headers, _) => headers.truncate(rows),
+        }
+    }
+
+    /// Adds the paths of the members that were newly seen and have no column.
+    pub(crate) fn take_unknown(&mut self, unknown: &mut Vec<String>) {
+        match &mut self.values {
+            Values::List(_, items) => items.take_unknown(unknown),
+            Values::Map(_, entries) => entries[1].take_unknown(unknown),
+            Values::Struct(object) => object.take_unknown(unknown),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn finish(&mut self) -> Scanned<ArrayRef> {
+        let (rows, nulls, target) = (self.len(), self.valid.finish(), self.kind.arrow());
+        let plain: ArrayRef = match (&mut self.values, &self.kind) {
+            (Values::Integers(values), FieldType::Bool) => {
+                Arc::new(BooleanArray::new(values.drain(..).map(|value| value != 0).collect(), nulls))
+            }
+            (Values::Integers(values), FieldType::UInt64) => {
+                Arc::new(UInt64Array::new(values.drain(..).map(i64::cast_unsigned).collect(), nulls))
+            }
+            (Values::Integers(values), FieldType::Int32 | FieldType::Date) => {
+                Arc::new(Int32Array::new(values.drain(..).map(|value| value as i32).collect(), nulls))
+            }
+            (Values::Integers(values), _) => Arc::new(Int64Array::new(recycle(values).into(), nulls)),
+            (Values::Floats(values), _) => Arc::new(Float64Array::new(recycle(values).into(), nulls)),
+            (Values::Decimals(values, digits, scale), _) => {
+                built(Decimal256Array::new(recycle(values).into(), nulls).with_precision_and_scale(*digits, *scale))?
+            }
+            (Values::Strings(texts) | Values::Json(texts), _) => texts.finish_strings(nulls)?,
+            (Values::Bytes(texts, _), _) => texts.finish_bytes(nulls)?,
+            (Values::List(ends, items), _) => built(ListArray::try_new(
+                Arc::new(items.kind.arrow_field("item")),
+                ends.finish(),
+                items.finish()?,
+                nulls,
+            ))?,
+            (Values::Map(ends, entries), _) => {
+                map_of(&target, ends.finish(), vec![entries[0].finish()?, entries[1].finish()?], nulls)?
+            }
+            (Values::Struct(object), _) => object.finish(rows, nulls)?,
+            (Values::Headers(headers, _), _) => headers.finish()?,
+        };
+        if plain.data_type() == &target { Ok(plain) } else { cast(&plain, &target) }
+    }
+}

@@ -1,0 +1,17 @@
+//! JSON straight into Arrow columns. One input gives exactly one row or one error, so rows never
+//! drift from their offsets, and no number is rounded to fit.
+
+mod column;
+mod headers;
+mod infer;
+mod object;
+mod scalar;
+mod scan;
+mod text;
+
+pub(crate) use column::Column;
+pub(crate) use headers::Headers;
+pub(crate) use infer::infer;
+pub(crate) use object::Object;
+pub(crate) use scan::Scanner;
+pub(crate) use text::Spelling;

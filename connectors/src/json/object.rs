@@ -1,0 +1,135 @@
+use std::collections::{HashMap, HashSet};
+
+use arrow::array::{ArrayRef, StructArray};
+use arrow::buffer::NullBuffer;
+
+use super::Column;
+use super::scan::{Scanned, Scanner};
+use crate::record::conform::built;
+use crate::record::types::Field;
+
+const MOST_REMEMBERED: usize = 1000;
+
+/// The columns of a JSON object's members.
+#[derive(Default)]
+pub(crate) struct Object {
+    members: Vec<Member>,
+    places: HashMap<Vec<u8>, usize>,
+    /// The member that came first last time.
+    first: usize,
+    must_match: bool,
+    pub(super) salvaging: bool,
+    seen_unknown: HashSet<Vec<u8>>,
+    new_unknown: Vec<String>,
+}
+
+struct Member {
+    name: String,
+    /// `"name":`. Rows mostly repeat the order of their members, so one comparison finds the next.
+    label: Vec<u8>,
+    follower: usize,
+    /// Whether it says where the record is from, and so is worth keeping from a bad row.
+    locates: bool,
+    column: Column,
+}
+
+impl Object {
+    pub(crate) fn of(fields: &[Field]) -> Self {
+        let mut object = Self::default();
+        fields.iter().for_each(|field| object.add(&field.name, Column::new(&field.kind), false));
+        object
+    }
+
+    /// Refuses an object that has members, but none of these.
+    pub(crate) fn must_match(mut self) -> Self {
+        self.must_match = true;
+        self
+    }
+
+    /// Adds a member, unless there is one of that name.
+    pub(crate) fn add(&mut self, name: &str, column: Column, locates: bool) {
+        if self.places.contains_key(name.as_bytes()) {
+            return;
+        }
+        self.places.insert(name.into(), self.members.len());
+        let label = format!("{}:", serde_json::Value::from(name)).into_bytes();
+        self.members.push(Member { name: name.into(), label, follower: self.members.len() + 1, locates, column });
+    }
+
+    pub(super) fn fields(&self) -> Vec<Field> {
+        self.members.iter().map(|member| Field::new(&member.name, member.column.kind.clone())).collect()
+    }
+
+    pub(super) fn columns(&mut self) -> impl Iterator<Item = &mut Column> {
+        self.members.iter_mut().map(|member| &mut member.column)
+    }
+
+    pub(super) fn read(&mut self, json: &mut Scanner<'_>, row: usize) -> Scanned<()> {
+        let (mut previous, mut expected) = (None, self.first);
+        let (mut filled, mut strangers) = (0, false);
+        json.each(|json| {
+            json.peek();
+            let place = match self.members.get(expected) {
+                Some(member) if json.eat(&member.label) => expected,
+                _ => match self.look_up(&json.name()?, previous) {
+                    Some(place) => place,
+                    None => {
+                        strangers = true;
+                        return json.raw().map(drop);
+                    }
+                },
+            };
+            let member = &mut self.members[place];
+            (previous, expected) = (Some(place), member.follower);
+            if self.salvaging && !member.locates {
+                return json.raw().map(drop);
+            }
+            // Of two members with one name, the last counts.
+            match member.column.len() > row {
+                true => member.column.truncate(row),
+                false => filled += 1,
+            }
+            member.column.read(json).map_err(|reason| match reason.strip_prefix("field `") {
+                Some(inner) => format!("field `{}.{inner}", member.name),
+                None => format!("field `{}`: {reason}", member.name),
+            })
+        })?;
+        if filled == 0 && strangers && self.must_match {
+            let names: Vec<_> = self.members.iter().take(8).map(|member| member.name.as_str()).collect();
+            return Err(format!("it has none of the schema's fields ({})", names.join(", ")));
+        }
+        if filled < self.members.len() {
+            self.columns().filter(|column| column.len() == row).for_each(Column::push_null);
+        }
+        Ok(())
+    }
+
+    fn look_up(&mut self, name: &[u8], previous: Option<usize>) -> Option<usize> {
+        let place = self.places.get(name).copied();
+        match (place, previous) {
+            (Some(place), Some(previous)) => self.members[previous].follower = place,
+            (Some(place), None) => self.first = place,
+            (None, _) if self.seen_unknown.len() < MOST_REMEMBERED && !self.seen_unknown.contains(name) => {
+                self.seen_unknown.insert(name.to_vec());
+                self.new_unknown.push(super::scan::excerpt(name));
+            }
+            (None, _) => {}
+        }
+        place
+    }
+
+    pub(super) fn take_unknown(&mut self, unknown: &mut Vec<String>) {
+        unknown.append(&mut self.new_unknown);
+        for member in &mut self.members {
+            let before = unknown.len();
+            member.column.take_unknown(unknown);
+            unknown[before..].iter_mut().for_each(|name| *name = format!("{}.{name}", member.name));
+        }
+    }
+
+    pub(super) fn finish(&mut self, rows: usize, nulls: Option<NullBuffer>) -> Scanned<ArrayRef> {
+        let fields = self.members.iter().map(|member| member.column.kind.arrow_field(&member.name)).collect();
+        let columns = self.columns().map(Column::finish).collect::<Scanned<_>>()?;
+        built(StructArray::try_new_with_length(fields, columns, nulls, rows))
+    }
+}

@@ -1,0 +1,129 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use hybrid_source::{Error, Result};
+use regex::Regex;
+
+use super::client::Connection;
+use super::cluster::{Cluster, Topics};
+use super::{KafkaSource, KafkaStart, KafkaStop, Settings};
+use crate::{Handoff, ValueOptions};
+
+/// The settings of a [`KafkaSource`].
+#[must_use = "call `build` to get the source"]
+pub struct KafkaSourceBuilder {
+    connection: Connection,
+    topics: Vec<String>,
+    pattern: Option<String>,
+    start: Option<KafkaStart>,
+    stop: KafkaStop,
+    value: Option<ValueOptions>,
+    handoff: Handoff,
+    discover: Duration,
+    compacted: Option<bool>,
+}
+
+impl KafkaSourceBuilder {
+    pub(super) fn new(brokers: String) -> Self {
+        Self {
+            connection: Connection { brokers, ..Connection::default() },
+            topics: Vec::new(),
+            pattern: None,
+            start: None,
+            stop: KafkaStop::never(),
+            value: None,
+            handoff: Handoff::new(),
+            discover: Duration::from_secs(30),
+            compacted: None,
+        }
+    }
+
+    /// Adds a topic.
+    pub fn topic(mut self, topic: impl Into<String>) -> Self {
+        self.topics.push(topic.into());
+        self
+    }
+
+    /// Reads every topic whose whole name matches this regular expression.
+    pub fn pattern(mut self, pattern: impl Into<String>) -> Self {
+        self.pattern = Some(pattern.into());
+        self
+    }
+
+    /// Where to begin, unless a switch function or a checkpoint says. The default is the earliest record.
+    pub fn start(mut self, start: KafkaStart) -> Self {
+        self.start = Some(start);
+        self
+    }
+
+    /// Where to end. The default is never.
+    pub fn stop(mut self, stop: KafkaStop) -> Self {
+        self.stop = stop;
+        self
+    }
+
+    /// A librdkafka setting, such as `security.protocol`. Those that would break exactness are refused.
+    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.connection.options.insert(key.into(), value.into());
+        self
+    }
+
+    /// How values are decoded, in the whole chain.
+    pub fn value(mut self, options: ValueOptions) -> Self {
+        self.value = Some(options);
+        self
+    }
+
+    /// How it takes over from history, and which gaps it accepts then or later.
+    pub fn handoff(mut self, handoff: Handoff) -> Self {
+        self.handoff = handoff;
+        self
+    }
+
+    /// How often to look for new partitions and topics. The default is 30 seconds.
+    pub fn discover(mut self, interval: Duration) -> Self {
+        self.discover = interval;
+        self
+    }
+
+    /// Whether the topics are compacted, for a user who may not read their settings.
+    pub fn compacted(mut self, compacted: bool) -> Self {
+        self.compacted = Some(compacted);
+        self
+    }
+
+    /// Checks the settings. Nothing is connected yet.
+    pub fn build(mut self) -> Result<KafkaSource> {
+        self.connection.validate()?;
+        if self.discover < Duration::from_millis(10) {
+            return Err(Error::config("`discover` must be at least 10ms"));
+        }
+        self.topics.sort();
+        self.topics.dedup();
+        let is_legal = |topic: &&String| {
+            (1..250).contains(&topic.len()) && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
+        if let Some(topic) = self.topics.iter().find(|topic| !is_legal(topic)) {
+            return Err(Error::config(format!(
+                "`{}` is not a topic name, which has only letters, digits, `.`, `_` and `-`",
+                topic.escape_debug()
+            )));
+        }
+        let (identity, topics) = match (self.pattern, &self.topics[..]) {
+            (None, [_, ..]) => (format!("kafka {}", self.topics.join(" ")), Topics::Named(self.topics)),
+            (Some(pattern), []) => {
+                let whole = Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
+                (
+                    format!("kafka matching /{pattern}/"),
+                    Topics::Matching(whole.map_err(|error| Error::config(format!("`pattern`: {error}")))?),
+                )
+            }
+            _ => return Err(Error::config("a Kafka source needs either `topics` or a `pattern`")),
+        };
+        let Self { start, stop, value, handoff, discover, .. } = self;
+        let cluster = Arc::new(Cluster::new(self.connection, topics, self.compacted));
+        let settings =
+            Settings { identity, cluster, start: start.map(|start| start.0), stop: stop.0, value, handoff, discover };
+        Ok(KafkaSource { settings: Arc::new(settings), has_archive: false })
+    }
+}

@@ -1,0 +1,159 @@
+//! Settings for librdkafka, and what its errors mean.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use hybrid_source::{Error, Result};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode as Code;
+use rdkafka::{ClientConfig, ClientContext};
+
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Exactness depends on these.
+const FIXED: [(&str, &str); 5] = [
+    ("auto.offset.reset", "error"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("enable.partition.eof", "true"),
+    ("allow.auto.create.topics", "false"),
+];
+const OTHER_SPELLINGS: [&str; 4] =
+    ["auto.commit.enable", "bootstrap.servers", "metadata.broker.list", "topic.auto.offset.reset"];
+
+const DEFAULTS: [(&str, &str); 7] = [
+    ("client.id", "hybrid-source"),
+    // Assigning needs a group, though it is never joined.
+    ("group.id", "hybrid-source"),
+    ("isolation.level", "read_committed"),
+    // The default pauses for a second whenever the queue is full.
+    ("fetch.queue.backoff.ms", "2"),
+    // A partition's end shows only after a fetch that waited this long.
+    ("fetch.wait.max.ms", "100"),
+    ("queued.max.messages.kbytes", "32768"),
+    ("reconnect.backoff.max.ms", "2000"),
+];
+
+/// How to reach a cluster. It has no `Debug`, because options hold passwords.
+#[derive(Clone, Default)]
+pub(crate) struct Connection {
+    pub(crate) brokers: String,
+    pub(crate) options: BTreeMap<String, String>,
+}
+
+impl Connection {
+    pub(super) fn validate(&self) -> Result<()> {
+        if self.brokers.trim().is_empty() || self.brokers.contains('@') {
+            return Err(Error::config("`brokers` must be one or more of HOST:PORT, with commas between them"));
+        }
+        let is_refused = |(key, value): &(&String, &String)| {
+            FIXED.iter().any(|(fixed, wanted)| fixed == key && wanted != value)
+                || OTHER_SPELLINGS.contains(&key.as_str())
+        };
+        if let Some((key, _)) = self.options.iter().find(is_refused) {
+            return Err(Error::config(format!(
+                "the Kafka option `{key}` cannot be set, because exact reading depends on it"
+            ))
+            .with_help("remove it; `brokers`, `start` and the checkpoint take its place"));
+        }
+        self.config(&[]).create_native_config().map(drop).map_err(|error| self.error("use the Kafka options", &error))
+    }
+
+    pub(super) fn config(&self, overrides: &[(&str, &str)]) -> ClientConfig {
+        let own = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let all = DEFAULTS.into_iter().chain(own).chain(FIXED).chain(overrides.iter().copied());
+        let mut config: ClientConfig = all.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        config.set("bootstrap.servers", &self.brokers).set_log_level(RDKafkaLogLevel::Emerg);
+        config
+    }
+
+    pub(super) fn consumer(&self, overrides: &[(&str, &str)]) -> Result<Client> {
+        let consumer = self.config(overrides).create_with_context(Trouble::default());
+        Ok(Client(Some(consumer.map_err(|error| self.error("use the Kafka options", &error))?)))
+    }
+
+    pub(super) fn error(&self, action: &str, error: &KafkaError) -> Error {
+        let settings = |reason: &str| {
+            let error = Error::config(format!("cannot {action}: {reason}"));
+            match cfg!(not(feature = "tls"))
+                && ["SSL", "ssl.", "SCRAM", "OAUTH"].iter().any(|word| reason.contains(word))
+            {
+                true => error.with_help("build with the `tls` feature"),
+                false => error,
+            }
+        };
+        match error {
+            // Its own text would repeat the value.
+            KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => settings(reason),
+            KafkaError::Nul(_) => settings("a name or option holds a zero byte"),
+            other => self.code_error(action, other.rdkafka_error_code().unwrap_or(Code::Fail), ""),
+        }
+    }
+
+    pub(super) fn code_error(&self, action: &str, code: Code, detail: &str) -> Error {
+        let reason = if detail.is_empty() { code.to_string() } else { detail.to_owned() };
+        let message = format!("cannot {action} at {}: {reason}", self.brokers);
+        match code {
+            Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL | Code::UnsupportedSASLMechanism => {
+                Error::failed(message).with_help("check security.protocol and the sasl and ssl settings in `options`")
+            }
+            Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+                Error::failed(message).with_help("grant this user Describe and Read")
+            }
+            Code::BadCompression
+            | Code::BadMessage
+            | Code::InvalidMessage
+            | Code::NotImplemented
+            | Code::InvalidTopic
+            | Code::Fatal => Error::failed(message),
+            _ => Error::unavailable(message)
+                .with_help("check that the broker is up, and that `brokers` and security.protocol are right"),
+        }
+    }
+}
+
+/// Keeps the reason for the last failure to connect, which a timeout does not give.
+#[derive(Default)]
+pub(super) struct Trouble(Mutex<Option<(Code, String)>>);
+
+impl ClientContext for Trouble {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(code) =
+            error.rdkafka_error_code().filter(|code| !matches!(code, Code::AllBrokersDown | Code::PartitionEOF))
+        {
+            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((code, reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Trouble {}
+
+pub(super) struct Client(Option<BaseConsumer<Trouble>>);
+
+impl Client {
+    /// For a client with no partitions assigned.
+    pub(super) fn take_trouble(&self) -> Option<(Code, String)> {
+        while self.poll(Duration::ZERO).is_some() {}
+        self.context().0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl Deref for Client {
+    type Target = BaseConsumer<Trouble>;
+
+    fn deref(&self) -> &Self::Target {
+        self.0.as_ref().expect("the consumer is taken only on drop")
+    }
+}
+
+/// Closing blocks, for long if the broker is down.
+impl Drop for Client {
+    fn drop(&mut self) {
+        let consumer = self.0.take();
+        drop(std::thread::Builder::new().name("hybrid-kafka-close".into()).spawn(move || drop(consumer)));
+    }
+}

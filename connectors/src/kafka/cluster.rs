@@ -1,0 +1,304 @@
+//! Questions to the cluster about the source's topics. Every call blocks.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use hybrid_source::{Error, Result};
+use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::Consumer;
+use rdkafka::metadata::Metadata;
+use rdkafka::types::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, TopicPartitionList};
+use regex::Regex;
+
+use super::client::{Client, Connection, REQUEST_TIMEOUT};
+use super::probe::Probes;
+use super::raw;
+use crate::handoff::{Isolation, LiveLog, Next};
+use crate::{RecordSchema, TopicPartition};
+
+const EARLIEST: i64 = -2;
+const LATEST: i64 = -1;
+
+pub(super) type Logs = BTreeMap<TopicPartition, Range<i64>>;
+pub(super) type Offsets = BTreeMap<TopicPartition, i64>;
+
+pub(super) enum Topics {
+    Named(Vec<String>),
+    Matching(Regex),
+}
+
+pub(super) struct Cluster {
+    pub(super) connection: Connection,
+    pub(super) topics: Topics,
+    /// What the user says, for clusters that may not be asked.
+    compacted: Option<bool>,
+    /// It reads uncommitted, or a log's end would stop at the first open transaction.
+    client: Mutex<Option<Arc<Client>>>,
+    /// One that has answered. Admin requests would otherwise wait for a controller, which not every cluster names.
+    broker: Mutex<Option<i32>>,
+    policies: Mutex<HashMap<String, bool>>,
+    probes: Probes,
+}
+
+/// The topics as they are now.
+pub(super) struct Described {
+    pub(super) ids: BTreeMap<String, u128>,
+    pub(super) partitions: Vec<TopicPartition>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Cluster {
+    pub(super) fn new(connection: Connection, topics: Topics, compacted: Option<bool>) -> Self {
+        Self {
+            connection,
+            topics,
+            compacted,
+            client: Mutex::default(),
+            broker: Mutex::default(),
+            policies: Mutex::default(),
+            probes: Probes::default(),
+        }
+    }
+
+    fn client(&self) -> Result<Arc<Client>> {
+        let mut client = lock(&self.client);
+        match &*client {
+            Some(client) => Ok(client.clone()),
+            None => Ok(client
+                .insert(Arc::new(self.connection.consumer(&[("isolation.level", "read_uncommitted")])?))
+                .clone()),
+        }
+    }
+
+    /// Asks in growing steps, so that a refused login shows at once.
+    fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
+        let (client, started, mut step) = (self.client()?, Instant::now(), Duration::from_secs(1));
+        let mut trouble = None;
+        client.take_trouble();
+        loop {
+            let asked = Instant::now();
+            let error = match client.fetch_metadata(topic, step) {
+                Ok(metadata) => {
+                    *lock(&self.broker) = Some(metadata.orig_broker_id())
+                        .filter(|&id| id >= 0)
+                        .or(metadata.brokers().first().map(|broker| broker.id()));
+                    return Ok(metadata);
+                }
+                Err(error) => error,
+            };
+            trouble = client.take_trouble().or(trouble);
+            let error = match &trouble {
+                Some((code, reason)) => self.connection.code_error("reach Kafka", *code, reason),
+                None => self.connection.error("reach Kafka", &error),
+            };
+            if error.kind() != hybrid_source::ErrorKind::Unavailable
+                || started.elapsed() + Duration::from_secs(1) >= REQUEST_TIMEOUT
+            {
+                return Err(error);
+            }
+            std::thread::sleep(Duration::from_millis(200).saturating_sub(asked.elapsed()));
+            step = (step * 3).min(REQUEST_TIMEOUT.saturating_sub(started.elapsed()));
+        }
+    }
+
+    fn partitions_of(&self, topic: &str) -> Result<Option<Vec<TopicPartition>>> {
+        let metadata = self.metadata(Some(topic))?;
+        let Some(found) = metadata.topics().first() else { return Ok(None) };
+        let name: Arc<str> = topic.into();
+        match found.error().map(Code::from) {
+            None => Ok(Some(
+                found.partitions().iter().map(|partition| TopicPartition::new(name.clone(), partition.id())).collect(),
+            )),
+            Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
+            Some(code) => Err(self.connection.code_error(&format!("describe the topic `{topic}`"), code, "")),
+        }
+    }
+
+    fn all_topics(&self) -> Result<Vec<String>> {
+        Ok(self.metadata(None)?.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    pub(super) fn describe(&self) -> Result<Described> {
+        let names = match &self.topics {
+            Topics::Named(names) => names.clone(),
+            Topics::Matching(_) => self.all_topics()?.into_iter().filter(|name| self.reads(name)).collect(),
+        };
+        let mut described = Described { ids: BTreeMap::new(), partitions: Vec::new() };
+        for name in names {
+            // A broker that has just started may not know the topic yet.
+            let again = || {
+                std::thread::sleep(Duration::from_secs(1));
+                self.partitions_of(&name)
+            };
+            let partitions = self.partitions_of(&name)?.map_or_else(again, |found| Ok(Some(found)))?;
+            described.partitions.extend(partitions.ok_or_else(|| self.no_such_topic(&name))?);
+            described.ids.insert(name.clone(), self.topic_id(&name)?);
+        }
+        described.partitions.sort();
+        Ok(described)
+    }
+
+    fn no_such_topic(&self, topic: &str) -> Error {
+        let known = self.all_topics().unwrap_or_default();
+        let help =
+            crate::nearest(topic, known.iter().map(String::as_str)).map(|name| format!("did you mean `{name}`?"));
+        Error::failed(format!("there is no topic `{topic}` at {}", self.connection.brokers))
+            .with_help(help.unwrap_or("check `topics` and `brokers`".into()))
+    }
+
+    fn broker(&self, topic: &str) -> Result<i32> {
+        if lock(&self.broker).is_none() {
+            self.metadata(Some(topic))?;
+        }
+        lock(&self.broker)
+            .ok_or_else(|| Error::unavailable(format!("Kafka at {} names no broker", self.connection.brokers)))
+    }
+
+    fn topic_id(&self, topic: &str) -> Result<u128> {
+        let id = raw::topic_id(&*self.client()?, self.broker(topic)?, topic, REQUEST_TIMEOUT)
+            .inspect_err(|_| *lock(&self.broker) = None);
+        id.map_err(|code| self.connection.code_error(&format!("describe the topic `{topic}`"), code, ""))
+    }
+
+    /// A consumer would carry on in a new topic of the same name, at its old offset.
+    pub(super) fn check_id(&self, topic: &str, known: u128) -> Result<()> {
+        if known == 0 { Ok(()) } else { same_topic(topic, known, self.topic_id(topic)?) }
+    }
+
+    /// The first offset at or after each time. -1 stands for none.
+    fn list_offsets(&self, client: &Client, partitions: &[TopicPartition], time: i64) -> Result<Offsets> {
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let failed = |error| self.connection.error("look up offsets", &error);
+        let mut list = TopicPartitionList::new();
+        for partition in partitions {
+            list.add_partition_offset(partition.topic(), partition.partition, Offset::from_raw(time))
+                .map_err(failed)?;
+        }
+        self.offsets_in(&client.offsets_for_times(list, REQUEST_TIMEOUT).map_err(failed)?)
+    }
+
+    fn offsets_in(&self, list: &TopicPartitionList) -> Result<Offsets> {
+        let offset = |element: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
+            element.error().map_err(|error| self.connection.error("look up offsets", &error))?;
+            let offset = if let Offset::Offset(offset) = element.offset() { offset } else { -1 };
+            Ok((TopicPartition::new(element.topic(), element.partition()), offset))
+        };
+        list.elements().iter().map(offset).collect()
+    }
+
+    pub(super) fn logs(&self, partitions: &[TopicPartition]) -> Result<Logs> {
+        let client = self.client()?;
+        let (starts, ends) =
+            (self.list_offsets(&client, partitions, EARLIEST)?, self.list_offsets(&client, partitions, LATEST)?);
+        let log = |partition: &TopicPartition| match (starts.get(partition), ends.get(partition)) {
+            (Some(&start @ 0..), Some(&end @ 0..)) => Ok((partition.clone(), start..end)),
+            _ => Err(Error::unavailable(format!("Kafka did not say which offsets {partition} has"))),
+        };
+        partitions.iter().map(log).collect()
+    }
+
+    /// Where each log's first open transaction begins, or else its end.
+    pub(super) fn stable_ends(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
+        let ends = self.list_offsets(&self.connection.consumer(&[])?, partitions, LATEST)?;
+        match ends.iter().find(|(_, end)| **end < 0) {
+            Some((partition, _)) => Err(Error::unavailable(format!("Kafka did not say where {partition} ends"))),
+            None => Ok(ends),
+        }
+    }
+
+    /// Partitions with no record so late are left out.
+    pub(super) fn offsets_at(&self, partitions: &[TopicPartition], millis: i64) -> Result<Offsets> {
+        let mut offsets = self.list_offsets(&*self.client()?, partitions, millis.max(0))?;
+        offsets.retain(|_, offset| *offset >= 0);
+        Ok(offsets)
+    }
+
+    /// Partitions with no commit are left out.
+    pub(super) fn committed(&self, partitions: &[TopicPartition], group: &str) -> Result<Offsets> {
+        let mut list = TopicPartitionList::new();
+        partitions.iter().for_each(|partition| drop(list.add_partition(partition.topic(), partition.partition)));
+        let committed = self.connection.consumer(&[("group.id", group)])?.committed_offsets(list, REQUEST_TIMEOUT);
+        let mut offsets = self.offsets_in(
+            &committed.map_err(|error| self.connection.error(&format!("read the group `{group}`"), &error))?,
+        )?;
+        offsets.retain(|_, offset| *offset >= 0);
+        Ok(offsets)
+    }
+
+    fn ask_if_compacted(&self, topic: &str) -> Result<bool> {
+        let failed = |error| self.connection.error(&format!("read the settings of `{topic}`"), &error);
+        let admin: AdminClient<DefaultClientContext> = self.connection.config(&[]).create().map_err(failed)?;
+        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.broker(topic)?);
+        let policy =
+            match futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options)) {
+                Ok(answers) => {
+                    answers.into_iter().flatten().find_map(|settings| settings.get("cleanup.policy")?.value.clone())
+                }
+                Err(error)
+                    if matches!(
+                        error.rdkafka_error_code(),
+                        Some(Code::UnsupportedFeature | Code::ClusterAuthorizationFailed)
+                    ) =>
+                {
+                    None
+                }
+                Err(error) => return Err(failed(error)),
+            };
+        if policy.is_none() {
+            tracing::info!(
+                "Kafka does not say whether `{topic}` is compacted, so it may be; if it is not, set `compacted = false`"
+            );
+        }
+        Ok(policy.is_none_or(|policy| policy.contains("compact")))
+    }
+
+    pub(super) fn sample(&self, logs: &Logs, take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        super::probe::sample(&self.connection, logs, take)
+    }
+}
+
+pub(super) fn same_topic(topic: &str, known: u128, now: u128) -> Result<()> {
+    if known == now || known == 0 || now == 0 {
+        return Ok(());
+    }
+    Err(Error::handoff(format!("the topic `{topic}` is not the one that this job was reading: it was deleted and made again, or this is another cluster"))
+        .with_help("check `brokers`; to read the new topic, start with a new checkpoint"))
+}
+
+impl LiveLog for Cluster {
+    fn bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>> {
+        let logs = self.logs(std::slice::from_ref(partition));
+        match logs {
+            Err(_) if !self.partitions_of(partition.topic())?.is_some_and(|all| all.contains(partition)) => Ok(None),
+            logs => Ok(logs?.remove(partition)),
+        }
+    }
+
+    fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next> {
+        self.probes.next(&self.connection, partition, from, isolation, schema)
+    }
+
+    fn may_be_compacted(&self, topic: &str) -> Result<bool> {
+        let mut policies = lock(&self.policies);
+        match self.compacted.or(policies.get(topic).copied()) {
+            Some(known) => Ok(known),
+            None => Ok(*policies.entry(topic.to_owned()).or_insert(self.ask_if_compacted(topic)?)),
+        }
+    }
+
+    fn reads(&self, topic: &str) -> bool {
+        match &self.topics {
+            Topics::Named(names) => names.iter().any(|name| name == topic),
+            Topics::Matching(pattern) => pattern.is_match(topic) && !topic.starts_with("__"),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use hybrid_source::{
+    EnumeratorContext, Executor, OwnerEnumerator, ReaderId, Result, Split, SplitEnumerator, SplitId, Versioned,
+};
+use serde::{Deserialize, Serialize};
+
+use super::cluster::{Described, same_topic};
+use super::plan::{Ends, restop};
+use super::position::Stop;
+use super::split::End;
+use super::{KafkaSplit, Settings};
+use crate::TopicPartition;
+use crate::handoff::{Cut, Handover};
+
+/// Which topics and partitions a Kafka source knows, and how it took over.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct KafkaState {
+    pub(super) topic_ids: BTreeMap<String, u128>,
+    known: BTreeSet<TopicPartition>,
+    pub(super) waiting: Vec<KafkaSplit>,
+    /// Kept so that a later run with a later stop can go on.
+    pub(super) finished: Vec<KafkaSplit>,
+    pub(super) stop_rule: String,
+    pub(super) not_before: Option<i64>,
+    pub(super) cuts: Vec<Cut>,
+}
+
+impl Versioned for KafkaState {
+    const KIND: &'static str = "kafka-enumerator";
+}
+
+impl KafkaState {
+    pub(super) fn new(topic_ids: BTreeMap<String, u128>, stop_rule: String) -> Self {
+        Self {
+            topic_ids,
+            known: BTreeSet::new(),
+            waiting: Vec::new(),
+            finished: Vec::new(),
+            stop_rule,
+            not_before: None,
+            cuts: Vec::new(),
+        }
+    }
+
+    /// Where it last took over from history.
+    pub fn cuts(&self) -> &[Cut] {
+        &self.cuts
+    }
+
+    /// The splits that no reader holds.
+    pub(crate) fn unassigned(&self) -> impl Iterator<Item = &KafkaSplit> {
+        self.waiting.iter().chain(&self.finished)
+    }
+
+    pub(super) fn add(&mut self, partition: TopicPartition, next: i64, end: End, log_end: Option<i64>) {
+        let topic_id = self.topic_ids.get(partition.topic()).copied().unwrap_or(0);
+        self.known.insert(partition.clone());
+        self.waiting.push(KafkaSplit { partition, topic_id, next, end, not_before: self.not_before, log_end });
+    }
+
+    pub(super) fn check_ids(&self, now: &BTreeMap<String, u128>) -> Result<()> {
+        self.topic_ids
+            .iter()
+            .try_for_each(|(topic, known)| same_topic(topic, *known, now.get(topic).copied().unwrap_or(0)))
+    }
+
+    /// A new partition starts at 0, so that it is a gap if its first records have expired unseen.
+    pub(super) fn discover(&mut self, described: Described, end: impl Fn(&TopicPartition) -> End) {
+        self.topic_ids.extend(described.ids);
+        for partition in described.partitions {
+            if !self.known.contains(&partition) {
+                tracing::info!("found the new partition {partition}");
+                self.add(partition.clone(), 0, end(&partition), None);
+            }
+        }
+    }
+
+    /// Every position, for the archive to go on from. `held` are the readers' splits.
+    pub(crate) fn handover(&self, held: &[KafkaSplit]) -> Handover {
+        // A split that a new stop reopened is here twice.
+        let mut furthest: BTreeMap<&TopicPartition, &KafkaSplit> = BTreeMap::new();
+        let progress = |split: &KafkaSplit| (split.next, !split.is_done());
+        for split in held.iter().chain(self.unassigned()) {
+            furthest
+                .entry(&split.partition)
+                .and_modify(|known| *known = std::cmp::max_by_key(*known, split, |split| progress(split)))
+                .or_insert(split);
+        }
+        let earlier: BTreeMap<_, _> = self.cuts.iter().map(|cut| (&cut.partition, cut)).collect();
+        let cut = |split: &KafkaSplit| {
+            let unmoved = earlier.get(&split.partition).filter(|cut| cut.offset == split.next);
+            let cut = unmoved.map_or_else(|| Cut::new(split.partition.clone(), split.next), |&cut| cut.clone());
+            Cut { stop: split.stop(), returned_from: None, ..cut }
+        };
+        let (topic_ids, stop_rule) = (self.topic_ids.clone(), Some(self.stop_rule.clone()));
+        Handover { cuts: furthest.into_values().map(cut).collect(), topic_ids, stop_rule, ..Handover::default() }
+    }
+}
+
+/// Gives each partition to one reader, and looks for new partitions.
+pub struct KafkaEnumerator {
+    settings: Arc<Settings>,
+    executor: Executor,
+    state: KafkaState,
+    owners: OwnerEnumerator<KafkaSplit>,
+    /// Replaces the stops of restored splits.
+    new_ends: Option<Ends>,
+}
+
+impl KafkaEnumerator {
+    pub(super) fn new(settings: Arc<Settings>, executor: Executor, state: KafkaState, new_ends: Option<Ends>) -> Self {
+        Self { settings, executor, state, owners: OwnerEnumerator::restore(), new_ends }
+    }
+
+    fn deal(&mut self, context: &mut EnumeratorContext<Self>) {
+        self.owners.deal(std::mem::take(&mut self.state.waiting), context);
+    }
+}
+
+impl SplitEnumerator for KafkaEnumerator {
+    type Split = KafkaSplit;
+    type State = KafkaState;
+
+    fn start(&mut self, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        self.new_ends = None;
+        self.deal(context);
+        // A bounded source asks too: its readers would wait for a dead broker in silence.
+        let (settings, executor) = (self.settings.clone(), self.executor.clone());
+        let describe = move || {
+            let settings = settings.clone();
+            executor.spawn_blocking(move || settings.cluster.describe())
+        };
+        context.call_periodically(self.settings.discover, describe, |this, described, context| {
+            this.state.check_ids(&described.ids)?;
+            if this.settings.stop == Stop::Never {
+                this.state.discover(described, |_| End::Never);
+                this.deal(context);
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn add_reader(&mut self, reader: ReaderId, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        if self.settings.stop != Stop::Never {
+            context.signal_no_more_splits(reader);
+        }
+        Ok(())
+    }
+
+    fn add_splits_back(&mut self, mut splits: Vec<KafkaSplit>, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        if let Some(ends) = &self.new_ends {
+            splits.iter_mut().for_each(|split| restop(split, ends));
+        }
+        self.owners.deal(splits, context);
+        Ok(())
+    }
+
+    fn handle_finished_split(&mut self, split: KafkaSplit, _: &mut EnumeratorContext<Self>) -> Result<()> {
+        self.state.finished.push(split);
+        Ok(())
+    }
+
+    fn pending_splits(&self) -> Vec<SplitId> {
+        self.state.waiting.iter().map(Split::id).collect()
+    }
+
+    fn snapshot(&self) -> Result<KafkaState> {
+        Ok(self.state.clone())
+    }
+}

@@ -1,0 +1,154 @@
+//! Live Kafka.
+
+mod builder;
+mod client;
+mod cluster;
+mod enumerator;
+mod plan;
+mod position;
+mod probe;
+mod raw;
+mod reader;
+mod split;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use builder::KafkaSourceBuilder;
+use cluster::{Cluster, Topics};
+pub use enumerator::{KafkaEnumerator, KafkaState};
+use hybrid_source::{Boundedness, Result, Source, SourceContext, SourceReaderBase};
+pub use position::{KafkaStart, KafkaStop};
+use position::{Start, Stop};
+pub use split::KafkaSplit;
+
+use crate::handoff::LiveLog;
+use crate::record::sample::Sample;
+use crate::{Handoff, RecordSchema, Records, ValueOptions, unblock};
+
+/// Reads committed records, each once and in order within its partition. It joins no consumer
+/// group, and stops with an error where a consumer would jump past expired records.
+///
+/// ```
+/// use hybrid_source_connectors::{KafkaSource, KafkaStop};
+///
+/// let live = KafkaSource::builder("127.0.0.1:9092").topic("orders").stop(KafkaStop::latest()).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct KafkaSource {
+    settings: Arc<Settings>,
+    /// An archive gets the first chance at an expired position.
+    has_archive: bool,
+}
+
+struct Settings {
+    identity: String,
+    cluster: Arc<Cluster>,
+    start: Option<Start>,
+    stop: Stop,
+    value: Option<ValueOptions>,
+    handoff: Handoff,
+    discover: Duration,
+}
+
+impl KafkaSource {
+    /// `brokers` is one or more of `HOST:PORT`, with commas between them.
+    pub fn builder(brokers: impl Into<String>) -> KafkaSourceBuilder {
+        KafkaSourceBuilder::new(brokers.into())
+    }
+
+    pub(crate) fn handoff(&self) -> &Handoff {
+        &self.settings.handoff
+    }
+
+    pub(crate) fn has_own_start(&self) -> bool {
+        self.settings.start.is_some()
+    }
+
+    pub(crate) fn log(&self) -> Arc<dyn LiveLog> {
+        self.settings.cluster.clone()
+    }
+
+    /// The offsets that each partition holds now. Blocks.
+    pub(crate) fn logs(&self) -> Result<std::collections::BTreeMap<crate::TopicPartition, std::ops::Range<i64>>> {
+        self.settings.cluster.logs(&self.settings.cluster.describe()?.partitions)
+    }
+
+    pub(crate) fn with_archive(self) -> Self {
+        Self { has_archive: true, ..self }
+    }
+}
+
+impl Source for KafkaSource {
+    type Batch = Records;
+    type Split = KafkaSplit;
+    type Start = KafkaStart;
+    type Enumerator = KafkaEnumerator;
+    type Reader = SourceReaderBase<KafkaSplit, Records>;
+
+    fn identity(&self) -> String {
+        self.settings.identity.clone()
+    }
+
+    fn boundedness(&self) -> Boundedness {
+        if self.settings.stop == Stop::Never { Boundedness::Unbounded } else { Boundedness::Bounded }
+    }
+
+    fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
+        if let Topics::Named(topics) = &self.settings.cluster.topics
+            && let [topic] = &topics[..]
+        {
+            schema.offer_topic(topic);
+        }
+        self.settings.value.iter().try_for_each(|value| schema.declare(value))
+    }
+
+    async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {
+        let (cluster, mut sampled) = (self.settings.cluster.clone(), schema.clone());
+        *schema = unblock(move || {
+            let described = cluster.describe()?;
+            if sampled.is_open() && sampled.is_decoded() {
+                let mut sample = Sample::default();
+                cluster
+                    .sample(&cluster.logs(&described.partitions)?, |message| sample.add_message(message, &sampled))?;
+                sample.settle(&mut sampled)?;
+            }
+            // With no files to say otherwise, values are bytes.
+            sampled.adopt(None).map(|()| sampled)
+        })
+        .await?;
+        Ok(())
+    }
+
+    async fn create_enumerator(
+        &self,
+        start: Option<KafkaStart>,
+        context: &SourceContext<Records>,
+    ) -> Result<KafkaEnumerator> {
+        let (settings, run) = (self.settings.clone(), context.clone());
+        let plan = move || {
+            let from = start.as_ref().map(|start| &start.0).or(settings.start.as_ref()).unwrap_or(&Start::Earliest);
+            let state = settings.plan(from, start.is_some(), run.schema())?;
+            Ok(KafkaEnumerator::new(settings, run.executor().clone(), state, None))
+        };
+        context.executor().spawn_blocking(plan).await
+    }
+
+    async fn restore_enumerator(
+        &self,
+        mut state: KafkaState,
+        context: &SourceContext<Records>,
+    ) -> Result<KafkaEnumerator> {
+        let (settings, run) = (self.settings.clone(), context.clone());
+        let replan = move || {
+            let new_ends = settings.replan(&mut state, !run.is_followed())?;
+            Ok(KafkaEnumerator::new(settings, run.executor().clone(), state, new_ends))
+        };
+        context.executor().spawn_blocking(replan).await
+    }
+
+    fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {
+        Ok(SourceReaderBase::blocking(reader::KafkaSplitReader::new(self.clone(), context.schema())?))
+    }
+}

@@ -1,0 +1,215 @@
+//! Turns a start and a stop into offsets, for a first read and for a restore. Every call blocks.
+
+use std::collections::BTreeMap;
+
+use hybrid_source::{Error, Result};
+
+use super::cluster::{Logs, Offsets, same_topic};
+use super::enumerator::KafkaState;
+use super::position::{Start, Stop};
+use super::split::End;
+use super::{KafkaSplit, Settings};
+use crate::handoff::{Cut, Gap, Handover, Isolation, LiveLog, TimeCut, check_switch};
+use crate::record::time::show_millis;
+use crate::{RecordSchema, TopicPartition};
+
+pub(super) type Ends = BTreeMap<TopicPartition, End>;
+
+impl Settings {
+    pub(super) fn plan(&self, start: &Start, is_switch: bool, schema: &RecordSchema) -> Result<KafkaState> {
+        let described = self.cluster.describe()?;
+        let partitions = &described.partitions;
+        let logs = self.cluster.logs(partitions)?;
+        let mut ends = self.ends(&logs)?;
+        let mut state = KafkaState::new(described.ids, self.stop.rule());
+        let or = |found: Offsets, other: &dyn Fn(&std::ops::Range<i64>) -> i64| -> Offsets {
+            logs.iter()
+                .map(|(partition, log)| (partition.clone(), found.get(partition).copied().unwrap_or(other(log))))
+                .collect()
+        };
+        let starts = match start {
+            Start::Earliest => or(Offsets::new(), &|log| log.start),
+            Start::Latest => self.cluster.stable_ends(partitions)?,
+            Start::Time(millis) => or(self.cluster.offsets_at(partitions, *millis)?, &|log| log.end),
+            Start::Committed(group) => {
+                self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs)?
+            }
+            Start::Offsets(offsets) => {
+                require_known(offsets, &logs, "start")?;
+                self.within_logs(or(offsets.clone(), &|log| if is_switch { 0 } else { log.start }), &logs)?
+            }
+            Start::ByTime(cut) => {
+                state.not_before = Some(cut.at);
+                state.cuts = self.cuts_by_time(cut, &logs, schema)?;
+                state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
+            }
+            Start::Handover(handover) => {
+                state.cuts = self.cuts_after(handover, &state.topic_ids, &logs, &mut ends, schema)?;
+                state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
+            }
+        };
+        for (partition, next) in starts {
+            let (end, log_end) =
+                (ends.get(&partition).copied().unwrap_or(End::Offset(next)), logs.get(&partition).map(|log| log.end));
+            state.add(partition, next, end, log_end);
+        }
+        Ok(state)
+    }
+
+    /// Gives the new stops, if the setting has changed since the checkpoint.
+    pub(super) fn replan(&self, state: &mut KafkaState, may_reopen: bool) -> Result<Option<Ends>> {
+        let described = self.cluster.describe()?;
+        state.check_ids(&described.ids)?;
+        if state.stop_rule == self.stop.rule() {
+            if self.stop == Stop::Never {
+                state.discover(described, |_| End::Never);
+            }
+            return Ok(None);
+        }
+        let ends = self.ends(&self.cluster.logs(&described.partitions)?)?;
+        state.discover(described, |partition| ends.get(partition).copied().unwrap_or(End::Never));
+        state.stop_rule = self.stop.rule();
+        if may_reopen {
+            state.waiting.append(&mut state.finished);
+        }
+        state.waiting.iter_mut().for_each(|split| restop(split, &ends));
+        Ok(Some(ends))
+    }
+
+    fn ends(&self, logs: &Logs) -> Result<Ends> {
+        let now = chrono::Utc::now().timestamp_millis();
+        let found = match &self.stop {
+            Stop::Time(millis) => self.cluster.offsets_at(&logs.keys().cloned().collect::<Vec<_>>(), *millis)?,
+            Stop::Offsets(offsets) => require_known(offsets, logs, "stop").map(|()| offsets.clone())?,
+            Stop::Never | Stop::Latest => Offsets::new(),
+        };
+        let end = |partition, log: &std::ops::Range<i64>| match (&self.stop, found.get(partition)) {
+            (Stop::Never, _) => End::Never,
+            (Stop::Time(millis), None) if *millis > now => End::Time(*millis),
+            (_, found) => End::Offset(found.copied().unwrap_or(log.end)),
+        };
+        Ok(logs.iter().map(|(partition, log)| (partition.clone(), end(partition, log))).collect())
+    }
+
+    fn commits(&self, group: &str, partitions: &[TopicPartition]) -> Result<Offsets> {
+        let commits = self.cluster.committed(partitions, group)?;
+        if commits.is_empty() {
+            return Err(Error::failed(format!("the group `{group}` has committed no offsets of these topics"))
+                .with_help("check the group's name, or use start = \"earliest\""));
+        }
+        for partition in partitions.iter().filter(|partition| !commits.contains_key(partition)) {
+            tracing::warn!("the group `{group}` has no commit for {partition}, which starts at its oldest record");
+        }
+        Ok(commits)
+    }
+
+    fn within_logs(&self, mut starts: Offsets, logs: &Logs) -> Result<Offsets> {
+        let mut gaps = Vec::new();
+        for ((partition, start), log) in starts.iter_mut().zip(logs.values()) {
+            if *start > log.end {
+                return Err(Error::handoff(format!(
+                    "{partition} cannot start at offset {start}, because its log ends before {}",
+                    log.end
+                ))
+                .with_help("check `start`, and that the topic was not made again"));
+            }
+            if *start < log.start {
+                let reason = format!("the start is {start}, and Kafka's log starts at {}", log.start);
+                gaps.push(Gap::new(partition, *start..log.start, reason, "start later"));
+                *start = log.start;
+            }
+        }
+        self.handoff.pass(gaps).map(|()| starts)
+    }
+
+    fn cuts_after(
+        &self,
+        handover: &Handover,
+        ids: &BTreeMap<String, u128>,
+        logs: &Logs,
+        ends: &mut Ends,
+        schema: &RecordSchema,
+    ) -> Result<Vec<Cut>> {
+        for (topic, known) in &handover.topic_ids {
+            same_topic(topic, *known, ids.get(topic).copied().unwrap_or(0))?;
+        }
+        let mut handover = handover.clone();
+        if handover.stop_rule == Some(self.stop.rule()) && self.stop != Stop::Never {
+            let resolved = |cut: &Cut| {
+                Some((cut.partition.clone(), cut.stop.map(End::Offset).or(ends.get(&cut.partition).copied())?))
+            };
+            *ends = handover.cuts.iter().filter_map(resolved).collect();
+        } else {
+            handover.cuts.iter_mut().for_each(|cut| cut.stop = None);
+        }
+        let mut cuts = check_switch(&handover, logs, &*self.cluster, &self.handoff, schema)?;
+        for cut in &mut cuts {
+            if let Some(millis) = cut.seeking.filter(|_| cut.offset >= logs[&cut.partition].start) {
+                let found =
+                    self.cluster.offsets_at(std::slice::from_ref(&cut.partition), millis)?.remove(&cut.partition);
+                (cut.offset, cut.seeking) = (found.unwrap_or(logs[&cut.partition].end), None);
+            }
+            report(cut);
+        }
+        Ok(cuts)
+    }
+
+    fn cuts_by_time(&self, time: &TimeCut, logs: &Logs, schema: &RecordSchema) -> Result<Vec<Cut>> {
+        let found = self.cluster.offsets_at(&logs.keys().cloned().collect::<Vec<_>>(), time.seek())?;
+        let (mut cuts, mut gaps) = (Vec::new(), Vec::new());
+        for (partition, log) in logs {
+            let offset = found.get(partition).copied().unwrap_or(log.end);
+            // Only an older record that is still there shows that retention has not reached the time.
+            if log.start > 0
+                && offset <= self.cluster.next(partition, log.start, Isolation::Uncommitted, schema)?.offset()
+            {
+                let reason = format!(
+                    "Kafka's log starts at {}, and holds nothing from before {}",
+                    log.start,
+                    show_millis(time.seek())
+                );
+                gaps.push(Gap::new(
+                    partition,
+                    0..log.start,
+                    reason,
+                    "export newer files and move handoff.at, or shorten handoff.lookback",
+                ));
+            }
+            cuts.push(Cut { log: Some(log.clone()), ..Cut::new(partition.clone(), offset) });
+        }
+        self.handoff.pass(gaps)?;
+        for Cut { partition, offset, .. } in &cuts {
+            tracing::info!(
+                "{partition}: Kafka is read from offset {offset}, and gives the rows from {} on",
+                show_millis(time.at.max(0))
+            );
+        }
+        Ok(cuts)
+    }
+}
+
+pub(super) fn restop(split: &mut KafkaSplit, ends: &Ends) {
+    split.end = ends.get(&split.partition).copied().unwrap_or(split.end);
+}
+
+fn require_known(offsets: &Offsets, logs: &Logs, setting: &str) -> Result<()> {
+    match offsets.iter().find(|(partition, offset)| !logs.contains_key(partition) || **offset < 0) {
+        Some((partition, offset @ ..0)) => {
+            Err(Error::config(format!("`{setting}` gives {partition} the offset {offset}, which is below 0")))
+        }
+        Some((partition, _)) => {
+            Err(Error::config(format!("`{setting}` names {partition}, which is not a partition of this source")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn report(cut: &Cut) {
+    let Cut { partition, offset, records, .. } = cut;
+    let Some(log) = cut.log.as_ref().filter(|log| *offset >= log.start) else { return };
+    let proof = if cut.verified { "; both have the same last record" } else { "" };
+    let doubt = cut.doubt.as_ref().map(|doubt| format!(", because {doubt}")).unwrap_or_default();
+    tracing::info!(
+        "{partition}: {records} records from history, then Kafka from offset {offset}{doubt} (it holds {log:?}{proof})"
+    );
+}

@@ -1,0 +1,215 @@
+//! The calls that rdkafka does not wrap: batch consume, which is twice as fast as polling, and topic ids.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{ptr, slice};
+
+use rdkafka::bindings as sys;
+use rdkafka::consumer::Consumer;
+use rdkafka::types::RDKafkaErrorCode;
+
+use super::client::Client;
+
+/// A consumer's queue. It keeps the consumer alive, since librdkafka needs it to outlive all that it hands out.
+pub(super) struct Queue {
+    queue: *mut sys::rd_kafka_queue_t,
+    pub(super) client: Client,
+}
+
+// SAFETY: librdkafka's queues are thread-safe.
+unsafe impl Send for Queue {}
+// SAFETY: as above.
+unsafe impl Sync for Queue {}
+
+impl Queue {
+    pub(super) fn of(client: Client) -> Option<Arc<Self>> {
+        // SAFETY: the client is alive, and the new reference is released in `drop`.
+        let queue = unsafe { sys::rd_kafka_queue_get_consumer(client.client().native_ptr()) };
+        (!queue.is_null()).then(|| Arc::new(Self { queue, client }))
+    }
+
+    /// Waits up to `wait` for one message, then takes what else is ready.
+    pub(super) fn consume(&self, wait: Duration, most: usize) -> Vec<RawMessage<'_>> {
+        let mut messages: Vec<RawMessage<'_>> = Vec::with_capacity(most.max(1));
+        for (timeout, room) in [(wait.as_millis() as i32, 1), (0, most.saturating_sub(1))] {
+            // SAFETY: `RawMessage` is a transparent pointer, the vector has room for `room` more, and
+            // librdkafka fills in as many as it says.
+            unsafe {
+                let free = messages.as_mut_ptr().add(messages.len()).cast();
+                let count = sys::rd_kafka_consume_batch_queue(self.queue, timeout, free, room);
+                if count <= 0 {
+                    break;
+                }
+                messages.set_len(messages.len() + count as usize);
+            }
+        }
+        messages
+    }
+
+    /// Ends a wait in `consume`.
+    pub(super) fn interrupt(&self) {
+        // SAFETY: the queue is alive.
+        unsafe { sys::rd_kafka_queue_yield(self.queue) }
+    }
+
+    /// The log's end as of the last fetch, with no request.
+    pub(super) fn known_end(&self, topic: &str, partition: i32) -> Option<i64> {
+        let (topic, mut low, mut high) = (CString::new(topic).ok()?, -1, -1);
+        // SAFETY: every pointer is valid for the call.
+        unsafe {
+            sys::rd_kafka_get_watermark_offsets(
+                self.client.client().native_ptr(),
+                topic.as_ptr(),
+                partition,
+                &mut low,
+                &mut high,
+            )
+        };
+        (high >= 0).then_some(high)
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: this is our own reference, and the client is dropped after it.
+        unsafe { sys::rd_kafka_queue_destroy(self.queue) }
+    }
+}
+
+/// A record, an end of partition, or an error.
+#[repr(transparent)]
+pub(super) struct RawMessage<'queue>(*mut sys::rd_kafka_message_t, std::marker::PhantomData<&'queue Queue>);
+
+impl RawMessage<'_> {
+    fn fields(&self) -> &sys::rd_kafka_message_t {
+        // SAFETY: the message lives until `drop`.
+        unsafe { &*self.0 }
+    }
+
+    pub(super) fn error(&self) -> Option<RDKafkaErrorCode> {
+        (self.fields().err != sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR).then(|| self.fields().err.into())
+    }
+
+    pub(super) fn error_text(&self) -> String {
+        // SAFETY: the text belongs to the message.
+        unsafe { text(sys::rd_kafka_message_errstr(self.0)) }.into()
+    }
+
+    /// Whether both are records of one partition.
+    pub(super) fn continues(&self, other: &Self) -> bool {
+        let (a, b) = (self.fields(), other.fields());
+        a.rkt == b.rkt && a.partition == b.partition && a.err == b.err && self.error().is_none()
+    }
+
+    pub(super) fn topic(&self) -> &str {
+        match self.fields().rkt {
+            topic if topic.is_null() => "",
+            // SAFETY: the message holds a reference to its topic.
+            topic => unsafe { text(sys::rd_kafka_topic_name(topic)) },
+        }
+    }
+
+    pub(super) fn partition(&self) -> i32 {
+        self.fields().partition
+    }
+
+    pub(super) fn offset(&self) -> i64 {
+        self.fields().offset
+    }
+
+    pub(super) fn key(&self) -> Option<&[u8]> {
+        // SAFETY: the bytes belong to the message.
+        unsafe { bytes(self.fields().key, self.fields().key_len) }
+    }
+
+    pub(super) fn value(&self) -> Option<&[u8]> {
+        // SAFETY: as above.
+        unsafe { bytes(self.fields().payload, self.fields().len) }
+    }
+
+    pub(super) fn timestamp(&self) -> Option<i64> {
+        // SAFETY: the type is optional.
+        Some(unsafe { sys::rd_kafka_message_timestamp(self.0, ptr::null_mut()) }).filter(|&millis| millis != -1)
+    }
+
+    pub(super) fn headers<'a>(&'a self, into: &mut Vec<(&'a str, Option<&'a [u8]>)>) {
+        let mut headers = ptr::null_mut();
+        // SAFETY: the headers, their names and their values belong to the message.
+        unsafe {
+            if sys::rd_kafka_message_headers(self.0, &mut headers) as i32 != 0 {
+                return;
+            }
+            let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+            for index in 0..sys::rd_kafka_header_cnt(headers) {
+                sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length);
+                into.push((text(name), bytes(value, length)));
+            }
+        }
+    }
+}
+
+impl Drop for RawMessage<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the message is ours, and its consumer is alive.
+        unsafe { sys::rd_kafka_message_destroy(self.0) }
+    }
+}
+
+unsafe fn bytes<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
+    // SAFETY: the caller vouches for the memory.
+    (!start.is_null()).then(|| unsafe { slice::from_raw_parts(start.cast(), length) })
+}
+
+unsafe fn text<'a>(start: *const c_char) -> &'a str {
+    // SAFETY: the caller vouches for the memory.
+    if start.is_null() { "" } else { unsafe { CStr::from_ptr(start) }.to_str().unwrap_or("\u{fffd}") }
+}
+
+/// The id that the cluster gave the topic when it was made. Brokers before 2.8 answer 0.
+pub(super) fn topic_id(client: &Client, broker: i32, topic: &str, timeout: Duration) -> Result<u128, RDKafkaErrorCode> {
+    let name = CString::new(topic).map_err(|_| RDKafkaErrorCode::InvalidTopic)?;
+    let (native, millis) = (client.client().native_ptr(), timeout.as_millis() as i32);
+    // SAFETY: every object is made here and destroyed below, and the description is read before its event goes.
+    unsafe {
+        let queue = sys::rd_kafka_queue_new(native);
+        let options =
+            sys::rd_kafka_AdminOptions_new(native, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS);
+        let mut reason = [0; 128];
+        sys::rd_kafka_AdminOptions_set_request_timeout(options, millis, reason.as_mut_ptr(), reason.len());
+        sys::rd_kafka_AdminOptions_set_broker(options, broker, reason.as_mut_ptr(), reason.len());
+        let topics = sys::rd_kafka_TopicCollection_of_topic_names([name.as_ptr()].as_mut_ptr(), 1);
+        sys::rd_kafka_DescribeTopics(native, topics, options, queue);
+        let event = sys::rd_kafka_queue_poll(queue, millis + 1000);
+        let id = if event.is_null() { Err(RDKafkaErrorCode::OperationTimedOut) } else { described_id(event) };
+        sys::rd_kafka_event_destroy(event);
+        sys::rd_kafka_TopicCollection_destroy(topics);
+        sys::rd_kafka_AdminOptions_destroy(options);
+        sys::rd_kafka_queue_destroy(queue);
+        id
+    }
+}
+
+unsafe fn described_id(event: *mut sys::rd_kafka_event_t) -> Result<u128, RDKafkaErrorCode> {
+    // SAFETY: the caller vouches for the event, which owns all that is read here.
+    unsafe {
+        match RDKafkaErrorCode::from(sys::rd_kafka_event_error(event)) {
+            RDKafkaErrorCode::NoError => {}
+            code => return Err(code),
+        }
+        let mut count = 0;
+        let topics =
+            sys::rd_kafka_DescribeTopics_result_topics(sys::rd_kafka_event_DescribeTopics_result(event), &mut count);
+        if count == 0 {
+            return Err(RDKafkaErrorCode::UnknownTopicOrPartition);
+        }
+        let error = sys::rd_kafka_TopicDescription_error(*topics);
+        if !error.is_null() {
+            return Err(sys::rd_kafka_error_code(error).into());
+        }
+        let id = sys::rd_kafka_TopicDescription_topic_id(*topics);
+        let halves = [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
+        Ok(u128::from(halves[0].cast_unsigned()) << 64 | u128::from(halves[1].cast_unsigned()))
+    }
+}

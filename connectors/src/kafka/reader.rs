@@ -1,0 +1,270 @@
+//! One consumer for each reader, drained in batches.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::BooleanArray;
+use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode as Code;
+
+use super::probe::list_of;
+use super::raw::{Queue, RawMessage};
+use super::split::End;
+use super::{KafkaSource, KafkaSplit};
+use crate::handoff::{Gap, LiveLog};
+use crate::limits::{BATCH_BYTES, BATCH_ROWS};
+use crate::record::assemble::{Parts, screen};
+use crate::{Message, RecordSchema, Records, RecordsBuilder, TopicPartition};
+
+const WAIT: Duration = Duration::from_millis(500);
+/// Records are handed on only while the topic's id was confirmed this recently.
+const ID_TRUSTED_FOR: Duration = Duration::from_millis(250);
+/// How long after a stop time a quiet partition still waits for messages stamped before it.
+const STOP_GRACE_MILLIS: i64 = 2000;
+
+type Context = FetchContext<KafkaSplit, Records>;
+
+pub(super) struct KafkaSplitReader {
+    source: KafkaSource,
+    schema: RecordSchema,
+    builder: RecordsBuilder,
+    queue: Option<Arc<Queue>>,
+    unassigned: Vec<KafkaSplit>,
+    reading: BTreeMap<TopicPartition, Reading>,
+    confirmed: HashMap<Arc<str>, Instant>,
+    /// How many messages make about a batch, going by the last ones.
+    appetite: usize,
+}
+
+struct Reading {
+    split: KafkaSplit,
+    at_end: bool,
+}
+
+impl KafkaSplitReader {
+    pub(super) fn new(source: KafkaSource, schema: &RecordSchema) -> Result<Self> {
+        Ok(Self {
+            source,
+            schema: schema.clone(),
+            builder: RecordsBuilder::new(schema)?,
+            queue: None,
+            unassigned: Vec::new(),
+            reading: BTreeMap::new(),
+            confirmed: HashMap::new(),
+            appetite: 256,
+        })
+    }
+
+    fn failed(&self, error: &KafkaError) -> Error {
+        self.source.settings.cluster.connection.error("assign partitions", error)
+    }
+
+    fn queue(&mut self, context: &Context) -> Result<Arc<Queue>> {
+        if let Some(queue) = &self.queue {
+            return Ok(queue.clone());
+        }
+        let queue = Queue::of(self.source.settings.cluster.connection.consumer(&[])?);
+        let queue = queue.ok_or_else(|| Error::config("the Kafka option `group.id` must not be empty"))?;
+        let waiting = Arc::downgrade(&queue);
+        context.on_wake(move || waiting.upgrade().iter().for_each(|queue| queue.interrupt()));
+        Ok(self.queue.insert(queue).clone())
+    }
+
+    fn assign(&mut self, context: &Context) -> Result<()> {
+        let (done, open): (Vec<_>, Vec<_>) = self.unassigned.drain(..).partition(KafkaSplit::is_done);
+        done.into_iter().for_each(|split| context.finish(split));
+        if !open.is_empty() {
+            let queue = self.queue(context)?;
+            let list = list_of(open.iter().map(|split| (&split.partition, split.next)));
+            list.and_then(|list| queue.client.incremental_assign(&list)).map_err(|error| self.failed(&error))?;
+            self.reading
+                .extend(open.into_iter().map(|split| (split.partition.clone(), Reading { split, at_end: false })));
+        }
+        Ok(())
+    }
+
+    fn release(&self, queue: &Queue, split: &KafkaSplit) -> Result<()> {
+        let list = list_of([(&split.partition, split.next)]);
+        list.and_then(|list| queue.client.incremental_unassign(&list)).map_err(|error| self.failed(&error))
+    }
+
+    fn confirm_topic(&mut self, split: &KafkaSplit) -> Result<()> {
+        if self.confirmed.get(&split.partition.topic).is_none_or(|when| when.elapsed() > ID_TRUSTED_FOR) {
+            self.source.settings.cluster.check_id(split.partition.topic(), split.topic_id)?;
+            self.confirmed.insert(split.partition.topic.clone(), Instant::now());
+        }
+        Ok(())
+    }
+
+    /// `run` is records of one partition, or one event.
+    fn handle(&mut self, run: &[RawMessage<'_>], queue: &Queue, context: &Context) -> Result<()> {
+        let (first, connection) = (&run[0], &self.source.settings.cluster.connection);
+        let partition = TopicPartition::new(first.topic(), first.partition());
+        match first.error() {
+            None | Some(Code::PartitionEOF | Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {}
+            // The group is never joined.
+            Some(Code::GroupAuthorizationFailed) => return Ok(()),
+            Some(code) => return Err(connection.code_error(&format!("read {partition}"), code, &first.error_text())),
+        }
+        let Some(Reading { mut split, .. }) = self.reading.remove(&partition) else { return Ok(()) };
+        self.confirm_topic(&split)?;
+        match first.error() {
+            None => self.deliver(run, &mut split, queue, context)?,
+            // This passes transaction markers and aborted records at the end of the log.
+            Some(Code::PartitionEOF) => {
+                split.next = split.next.max(first.offset().min(split.stop().unwrap_or(i64::MAX)));
+                split.log_end = Some(split.next);
+                context.advance(split.clone());
+            }
+            Some(_) => {
+                self.release(queue, &split)?;
+                self.pass_expired(&mut split, &first.error_text())?;
+                context.advance(split.clone());
+                self.unassigned.push(split);
+                return Ok(());
+            }
+        }
+        if split.is_done() {
+            self.release(queue, &split)?;
+            context.finish(split);
+        } else {
+            self.reading.insert(partition, Reading { split, at_end: first.error().is_some() });
+        }
+        Ok(())
+    }
+
+    fn deliver(
+        &mut self,
+        run: &[RawMessage<'_>],
+        split: &mut KafkaSplit,
+        queue: &Queue,
+        context: &Context,
+    ) -> Result<()> {
+        // After a change of leader, librdkafka may fetch again what it has already given.
+        let mut floor = split.next;
+        let mut fresh: Vec<_> = run
+            .iter()
+            .filter(|message| (message.offset() >= floor).then(|| floor = message.offset() + 1).is_some())
+            .collect();
+        let is_past = |message: &&RawMessage<'_>| match split.end {
+            End::Never => false,
+            End::Offset(stop) => message.offset() >= stop,
+            End::Time(stop) => message.timestamp().is_some_and(|time| time >= stop),
+        };
+        let stop =
+            fresh.iter().position(is_past).map(|count| fresh.drain(count..).next().map_or(0, RawMessage::offset));
+        let bytes = |part: fn(&RawMessage<'_>) -> usize| fresh.iter().map(|message| part(message)).sum::<usize>();
+        let value_bytes = bytes(|message| message.value().map_or(0, <[u8]>::len));
+        self.builder.reserve(fresh.len(), bytes(|message| message.key().map_or(0, <[u8]>::len)), value_bytes);
+        self.appetite = (2 * BATCH_BYTES * run.len() / value_bytes.max(1)).clamp(1, BATCH_ROWS);
+
+        let mut headers = Vec::new();
+        for message in &fresh {
+            headers.clear();
+            message.headers(&mut headers);
+            self.builder.push_without_topic(&Message {
+                topic: None,
+                partition: Some(split.partition.partition),
+                offset: Some(message.offset()),
+                timestamp: message.timestamp(),
+                key: message.key(),
+                value: message.value(),
+                headers: &headers,
+            });
+        }
+        let name = split.partition.to_string();
+        let (records, faults) =
+            self.builder.decode(Parts { one_topic: Some(split.partition.topic()), ..Parts::default() }, &name)?;
+        let mut screened =
+            screen(&self.schema, records, &faults, |row| format!("{name} offset {}", fresh[row].offset()))?;
+        if let Some(at) = split.not_before {
+            let is_ours: BooleanArray =
+                screened.records.timestamps().iter().map(|time| Some(time.is_none_or(|time| time >= at))).collect();
+            screened.records = screened.records.filter(&is_ours)?;
+        }
+        match (&screened.stop, stop) {
+            (Some((row, _)), _) => split.next = fresh[*row].offset(),
+            (None, Some(offset)) => {
+                split.next = split.next.max(split.stop().unwrap_or(offset));
+                split.end = End::Offset(split.stop().unwrap_or(offset));
+            }
+            (None, None) => split.next = floor,
+        }
+        split.log_end = queue.known_end(split.partition.topic(), split.partition.partition).or(split.log_end);
+        context.emit(split.clone(), screened.records);
+        screened.stop.map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// Moves to the log's start if the settings accept that loss, and no archive might prevent it.
+    fn pass_expired(&self, split: &mut KafkaSplit, detail: &str) -> Result<()> {
+        let (settings, partition, next) = (&self.source.settings, &split.partition, split.next);
+        settings.cluster.check_id(partition.topic(), split.topic_id)?;
+        let log = settings.cluster.bounds(partition)?.unwrap_or(0..0);
+        if next > log.end || (next >= log.start && detail.contains("truncation")) {
+            return Err(Error::handoff(format!("{partition} has lost records that this job has read\nthe job is at offset {next}, and the log ends before {}", log.end))
+                .with_help("the log was truncated or made again; start with a new checkpoint and a `start`"));
+        }
+        if next >= log.start {
+            return Err(Error::unavailable(format!("cannot read {partition} at offset {next}: {detail}")));
+        }
+        let missing = next..log.start.min(split.stop().unwrap_or(i64::MAX));
+        let reason = format!("the job is at offset {next}, and Kafka's log now starts at {}", log.start);
+        let gap = Gap::new(
+            partition,
+            missing.clone(),
+            reason,
+            "if an archive has them, start a job that reads it with type = \"archive\"",
+        );
+        if self.source.has_archive || !settings.handoff.accepts(partition, &missing) {
+            return Err(gap.into_error(Error::position_lost));
+        }
+        split.next = missing.end;
+        settings.handoff.pass(vec![gap])
+    }
+
+    /// A partition that has been at its end since its stop time has nothing more to give.
+    fn finish_overdue(&mut self, queue: &Queue, context: &Context) -> Result<()> {
+        let now = chrono::Utc::now().timestamp_millis();
+        let is_overdue = |_: &_, reading: &mut Reading| {
+            reading.at_end
+                && matches!(reading.split.end, End::Time(stop) if now.saturating_sub(stop) > STOP_GRACE_MILLIS)
+        };
+        let overdue: Vec<_> = self.reading.extract_if(.., is_overdue).map(|(_, reading)| reading.split).collect();
+        for mut split in overdue {
+            // Silence proves nothing if the broker is down, so the stop becomes the log's real end.
+            let log = self.source.settings.cluster.bounds(&split.partition)?.unwrap_or(0..0);
+            self.release(queue, &split)?;
+            match log.end <= split.next {
+                true => context.finish(KafkaSplit { end: End::Offset(split.next), ..split }),
+                false => {
+                    split.log_end = Some(log.end);
+                    self.unassigned.push(split);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl BlockingSplitReader for KafkaSplitReader {
+    type Split = KafkaSplit;
+    type Batch = Records;
+
+    fn add_splits(&mut self, splits: Vec<KafkaSplit>) -> Result<()> {
+        self.unassigned.extend(splits);
+        Ok(())
+    }
+
+    fn fetch(&mut self, context: &Context) -> Result<()> {
+        self.assign(context)?;
+        let Some(queue) = self.queue.clone().filter(|_| !self.reading.is_empty()) else { return Ok(()) };
+        let messages = queue.consume(if context.is_woken() { Duration::ZERO } else { WAIT }, self.appetite);
+        for run in messages.chunk_by(|before, message| message.continues(before)) {
+            self.handle(run, &queue, context)?;
+        }
+        if messages.len() < self.appetite { self.finish_overdue(&queue, context) } else { Ok(()) }
+    }
+}

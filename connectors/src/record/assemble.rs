@@ -1,0 +1,213 @@
+//! The last step for every source: decodes values, fills in what is missing, and makes the batch.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, new_null_array};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{is_not_null, nullif};
+use arrow::datatypes::{DataType, SchemaRef};
+use hybrid_source::{Error, Result};
+
+use super::batch::arrow_bug;
+use super::conform::{conform, to_bytes};
+use super::schema::KAFKA_TIME;
+use super::types::FieldType;
+use super::{RecordSchema, Records, ValueFormat};
+use crate::avro::MessageDecoder;
+use crate::json::Column;
+
+/// Columns in their final types, except that the value may still be bytes.
+#[derive(Default)]
+pub(crate) struct Parts<'a> {
+    pub(crate) rows: usize,
+    pub(crate) topic: Option<ArrayRef>,
+    /// The topic of every row, if there is no column.
+    pub(crate) one_topic: Option<&'a str>,
+    pub(crate) partition: Option<ArrayRef>,
+    pub(crate) offset: Option<ArrayRef>,
+    pub(crate) timestamp: Option<ArrayRef>,
+    pub(crate) key: Option<ArrayRef>,
+    pub(crate) value: Option<ArrayRef>,
+    pub(crate) headers: Option<ArrayRef>,
+    pub(crate) faults: Vec<Fault>,
+}
+
+/// A row that could not be decoded. It keeps its place in the batch, so that counts stay right.
+#[derive(Debug, Clone)]
+pub(crate) struct Fault {
+    pub(crate) row: usize,
+    pub(crate) reason: String,
+}
+
+/// What is left of a batch after its faults were dealt with.
+pub(crate) struct Screened {
+    pub(crate) records: Records,
+    /// The row at which reading must stop, and why.
+    pub(crate) stop: Option<(usize, Error)>,
+}
+
+pub(crate) struct Assembler {
+    schema: RecordSchema,
+    arrow: SchemaRef,
+    decoder: Decoder,
+    timestamp_field: Option<usize>,
+    key_field: Option<usize>,
+    /// Batches share slices of these, so that an empty or constant column costs nothing.
+    blanks: [Option<ArrayRef>; 7],
+    topics: Option<ArrayRef>,
+}
+
+enum Decoder {
+    Bytes,
+    Json(Box<Column>),
+    Avro(MessageDecoder),
+}
+
+impl Assembler {
+    pub(crate) fn new(schema: &RecordSchema) -> Result<Self> {
+        let decoder = match schema.format() {
+            ValueFormat::Bytes => Decoder::Bytes,
+            ValueFormat::Json => Decoder::Json(Box::new(Column::value(schema.value_fields()))),
+            ValueFormat::Avro => Decoder::Avro(MessageDecoder::new(schema)),
+        };
+        let known = !schema.value_fields().is_empty();
+        Ok(Self {
+            arrow: schema.to_arrow(),
+            decoder,
+            timestamp_field: if known { schema.timestamp_field()? } else { None },
+            key_field: if known { schema.key_field()? } else { None },
+            schema: schema.clone(),
+            blanks: Default::default(),
+            topics: None,
+        })
+    }
+
+    pub(crate) fn schema(&self) -> &RecordSchema {
+        &self.schema
+    }
+
+    /// `place` names the file or partition, for messages about all of it.
+    pub(crate) fn assemble(&mut self, parts: Parts<'_>, place: &str) -> Result<(Records, Vec<Fault>)> {
+        let Parts { rows, mut timestamp, mut key, mut value, mut faults, .. } = parts;
+        if let Some(bytes) = value.as_ref().filter(|value| value.data_type() == &DataType::Binary) {
+            value = Some(self.decode(bytes, &mut faults, place)?);
+        }
+        if let Some(fields) = value.as_ref().and_then(|value| value.as_struct_opt()) {
+            let tombstones = BooleanArray::from_iter((0..rows).map(|row| Some(fields.is_null(row))));
+            let field = |index: usize| nullif(fields.column(index), &tombstones).map_err(arrow_bug);
+            if let Some(index) = self.timestamp_field {
+                let times = event_times(&field(index)?, &self.schema.value_fields()[index].kind, &mut faults)?;
+                timestamp = Some(first_present(times, timestamp)?);
+            }
+            if let Some(index) = self.key_field {
+                let keys =
+                    to_bytes(&field(index)?).map_err(|reason| Error::data(format!("{place}: key_field: {reason}")))?;
+                key = Some(match key {
+                    Some(own) => first_present(own, Some(keys))?,
+                    None => keys,
+                });
+            }
+        }
+        let topic = parts.topic.or_else(|| Some(self.repeated(parts.one_topic?, rows)));
+        let given = [topic, parts.partition, parts.offset, timestamp, key, value, parts.headers];
+        let columns =
+            given.into_iter().enumerate().map(|(index, column)| column.unwrap_or_else(|| self.blank(index, rows)));
+        let columns = columns.collect();
+        faults.sort_by_key(|fault| fault.row);
+        faults.dedup_by_key(|fault| fault.row);
+        Ok((Records(RecordBatch::try_new(self.arrow.clone(), columns).map_err(arrow_bug)?), faults))
+    }
+
+    fn decode(&mut self, bytes: &ArrayRef, faults: &mut Vec<Fault>, place: &str) -> Result<ArrayRef> {
+        let messages = bytes.as_binary::<i32>();
+        if self.schema.is_open() && self.schema.is_decoded() && messages.null_count() < messages.len() {
+            return Err(Error::config(format!(
+                "{place}: there was no data at the start to take the value's fields from"
+            ))
+            .with_help("run the job again, or declare them in value.fields"));
+        }
+        let mut unknown = Vec::new();
+        let decoded = match &mut self.decoder {
+            Decoder::Bytes => bytes.clone(),
+            Decoder::Avro(decoder) => decoder.decode(messages, faults, &mut unknown)?,
+            Decoder::Json(column) => {
+                for (row, message) in messages.iter().enumerate() {
+                    if let Some(Err(reason)) = message.map(|message| column.push_json(message)) {
+                        faults.push(Fault { row, reason });
+                    }
+                    if column.len() == row {
+                        column.push_null();
+                    }
+                }
+                column.take_unknown(&mut unknown);
+                column.finish().map_err(|reason| Error::data(format!("{place}: {reason}")))?
+            }
+        };
+        self.schema.report_unknown(unknown, place);
+        Ok(decoded)
+    }
+
+    fn blank(&mut self, index: usize, rows: usize) -> ArrayRef {
+        let blank = self.blanks[index].take().filter(|blank| blank.len() >= rows);
+        let blank = blank.unwrap_or_else(|| new_null_array(self.arrow.field(index).data_type(), rows));
+        self.blanks[index].insert(blank).slice(0, rows)
+    }
+
+    fn repeated(&mut self, topic: &str, rows: usize) -> ArrayRef {
+        let fits = |known: &ArrayRef| known.len() >= rows.max(1) && known.as_string::<i32>().value(0) == topic;
+        let topics = self.topics.take().filter(fits);
+        let topics =
+            topics.unwrap_or_else(|| Arc::new(StringArray::from_iter_values(std::iter::repeat_n(topic, rows))));
+        self.topics.insert(topics).slice(0, rows)
+    }
+}
+
+fn event_times(field: &ArrayRef, kind: &FieldType, faults: &mut Vec<Fault>) -> Result<ArrayRef> {
+    let convert = |field: &ArrayRef| {
+        let times = match kind {
+            FieldType::Timestamp(_) => field.clone(),
+            _ => conform(field, &FieldType::Timestamp(None), &mut Vec::new())?,
+        };
+        conform(&times, &KAFKA_TIME, &mut Vec::new())
+    };
+    convert(field).or_else(|_| {
+        let mut is_bad = |row| {
+            let reason = convert(&field.slice(row, 1)).err();
+            reason
+                .map(|reason| faults.push(Fault { row, reason: format!("field of timestamp_field: {reason}") }))
+                .is_some()
+        };
+        let bad: BooleanArray = (0..field.len()).map(|row| Some(is_bad(row))).collect();
+        convert(&nullif(field, &bad).map_err(arrow_bug)?).map_err(Error::data)
+    })
+}
+
+pub(crate) fn first_present(first: ArrayRef, second: Option<ArrayRef>) -> Result<ArrayRef> {
+    match second {
+        Some(second) if first.null_count() == first.len() => Ok(second),
+        Some(second) if first.null_count() > 0 && second.null_count() < second.len() => {
+            is_not_null(&first).and_then(|present| zip(&present, &first, &second)).map_err(arrow_bug)
+        }
+        _ => Ok(first),
+    }
+}
+
+/// Leaves out the faulty rows, or ends the batch before the first, as the settings say.
+pub(crate) fn screen(
+    schema: &RecordSchema,
+    records: Records,
+    faults: &[Fault],
+    mut place: impl FnMut(usize) -> String,
+) -> Result<Screened> {
+    if faults.is_empty() {
+        return Ok(Screened { records, stop: None });
+    }
+    let mut keep = vec![true; records.len()];
+    for Fault { row, reason } in faults {
+        if let Err(error) = schema.on_fault(&place(*row), reason) {
+            return Ok(Screened { records: records.slice(0, *row), stop: Some((*row, error)) });
+        }
+        keep[*row] = false;
+    }
+    Ok(Screened { records: records.filter(&keep.into())?, stop: None })
+}

@@ -1,0 +1,192 @@
+//! Brings the columns of a typed file to the chain's types. Numbers widen; nothing is rounded.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, ListArray, MapArray, StringArray, StructArray, UInt32Array, make_array,
+    new_null_array,
+};
+use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+
+use super::cell::View;
+use super::time::number_unit;
+use super::types::{Field, FieldType, Unit, arrow_fields};
+use crate::json::Column;
+
+type Outcome = Result<ArrayRef, String>;
+
+/// Matches `array`'s members to `fields` by name, and adds the names of those left over to `unknown`.
+pub(crate) fn conform_struct(array: &StructArray, fields: &[Field], unknown: &mut Vec<String>) -> Outcome {
+    let mut unused: Vec<_> = array.fields().iter().map(|field| Some(field.name().as_str())).collect();
+    let mut claim = |hint: usize, matches: &dyn Fn(&str) -> bool| {
+        let fits = |place: &usize| unused.get(*place).copied().flatten().is_some_and(matches);
+        std::iter::once(hint).chain(0..unused.len()).find(fits).inspect(|&place| unused[place] = None)
+    };
+    let exact: Vec<_> =
+        fields.iter().enumerate().map(|(hint, field)| claim(hint, &|name| name == field.name)).collect();
+    let loose = |(field, exact): (&Field, Option<usize>)| {
+        exact.or_else(|| claim(0, &|name| name.eq_ignore_ascii_case(&field.name)))
+    };
+    let places: Vec<_> = fields.iter().zip(exact).map(loose).collect();
+    unknown.extend(unused.into_iter().flatten().map(str::to_owned));
+
+    let column = |(field, place): (&Field, Option<usize>)| {
+        let before = unknown.len();
+        let column = match place {
+            Some(place) => conform(array.column(place), &field.kind, unknown),
+            None => missing(field, array.len()),
+        };
+        unknown[before..].iter_mut().for_each(|name| *name = format!("{}.{name}", field.name));
+        column.map_err(|reason| format!("field `{}`: {reason}", field.name))
+    };
+    let columns = fields.iter().zip(places).map(column).collect::<Result<_, _>>()?;
+    built(StructArray::try_new_with_length(arrow_fields(fields), columns, array.nulls().cloned(), array.len()))
+}
+
+fn missing(field: &Field, rows: usize) -> Outcome {
+    let mut column = Column::new(&field.kind);
+    match &field.default {
+        Some(default) if column.push_json(default.as_bytes()).is_ok() => {
+            take(&column.finish()?, &UInt32Array::from(vec![0; rows]), None).map_err(|error| error.to_string())
+        }
+        _ => Ok(new_null_array(&field.kind.arrow(), rows)),
+    }
+}
+
+pub(crate) fn conform(array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String>) -> Outcome {
+    use FieldType::*;
+    let target = to.arrow();
+    if array.data_type() == &target && *to != Json {
+        return Ok(array.clone());
+    }
+    if array.logical_null_count() == array.len() {
+        return Ok(new_null_array(&target, array.len()));
+    }
+    if let DataType::Dictionary(_, values) = array.data_type() {
+        return conform(&cast(array, values)?, to, unknown);
+    }
+    match (&FieldType::of_arrow(array.data_type()), to) {
+        (from, Json) => to_json(array, from),
+        (Struct(_), Struct(fields)) => conform_struct(array.as_struct(), fields, unknown),
+        (List(_), List(item)) => {
+            let plain = match array.data_type() {
+                DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
+                    cast(array, &DataType::List(item.clone()))?
+                }
+                DataType::ListView(item) | DataType::LargeListView(item) => cast(array, &DataType::List(item.clone()))?,
+                _ => array.clone(),
+            };
+            let (_, ends, items, nulls) =
+                plain.as_list_opt::<i32>().ok_or("the list has an unknown form")?.clone().into_parts();
+            built(ListArray::try_new(Arc::new(item.arrow_field("item")), ends, conform(&items, item, unknown)?, nulls))
+        }
+        (Map(..), Map(key, value)) => {
+            let map = array.as_map();
+            let columns = vec![conform(map.keys(), key, unknown)?, conform(map.values(), value, unknown)?];
+            map_of(&target, map.offsets().clone(), columns, map.nulls().cloned())
+        }
+        // The count is in UTC whatever the zone, so only the label changes.
+        (Timestamp(_), Timestamp(_)) => match array.data_type() {
+            DataType::Timestamp(unit, _) => cast(&relabel(array, *unit)?, &target),
+            _ => cast(array, &target),
+        },
+        (Int32 | Int64 | UInt64, Timestamp(unit)) => {
+            let counts = cast(array, &DataType::Int64)?;
+            counts
+                .as_primitive::<Int64Type>()
+                .iter()
+                .flatten()
+                .try_for_each(|count| number_unit(count, *unit).map(drop))?;
+            let unit = match unit.unwrap_or(Unit::Millis) {
+                Unit::Seconds => TimeUnit::Second,
+                Unit::Millis => TimeUnit::Millisecond,
+                Unit::Micros => TimeUnit::Microsecond,
+                Unit::Nanos => TimeUnit::Nanosecond,
+            };
+            cast(&relabel(&counts, unit)?, &target)
+        }
+        (String | Float32 | Float64, Timestamp(_)) | (String, Date | Time | Decimal(..)) => {
+            let mut column = Column::new(to);
+            for text in cast(array, &DataType::Utf8)?.as_string::<i32>() {
+                match text {
+                    Some(text) => column.push_text(text.as_bytes())?,
+                    None => column.push_null(),
+                }
+            }
+            column.finish()
+        }
+        (from, Int32 | Int64 | UInt64 | Decimal(..)) if from.is_number() => {
+            let converted = cast(array, &target)?;
+            let may_round = matches!(from, Float32 | Float64 | Decimal(..));
+            match may_round && &cast(&converted, array.data_type())? != array {
+                true => Err(format!("it holds {from} values that do not fit {to} without rounding")),
+                false => Ok(converted),
+            }
+        }
+        (from, Float32 | Float64) if from.is_number() => cast(array, &target),
+        (String | Bytes, String | Bytes) | (Date, Date | Timestamp(_)) | (Time, Time) => cast(array, &target),
+        (from, _) => Err(format!("it holds {from}, where the schema has {to}")),
+    }
+}
+
+/// Text and bytes as they are, and anything else as JSON.
+pub(crate) fn to_bytes(array: &ArrayRef) -> Outcome {
+    let mut own = FieldType::of_arrow(array.data_type());
+    if matches!(own, FieldType::String | FieldType::Bytes | FieldType::Unknown) {
+        return conform(array, &FieldType::Bytes, &mut Vec::new());
+    }
+    own.settle();
+    let plain = conform(array, &own, &mut Vec::new())?;
+    let view = View::of(&plain);
+    Ok(Arc::new((0..plain.len()).map(|row| view.text(row)).collect::<BinaryArray>()))
+}
+
+fn to_json(array: &ArrayRef, own: &FieldType) -> Outcome {
+    if let (Some(union), DataType::Union(members, _)) = (array.as_union_opt(), array.data_type()) {
+        let encode = |(id, _)| Ok((id, conform(union.child(id), &FieldType::Json, &mut Vec::new())?));
+        let members: Vec<(i8, ArrayRef)> = members.iter().map(encode).collect::<Result<_, String>>()?;
+        let text = |row| {
+            let (member, at) = (&members.iter().find(|(id, _)| *id == union.type_id(row))?.1, union.value_offset(row));
+            member.is_valid(at).then(|| member.as_string::<i32>().value(at))
+        };
+        return Ok(Arc::new((0..array.len()).map(text).collect::<StringArray>()));
+    }
+    let plain = match own {
+        FieldType::Json => return Err("its type is not supported".into()),
+        own => conform(array, own, &mut Vec::new())?,
+    };
+    let view = View::of(&plain);
+    let text = |row| {
+        let mut json = Vec::new();
+        view.write_json(row, &mut json);
+        plain.is_valid(row).then_some(json)
+    };
+    cast(&(Arc::new((0..plain.len()).map(text).collect::<BinaryArray>()) as ArrayRef), &DataType::Utf8)
+}
+
+pub(crate) fn map_of(
+    target: &DataType,
+    ends: arrow::buffer::OffsetBuffer<i32>,
+    columns: Vec<ArrayRef>,
+    nulls: Option<arrow::buffer::NullBuffer>,
+) -> Outcome {
+    let DataType::Map(entry, _) = target else { return Err("it is not a map".into()) };
+    let DataType::Struct(pair) = entry.data_type() else { return Err("it is not a map".into()) };
+    let entries = StructArray::try_new(pair.clone(), columns, None);
+    built(entries.and_then(|entries| MapArray::try_new(entry.clone(), ends, entries, nulls, false)))
+}
+
+fn relabel(counts: &ArrayRef, unit: TimeUnit) -> Outcome {
+    let data = counts.to_data().into_builder().data_type(DataType::Timestamp(unit, Some(super::types::UTC.into())));
+    data.build().map(make_array).map_err(|error| error.to_string())
+}
+
+pub(crate) fn cast(array: &ArrayRef, to: &DataType) -> Outcome {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+        .map_err(|error| error.to_string())
+}
+
+pub(crate) fn built(array: Result<impl Array + 'static, arrow::error::ArrowError>) -> Outcome {
+    array.map(|array| Arc::new(array) as ArrayRef).map_err(|error| error.to_string())
+}

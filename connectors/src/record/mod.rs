@@ -1,0 +1,25 @@
+//! The records that every connector emits, and the schema that a chain shares.
+
+pub(crate) mod assemble;
+pub(crate) mod batch;
+mod builder;
+pub(crate) mod cell;
+pub(crate) mod conform;
+pub(crate) mod fingerprint;
+mod json_lines;
+mod notes;
+mod options;
+mod partition;
+pub(crate) mod sample;
+pub(crate) mod schema;
+pub(crate) mod time;
+mod type_names;
+mod typed;
+pub(crate) mod types;
+
+pub use batch::Records;
+pub use builder::{Message, RecordsBuilder};
+pub use options::{OnError, Registry, ValueFormat, ValueOptions};
+pub use partition::TopicPartition;
+pub use schema::RecordSchema;
+pub use typed::Record;

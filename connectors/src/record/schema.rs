@@ -1,0 +1,214 @@
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
+use hybrid_source::{Error, ErrorKind, Result, Versioned};
+use serde::{Deserialize, Serialize};
+
+use super::notes::Notes;
+use super::types::{Field, FieldType, MOST_FIELDS, Unit, arrow_fields};
+use super::{OnError, ValueFormat, ValueOptions};
+use crate::avro::{self, SchemaCache};
+
+pub(crate) const KAFKA_TIME: FieldType = FieldType::Timestamp(Some(Unit::Millis));
+
+/// The one schema of a chain's records. It is settled at the start and kept in the checkpoint.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RecordSchema {
+    format: Option<ValueFormat>,
+    fields: Vec<Field>,
+    inferred: bool,
+    #[serde(skip)]
+    run: Run,
+}
+
+/// What may differ from one run to the next.
+#[derive(Debug, Clone, Default)]
+struct Run {
+    options: Option<ValueOptions>,
+    /// Declared fields that wait for the inferred ones.
+    overrides: Vec<Field>,
+    topic: Option<String>,
+    notes: Arc<Notes>,
+    avro_schemas: Arc<SchemaCache>,
+}
+
+impl Versioned for RecordSchema {
+    const KIND: &'static str = "record-schema";
+}
+
+impl RecordSchema {
+    /// How values are encoded.
+    pub fn format(&self) -> ValueFormat {
+        self.format.unwrap_or(ValueFormat::Bytes)
+    }
+
+    /// The names and type names of a decoded value's fields.
+    pub fn fields(&self) -> Vec<(String, String)> {
+        self.fields.iter().map(|field| (field.name.clone(), field.kind.to_string())).collect()
+    }
+
+    /// The Arrow schema of every batch.
+    pub fn to_arrow(&self) -> SchemaRef {
+        let value = if self.is_decoded() { DataType::Struct(arrow_fields(&self.fields)) } else { DataType::Binary };
+        Arc::new(Schema::new(vec![
+            ArrowField::new("topic", DataType::Utf8, true),
+            ArrowField::new("partition", DataType::Int32, true),
+            ArrowField::new("offset", DataType::Int64, true),
+            KAFKA_TIME.arrow_field("timestamp"),
+            ArrowField::new("key", DataType::Binary, true),
+            ArrowField::new("value", value, true),
+            headers_type().arrow_field("headers"),
+        ]))
+    }
+
+    /// How many records [`OnError::Skip`] has left out in this run.
+    pub fn skipped(&self) -> u64 {
+        self.run.notes.skipped()
+    }
+
+    /// Takes in a source's settings. A connector calls this from [`Source::declare`](hybrid_source::Source::declare).
+    pub fn declare(&mut self, options: &ValueOptions) -> Result<()> {
+        match &self.run.options {
+            Some(known) if known == options => return Ok(()),
+            Some(_) => return Err(Error::config("two sources of the chain have different value options")),
+            None => self.run.options = Some(options.clone()),
+        }
+        let names_fields =
+            !options.fields.is_empty() || options.timestamp_field.is_some() || options.key_field.is_some();
+        let format = options.format.or(self.format).or(names_fields.then_some(ValueFormat::Json));
+        if let Some(stored) = self.format.filter(|&stored| Some(stored) != format) {
+            let message = format!("the checkpoint was made with value.format = \"{stored}\", which cannot change");
+            return Err(
+                Error::new(ErrorKind::Checkpoint, message).with_help("undo the change, or start with a new checkpoint")
+            );
+        }
+        if names_fields && format == Some(ValueFormat::Bytes) {
+            return Err(Error::config("value.fields, timestamp_field and key_field need decoded values")
+                .with_help("set value.format to \"json\" or \"avro\""));
+        }
+        self.format = format;
+        let declared = declared_fields(options)?;
+        let whole = !declared.is_empty() && !options.infer;
+        self.run.overrides = declared;
+        match &options.avro_schema {
+            _ if whole || !self.fields.is_empty() => self.apply_overrides(),
+            Some(schema) => self.adopt(Some(avro::fields_of(schema).map_err(|error| error.context("value.schema"))?)),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether the data has yet to say what a value looks like.
+    pub(crate) fn is_open(&self) -> bool {
+        self.format.is_none() || (self.is_decoded() && self.fields.is_empty())
+    }
+
+    /// Settles on what a sample showed: fields, or `None` for bytes.
+    pub(crate) fn adopt(&mut self, sampled: Option<Vec<Field>>) -> Result<()> {
+        self.format.get_or_insert(if sampled.is_some() { ValueFormat::Json } else { ValueFormat::Bytes });
+        let Some(mut fields) = sampled.filter(|_| self.is_decoded()) else { return Ok(()) };
+        if fields.len() > MOST_FIELDS {
+            return Err(Error::data(format!("the values have more than the limit of {MOST_FIELDS} fields"))
+                .with_help("declare the ones you need in value.fields"));
+        }
+        fields.iter_mut().for_each(|field| field.kind.settle());
+        (self.fields, self.inferred) = (fields, true);
+        self.apply_overrides()
+    }
+
+    fn apply_overrides(&mut self) -> Result<()> {
+        for declared in std::mem::take(&mut self.run.overrides) {
+            match self.fields.iter_mut().find(|field| field.name == declared.name) {
+                Some(field) => field.kind = declared.kind,
+                None => self.fields.push(declared),
+            }
+        }
+        self.named_field("timestamp_field", |options| &options.timestamp_field)?;
+        self.named_field("key_field", |options| &options.key_field).map(drop)
+    }
+
+    fn named_field(&self, setting: &str, pick: fn(&ValueOptions) -> &Option<String>) -> Result<Option<usize>> {
+        let Some(name) = self.run.options.as_ref().and_then(|options| pick(options).as_ref()) else { return Ok(None) };
+        let names = || self.fields.iter().map(|field| field.name.as_str());
+        let place =
+            names().position(|known| known == name).or(names().position(|known| known.eq_ignore_ascii_case(name)));
+        place.map(Some).ok_or_else(|| {
+            Error::config(format!("value.{setting} is `{name}`, which is not a field of the value"))
+                .with_help(format!("the fields are {}", names().collect::<Vec<_>>().join(", ")))
+        })
+    }
+
+    pub(crate) fn timestamp_field(&self) -> Result<Option<usize>> {
+        self.named_field("timestamp_field", |options| &options.timestamp_field)
+    }
+
+    pub(crate) fn key_field(&self) -> Result<Option<usize>> {
+        self.named_field("key_field", |options| &options.key_field)
+    }
+
+    pub(crate) fn is_decoded(&self) -> bool {
+        self.format() != ValueFormat::Bytes
+    }
+
+    pub(crate) fn value_fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    pub(crate) fn options(&self) -> Option<&ValueOptions> {
+        self.run.options.as_ref()
+    }
+
+    pub(crate) fn avro_schemas(&self) -> &SchemaCache {
+        &self.run.avro_schemas
+    }
+
+    /// The topic of rows whose files name none.
+    pub(crate) fn default_topic(&self) -> Option<&str> {
+        self.run.topic.as_deref()
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn offer_topic(&mut self, topic: &str) {
+        self.run.topic.get_or_insert_with(|| topic.to_owned());
+    }
+
+    pub(crate) fn notes(&self) -> &Notes {
+        &self.run.notes
+    }
+
+    /// A field that the user left undeclared is left out on purpose, so only inference owes a report.
+    pub(crate) fn report_unknown(&self, fields: impl IntoIterator<Item = String>, place: &str) {
+        for field in fields.into_iter().filter(|field| self.inferred && self.run.notes.is_new(field)) {
+            tracing::warn!(
+                "{place} has the field `{field}`, which the inferred schema lacks, so it is left out; \
+                 to keep it, declare it in value.fields and set value.infer = true"
+            );
+        }
+    }
+
+    /// Skips a bad record if the settings allow that. Otherwise this is the error that names it.
+    pub(crate) fn on_fault(&self, place: &str, reason: &str) -> Result<()> {
+        if self.options().is_some_and(|options| options.on_error == OnError::Skip) {
+            self.run.notes.skip(place, reason);
+            return Ok(());
+        }
+        let declare = match reason.starts_with("field ") {
+            true => "declare the field's type in value.fields (with value.infer = true to keep the others), or ",
+            false => "",
+        };
+        Err(Error::data(format!("{place}: {reason}"))
+            .with_help(format!("{declare}set value.on_error = \"skip\" to go on without such records")))
+    }
+}
+
+fn declared_fields(options: &ValueOptions) -> Result<Vec<Field>> {
+    let field = |(name, kind): &(String, String)| match FieldType::parse(kind) {
+        Ok(kind) => Ok(Field::new(name, kind)),
+        Err(reason) => Err(Error::config(format!("value.fields.{name}: {reason}"))),
+    };
+    options.fields.iter().map(field).collect()
+}
+
+pub(crate) fn headers_type() -> FieldType {
+    let header = vec![Field::new("key", FieldType::String), Field::new("value", FieldType::Bytes)];
+    FieldType::List(Box::new(FieldType::Struct(header)))
+}

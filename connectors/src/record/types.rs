@@ -1,0 +1,217 @@
+//! The types that a decoded value's fields can have, and their Arrow forms.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field as ArrowField, Fields, TimeUnit};
+use serde::{Deserialize, Serialize};
+
+pub(crate) const UTC: &str = "UTC";
+const EXTENSION_KEY: &str = "ARROW:extension:name";
+const JSON_EXTENSION: &str = "arrow.json";
+/// An object with more keys than this is data keyed by name, not a record.
+pub(crate) const MOST_FIELDS: usize = 4096;
+
+/// Stored in checkpoints by position: add variants only at the end.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum FieldType {
+    /// Only nulls were seen. It settles as `Json`, which can hold whatever comes later.
+    Unknown,
+    Json,
+    Bool,
+    Int32,
+    Int64,
+    UInt64,
+    Float32,
+    Float64,
+    Decimal(u8, i8),
+    String,
+    Bytes,
+    Date,
+    Time,
+    /// The unit is that of plain numbers in text. Without one they must look like milliseconds.
+    Timestamp(Option<Unit>),
+    List(Box<FieldType>),
+    Map(Box<FieldType>, Box<FieldType>),
+    Struct(Vec<Field>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Unit {
+    Seconds,
+    Millis,
+    Micros,
+    Nanos,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Field {
+    pub(crate) name: String,
+    pub(crate) kind: FieldType,
+    /// An Avro default as JSON, for files and messages that lack the field.
+    pub(crate) default: Option<String>,
+}
+
+impl Field {
+    pub(crate) fn new(name: impl Into<String>, kind: FieldType) -> Self {
+        Self { name: name.into(), kind, default: None }
+    }
+
+    pub(crate) fn of_arrow(field: &ArrowField) -> Self {
+        Self::new(field.name(), if is_json(field) { FieldType::Json } else { FieldType::of_arrow(field.data_type()) })
+    }
+}
+
+pub(crate) fn is_json(field: &ArrowField) -> bool {
+    field.extension_type_name() == Some(JSON_EXTENSION)
+}
+
+pub(crate) fn arrow_fields(fields: &[Field]) -> Fields {
+    fields.iter().map(|field| field.kind.arrow_field(&field.name)).collect()
+}
+
+/// Adds `other`'s fields to `fields`, widening those of the same name.
+pub(crate) fn merge_fields(fields: &mut Vec<Field>, other: Vec<Field>) {
+    let same_names = fields.len() == other.len() && fields.iter().zip(&other).all(|(a, b)| a.name == b.name);
+    let mut places: HashMap<String, usize> = match same_names {
+        true => HashMap::new(),
+        false => fields.iter().enumerate().map(|(place, field)| (field.name.clone(), place)).collect(),
+    };
+    for (index, field) in other.into_iter().enumerate() {
+        match if same_names { Some(index) } else { places.get(&field.name).copied() } {
+            Some(place) => {
+                let known = &mut fields[place];
+                known.kind = std::mem::replace(&mut known.kind, FieldType::Unknown).merge(field.kind);
+                known.default = field.default.or(known.default.take());
+            }
+            None => {
+                places.insert(field.name.clone(), fields.len());
+                fields.push(field);
+            }
+        }
+    }
+}
+
+impl FieldType {
+    pub(crate) fn arrow_field(&self, name: &str) -> ArrowField {
+        let field = ArrowField::new(name, self.arrow(), true);
+        match self {
+            Self::Json | Self::Unknown => {
+                field.with_metadata(HashMap::from([(EXTENSION_KEY.to_owned(), JSON_EXTENSION.to_owned())]))
+            }
+            _ => field,
+        }
+    }
+
+    pub(crate) fn arrow(&self) -> DataType {
+        match self {
+            Self::Unknown | Self::Json | Self::String => DataType::Utf8,
+            Self::Bool => DataType::Boolean,
+            Self::Int32 => DataType::Int32,
+            Self::Int64 => DataType::Int64,
+            Self::UInt64 => DataType::UInt64,
+            Self::Float32 => DataType::Float32,
+            Self::Float64 => DataType::Float64,
+            Self::Decimal(digits @ ..=38, scale) => DataType::Decimal128(*digits, *scale),
+            Self::Decimal(digits, scale) => DataType::Decimal256(*digits, *scale),
+            Self::Bytes => DataType::Binary,
+            Self::Date => DataType::Date32,
+            Self::Time => DataType::Time64(TimeUnit::Microsecond),
+            Self::Timestamp(unit) => DataType::Timestamp(stored_unit(*unit), Some(UTC.into())),
+            Self::List(item) => DataType::List(Arc::new(item.arrow_field("item"))),
+            Self::Map(key, value) => {
+                let entry = vec![key.arrow_field("key").with_nullable(false), value.arrow_field("value")];
+                DataType::Map(Arc::new(ArrowField::new_struct("entries", entry, false)), false)
+            }
+            Self::Struct(fields) => DataType::Struct(arrow_fields(fields)),
+        }
+    }
+
+    /// The narrowest type that holds every value of `data_type`.
+    pub(crate) fn of_arrow(data_type: &DataType) -> Self {
+        use DataType as D;
+        let of = |field: &ArrowField| Box::new(Field::of_arrow(field).kind);
+        match data_type {
+            D::Null => Self::Unknown,
+            D::Boolean => Self::Bool,
+            D::Int8 | D::Int16 | D::Int32 | D::UInt8 | D::UInt16 => Self::Int32,
+            D::Int64 | D::UInt32 | D::Duration(_) => Self::Int64,
+            D::UInt64 => Self::UInt64,
+            D::Float16 | D::Float32 => Self::Float32,
+            D::Float64 => Self::Float64,
+            D::Decimal32(p, s) | D::Decimal64(p, s) | D::Decimal128(p, s) | D::Decimal256(p, s) => {
+                Self::Decimal(*p, *s)
+            }
+            D::Utf8 | D::LargeUtf8 | D::Utf8View | D::Interval(_) => Self::String,
+            D::Binary | D::LargeBinary | D::BinaryView | D::FixedSizeBinary(_) => Self::Bytes,
+            D::Date32 | D::Date64 => Self::Date,
+            D::Time32(_) | D::Time64(_) => Self::Time,
+            D::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _) => Self::Timestamp(Some(Unit::Millis)),
+            D::Timestamp(TimeUnit::Microsecond, _) => Self::Timestamp(None),
+            D::Timestamp(TimeUnit::Nanosecond, _) => Self::Timestamp(Some(Unit::Nanos)),
+            D::List(item) | D::LargeList(item) | D::FixedSizeList(item, _) => Self::List(of(item)),
+            D::ListView(item) | D::LargeListView(item) => Self::List(of(item)),
+            D::Map(entry, _) => match entry.data_type() {
+                D::Struct(pair) if pair.len() == 2 => Self::Map(of(&pair[0]), of(&pair[1])),
+                _ => Self::Json,
+            },
+            D::Struct(fields) => Self::Struct(fields.iter().map(|field| Field::of_arrow(field)).collect()),
+            D::Dictionary(_, value) => Self::of_arrow(value),
+            D::RunEndEncoded(_, value) => *of(value),
+            D::Union(..) => Self::Json,
+        }
+    }
+
+    /// A type that holds the values of both.
+    pub(crate) fn merge(self, other: Self) -> Self {
+        use FieldType::*;
+        match (self, other) {
+            (Unknown, kind) | (kind, Unknown) => kind,
+            (Struct(mut fields), Struct(other)) => {
+                merge_fields(&mut fields, other);
+                if fields.len() > MOST_FIELDS { Json } else { Struct(fields) }
+            }
+            (List(a), List(b)) => List(Box::new(a.merge(*b))),
+            (Map(a, x), Map(b, y)) => Map(Box::new(a.merge(*b)), Box::new(x.merge(*y))),
+            (a, b) if a == b => a,
+            (Int32 | Int64, Int32 | Int64) => Int64,
+            (Int32 | Int64 | UInt64, Int32 | Int64 | UInt64) => Decimal(20, 0),
+            (Decimal(p, s), Decimal(q, t)) => {
+                let whole = (i16::from(p) - i16::from(s)).max(i16::from(q) - i16::from(t));
+                Decimal((whole + i16::from(s.max(t))).clamp(1, 76) as u8, s.max(t))
+            }
+            (kind @ Decimal(..), Int32 | Int64 | UInt64) | (Int32 | Int64 | UInt64, kind @ Decimal(..)) => {
+                kind.merge(Decimal(20, 0))
+            }
+            (a, b) if a.is_number() && b.is_number() => Float64,
+            (Timestamp(a), Timestamp(b)) => Timestamp(if stored_unit(a) >= stored_unit(b) { a } else { b }),
+            // Text formats spell these as strings or numbers, so the typed file knows better.
+            (kind @ (Timestamp(_) | Date | Time | Bytes), String | Int64)
+            | (String | Int64, kind @ (Timestamp(_) | Date | Time | Bytes)) => kind,
+            _ => Json,
+        }
+    }
+
+    pub(crate) fn is_number(&self) -> bool {
+        matches!(self, Self::Int32 | Self::Int64 | Self::UInt64 | Self::Float32 | Self::Float64 | Self::Decimal(..))
+    }
+
+    /// Replaces what inference left open.
+    pub(crate) fn settle(&mut self) {
+        match self {
+            Self::Unknown => *self = Self::Json,
+            Self::Struct(fields) if fields.is_empty() => *self = Self::Json,
+            Self::Struct(fields) => fields.iter_mut().for_each(|field| field.kind.settle()),
+            Self::List(item) | Self::Map(_, item) => item.settle(),
+            _ => {}
+        }
+    }
+}
+
+pub(crate) fn stored_unit(unit: Option<Unit>) -> TimeUnit {
+    match unit {
+        Some(Unit::Seconds | Unit::Millis) => TimeUnit::Millisecond,
+        Some(Unit::Micros) | None => TimeUnit::Microsecond,
+        Some(Unit::Nanos) => TimeUnit::Nanosecond,
+    }
+}

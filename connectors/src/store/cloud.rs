@@ -1,0 +1,123 @@
+//! Cloud URLs, and the runtime on which blocking code makes its requests.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use hybrid_source::{Error, Result};
+use object_store::ObjectStore;
+use object_store::path::Path;
+
+/// It is our own, so that reading works under any executor.
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
+    static RUNTIME: LazyLock<std::io::Result<tokio::runtime::Runtime>> =
+        LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().thread_name("hybrid-io").enable_all().build());
+    let runtime = RUNTIME.as_ref().map_err(|error| Error::failed(format!("cannot start I/O threads: {error}")))?;
+    Ok(runtime.block_on(work))
+}
+
+pub(super) fn parse_path(path: &str) -> Result<Path> {
+    Path::parse(path).map_err(Error::config)
+}
+
+/// A URL is shown in messages and kept in checkpoints. Azure's `container@account` is no secret.
+pub(super) fn refuse_secrets(url: &str) -> Result<()> {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    let has_password =
+        rest.split_once('@').is_some_and(|(login, _)| login.split('/').next().is_some_and(|l| l.contains(':')));
+    match has_password
+        || rest
+            .split_once('?')
+            .is_some_and(|(_, query)| query.contains('=') && !query.contains('/') || query.contains("sig="))
+    {
+        true => Err(Error::config("the url holds a password or a query")
+            .with_help("give credentials in `options` or the environment")),
+        false => Ok(()),
+    }
+}
+
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+macro_rules! build {
+    ($builder:ty, $bucket:expr, $options:expr) => {{
+        // Past this the driver takes over, and says that it is waiting.
+        let retry =
+            object_store::RetryConfig { retry_timeout: std::time::Duration::from_secs(10), ..Default::default() };
+        let mut builder = <$builder>::from_env().with_url($bucket).with_retry(retry);
+        let is_plain = |(key, value): (&String, &String)| key.contains("endpoint") && value.starts_with("http://");
+        let from_environment: Vec<_> =
+            ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ENDPOINT"]
+                .iter()
+                .filter_map(|name| std::env::var(name).ok())
+                .collect();
+        if $options.iter().any(is_plain) || from_environment.iter().any(|url| url.starts_with("http://")) {
+            builder = builder.with_config("allow_http".parse().map_err(Error::config)?, "true");
+        }
+        for (key, value) in $options {
+            let unknown = |_| {
+                Error::config(format!("`{key}` is not an option of this object store")).with_help(
+                    "the usual ones are endpoint, region, access_key_id, secret_access_key and session_token",
+                )
+            };
+            builder = builder.with_config(key.to_lowercase().parse().map_err(unknown)?, value);
+        }
+        Arc::new(builder.build().map_err(|error| Error::config(format!("{}: {error}", $bucket)))?)
+    }};
+}
+
+/// The store and the prefix in it. The prefix is taken literally, with no percent decoding.
+#[cfg_attr(not(any(feature = "s3", feature = "gcs", feature = "azure")), allow(unused, unreachable_code))]
+pub(crate) fn open_cloud(url: &str, options: &BTreeMap<String, String>) -> Result<(Arc<dyn ObjectStore>, Path)> {
+    refuse_secrets(url)?;
+    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
+    let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+    let bucket = format!("{scheme}://{name}");
+    let missing = |feature| {
+        Error::config(format!("this build cannot open {bucket}"))
+            .with_help(format!("build with the `{feature}` feature"))
+    };
+    let store: Arc<dyn ObjectStore> = match scheme.to_lowercase().as_str() {
+        #[cfg(feature = "s3")]
+        "s3" | "s3a" => build!(object_store::aws::AmazonS3Builder, &bucket, options),
+        #[cfg(feature = "gcs")]
+        "gs" => build!(object_store::gcp::GoogleCloudStorageBuilder, &bucket, options),
+        #[cfg(feature = "azure")]
+        "az" | "azure" | "abfs" | "abfss" => build!(object_store::azure::MicrosoftAzureBuilder, &bucket, options),
+        other => {
+            return Err(match other {
+                "s3" | "s3a" => missing("s3"),
+                "gs" => missing("gcs"),
+                "az" | "azure" | "abfs" | "abfss" => missing("azure"),
+                _ => Error::config(format!("`{scheme}://` is not a known store; use a path, s3://, gs:// or az://")),
+            });
+        }
+    };
+    Ok((store, parse_path(prefix)?))
+}
+
+pub(super) fn store_error(error: &object_store::Error) -> Error {
+    use object_store::Error as E;
+    let text = with_causes(error);
+    // Signed URLs carry their secret in the query.
+    let hide = |word: &'_ str| {
+        word.split_once('?').filter(|(url, _)| url.contains("://")).map_or(word, |(url, _)| url).to_owned()
+    };
+    let text = text.split(' ').map(hide).collect::<Vec<_>>().join(" ");
+    // A refused listing comes as a generic error.
+    let refused = ["400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found"]
+        .iter()
+        .any(|status| text.contains(status));
+    let text = text.split("<?xml").next().unwrap_or_default().to_owned()
+        + text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
+    match error {
+        E::Generic { .. } | E::JoinError { .. } if !refused => Error::unavailable(text),
+        _ => Error::failed(text).with_help("check the url, the credentials and the store's options"),
+    }
+}
+
+/// The error, and its root cause if the text lacks that.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let root = std::iter::successors(error.source(), |cause| cause.source()).last().map(ToString::to_string);
+    match (error.to_string(), root) {
+        (text, Some(root)) if !text.contains(&root) => format!("{text}: {root}"),
+        (text, _) => text,
+    }
+}

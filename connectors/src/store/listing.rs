@@ -1,0 +1,101 @@
+use std::path::Path;
+
+use futures::TryStreamExt;
+use hybrid_source::{Error, Result};
+use object_store::path::Path as ObjectPath;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+use super::cloud::store_error;
+use super::object::{local_version, remote_version};
+use super::{Backend, Entry, Store, block_on, tables};
+
+const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
+
+impl Store {
+    /// The data files in order of path, with digits compared as numbers.
+    pub(crate) fn list(&self) -> Result<Vec<Entry>> {
+        let mut entries = match &self.backend {
+            Backend::Local(root) => self.list_local(root),
+            Backend::Objects(store, prefix) => block_on(list_objects(store, prefix))?,
+        }
+        .map_err(|error| error.context(format!("cannot list {}", self.name(""))))?;
+        if self.only.is_none() {
+            tables::keep_committed(self, &mut entries)?;
+            entries.retain(|entry| is_data(&entry.path) && self.is_selected(&entry.path));
+        }
+        entries.sort_unstable_by(|a, b| natural_order(&a.path, &b.path));
+        Ok(entries)
+    }
+
+    /// A pattern that matches a folder selects all that is in it.
+    fn is_selected(&self, path: &str) -> bool {
+        let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+        self.pattern.as_ref().is_none_or(|pattern| ends.any(|end| pattern.is_match(&path[..end])))
+    }
+
+    /// object_store's own listing would hide names that end in `#` and digits.
+    fn list_local(&self, root: &Path) -> Result<Vec<Entry>> {
+        let root = Path::new(".").join(root);
+        let start = self.only.as_ref().map_or(root.clone(), |name| root.join(name));
+        if !start.exists() {
+            return Err(Error::failed("there is no such file or folder").with_help("check the source's url"));
+        }
+        let enter = |found: &walkdir::DirEntry| {
+            let name = found.file_name().to_string_lossy();
+            found.depth() == 0 || !is_hidden(&name) || tables::is_marker(&name)
+        };
+        let mut entries = Vec::new();
+        for found in walkdir::WalkDir::new(start).follow_links(true).into_iter().filter_entry(enter) {
+            let (metadata, found) = match found.and_then(|found| Ok((found.metadata()?, found))) {
+                Ok(found) => found,
+                // A writer renamed it meanwhile.
+                Err(error) if error.path().is_some_and(|path| path.symlink_metadata().is_err()) => continue,
+                Err(error) => return Err(Error::failed(error)),
+            };
+            if metadata.is_file() {
+                let relative = found.path().strip_prefix(&root).ok().and_then(Path::to_str);
+                let path = relative
+                    .ok_or_else(|| Error::failed(format!("the name of {} is not UTF-8", found.path().display())))?;
+                let path = path.replace(std::path::MAIN_SEPARATOR, "/").into();
+                entries.push(Entry { path, size: metadata.len(), version: local_version(&metadata) });
+            }
+        }
+        Ok(entries)
+    }
+}
+
+async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath) -> Result<Vec<Entry>> {
+    let entry = |meta: object_store::ObjectMeta| {
+        let path = meta.location.as_ref().strip_prefix(prefix.as_ref()).unwrap_or_default().trim_start_matches('/');
+        Entry { path: path.into(), size: meta.size, version: remote_version(&meta) }
+    };
+    let listed = store.list(Some(prefix)).map_ok(entry).try_filter(|entry| std::future::ready(!entry.path.is_empty()));
+    let mut entries: Vec<_> = listed.try_collect().await.map_err(|error| store_error(&error))?;
+    if entries.is_empty() && !prefix.as_ref().is_empty() {
+        match store.head(prefix).await {
+            Ok(meta) => entries.extend(Some(entry(meta)).filter(|entry| entry.size > 0)),
+            Err(object_store::Error::NotFound { .. }) => {}
+            Err(error) => return Err(store_error(&error)),
+        }
+    }
+    Ok(entries)
+}
+
+fn is_hidden(name: &str) -> bool {
+    name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name == "+tmp"
+}
+
+fn is_data(path: &str) -> bool {
+    !path.split('/').any(is_hidden) && !UNFINISHED.iter().any(|suffix| path.ends_with(suffix))
+}
+
+fn natural_order(a: &str, b: &str) -> std::cmp::Ordering {
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    let same = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let start = same - a[..same].iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    let digits = |text: &[u8]| text[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match (digits(a), digits(b)) {
+        (0, _) | (_, 0) => a[start..].cmp(&b[start..]),
+        (x, y) => x.cmp(&y).then_with(|| a[start..].cmp(&b[start..])),
+    }
+}
