@@ -3,6 +3,7 @@
 mod checkpoints;
 mod handing_back;
 mod job;
+mod ledger;
 mod retries;
 mod stream;
 mod switch;
