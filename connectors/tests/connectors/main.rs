@@ -1,0 +1,3 @@
+//! The connectors as their users see them. Tests that need a real service or the public test files are ignored by default.
+
+mod support;
