@@ -21,12 +21,18 @@ pub(crate) fn rows_of(records: &Records) -> Vec<Value> {
     serde_json::Deserializer::from_slice(&lines).into_iter().map(|row| row.unwrap()).collect()
 }
 
-pub(crate) async fn next_event<S: Source<Batch = Records>>(stream: &mut SourceStream<S>) -> Result<Option<Event<Records>>> {
+pub(crate) async fn next_event<S: Source<Batch = Records>>(
+    stream: &mut SourceStream<S>,
+) -> Result<Option<Event<Records>>> {
     tokio::time::timeout(PATIENCE, stream.try_next()).await.expect("the stream hangs")
 }
 
 /// Adds rows until there are at least `count`, or the stream ends.
-pub(crate) async fn read_until<S: Source<Batch = Records>>(stream: &mut SourceStream<S>, rows: &mut Vec<Value>, count: usize) -> Result<()> {
+pub(crate) async fn read_until<S: Source<Batch = Records>>(
+    stream: &mut SourceStream<S>,
+    rows: &mut Vec<Value>,
+    count: usize,
+) -> Result<()> {
     while rows.len() < count {
         match next_event(stream).await? {
             Some(Event::Batch(batch)) => rows.extend(rows_of(&batch)),
@@ -73,5 +79,6 @@ pub(crate) fn url(path: impl AsRef<Path>) -> String {
 
 /// A path in the folder of public test files, which the project does not ship.
 pub(crate) fn test_data(name: &str) -> PathBuf {
-    Path::new(&std::env::var_os("HYBRID_TEST_DATA").expect("set HYBRID_TEST_DATA to the folder of test files")).join(name)
+    Path::new(&std::env::var_os("HYBRID_TEST_DATA").expect("set HYBRID_TEST_DATA to the folder of test files"))
+        .join(name)
 }
