@@ -1,1 +1,12 @@
-//! x
+//! Programs and connectors that use only the public API of hybrid-source.
+
+pub mod sqlite;
+
+#[cfg(doctest)]
+mod guides {
+    #[doc = include_str!("../../docs/connectors.md")]
+    struct Connectors;
+
+    #[doc = include_str!("../../docs/testkit.md")]
+    struct Testkit;
+}

@@ -1,0 +1,3 @@
+//! Runs the examples.
+
+mod sqlite;
