@@ -1,0 +1,186 @@
+//! Files, Kafka, and the one followed by the other, pass the conformance suite.
+
+use std::fs::File;
+use std::io::Write;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BinaryArray, Int32Array, Int64Array, RecordBatch, StringArray};
+use hybrid_source::{Boundedness, HybridSource};
+use hybrid_source_connectors::{FileSource, KafkaSource, KafkaStop, Records, ValueOptions};
+use hybrid_source_testkit::conformance;
+use hybrid_source_testkit::conformance::Fixture;
+use hybrid_source_testkit::kafka::{Broker, Record, Topic};
+use parquet::arrow::ArrowWriter;
+use parquet::file::properties::WriterProperties;
+use tempfile::TempDir;
+
+/// Batches are bounded by their bytes, so large values make a few hundred records several batches.
+const VALUE_BYTES: usize = 8 << 10;
+const BATCH_SIZE: i64 = 100;
+/// The embedded broker keeps 5 MiB of a partition.
+const LONG_SPLIT: i64 = 500;
+
+const PARQUET: bool = true;
+const JSON_LINES: bool = false;
+const REAL: bool = true;
+const EMBEDDED: bool = false;
+
+fn value(offset: i64) -> String {
+    offset.to_string() + &"x".repeat(VALUE_BYTES)
+}
+
+/// Also checks that each value is still with its offset.
+fn places(batch: &Records) -> Vec<(usize, i64)> {
+    let values: &BinaryArray = batch.values().as_any().downcast_ref().unwrap();
+    let place = |row| {
+        let offset = batch.offsets().value(row);
+        assert!(values.value(row) == value(offset).as_bytes(), "offset {offset} has another record's value");
+        (batch.partitions().value(row) as usize, offset)
+    };
+    (0..batch.len()).map(place).collect()
+}
+
+fn write_parquet(path: &Path, topic: &str, partition: usize, offsets: Range<i64>) {
+    let columns: [(_, ArrayRef); 4] = [
+        ("topic", Arc::new(StringArray::from_iter_values(offsets.clone().map(|_| topic)))),
+        ("partition", Arc::new(Int32Array::from_iter_values(offsets.clone().map(|_| partition as i32)))),
+        ("offset", Arc::new(Int64Array::from_iter_values(offsets.clone()))),
+        ("value", Arc::new(BinaryArray::from_iter_values(offsets.map(value)))),
+    ];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    // Row groups end in the middle of batches, and the other way round.
+    let properties = WriterProperties::builder().set_dictionary_enabled(false).set_max_row_group_row_count(Some(110));
+    let mut writer =
+        ArrowWriter::try_new(File::create(path).unwrap(), batch.schema(), Some(properties.build())).unwrap();
+    writer.write(&batch).unwrap();
+    writer.close().unwrap();
+}
+
+fn write_json_lines(path: &Path, topic: &str, partition: usize, offsets: Range<i64>) {
+    let mut file = File::create(path).unwrap();
+    for offset in offsets {
+        let line =
+            format!(r#"{{"topic":"{topic}","partition":{partition},"offset":{offset},"value":"{}"}}"#, value(offset));
+        file.write_all((line + "\n").as_bytes()).unwrap();
+    }
+}
+
+struct Files<const IS_PARQUET: bool> {
+    folder: TempDir,
+    topic: String,
+}
+
+impl<const IS_PARQUET: bool> Files<IS_PARQUET> {
+    /// Each split begins as a file with no rows, which its first records replace.
+    fn of_topic(topic: &str, splits: usize) -> Self {
+        let mut files = Self { folder: TempDir::with_prefix("lake").unwrap(), topic: topic.into() };
+        (0..splits).for_each(|split| files.append(split, 0..0));
+        files
+    }
+}
+
+impl<const IS_PARQUET: bool> Fixture for Files<IS_PARQUET> {
+    type Source = FileSource;
+    const BATCH_SIZE: i64 = BATCH_SIZE;
+    const LONG_SPLIT: i64 = LONG_SPLIT;
+
+    fn create(splits: usize) -> Self {
+        Self::of_topic("orders", splits)
+    }
+
+    fn append(&mut self, split: usize, ids: Range<i64>) {
+        let path = self.folder.path().join(format!("{split}-{}", ids.start));
+        match IS_PARQUET {
+            true => write_parquet(&path.with_extension("parquet"), &self.topic, split, ids),
+            false => write_json_lines(&path.with_extension("jsonl"), &self.topic, split, ids),
+        }
+    }
+
+    fn source(&self, _: Boundedness) -> FileSource {
+        FileSource::builder(self.folder.path().to_str().unwrap()).value(ValueOptions::bytes()).build().unwrap()
+    }
+
+    fn records(&self, batch: &Records) -> Vec<(usize, i64)> {
+        places(batch)
+    }
+}
+
+struct Kafka<const IS_REAL: bool>(Topic);
+
+impl<const IS_REAL: bool> Fixture for Kafka<IS_REAL> {
+    type Source = KafkaSource;
+    const BATCH_SIZE: i64 = BATCH_SIZE;
+    const LONG_SPLIT: i64 = LONG_SPLIT;
+
+    /// A topic cannot have no partitions, so "no splits" is one that is empty.
+    fn create(splits: usize) -> Self {
+        let broker = if IS_REAL { Broker::real() } else { Broker::embedded() };
+        Self(broker.topic("conformance", splits.max(1) as i32))
+    }
+
+    fn append(&mut self, split: usize, ids: Range<i64>) {
+        let offsets = self.0.produce(ids.clone().map(|id| Record::new(split as i32, value(id))));
+        assert!(offsets.into_iter().eq(ids));
+    }
+
+    fn source(&self, boundedness: Boundedness) -> KafkaSource {
+        let stop = if boundedness == Boundedness::Bounded { KafkaStop::latest() } else { KafkaStop::never() };
+        let builder = KafkaSource::builder(self.0.broker().address()).topic(self.0.name());
+        builder.stop(stop).value(ValueOptions::bytes()).build().unwrap()
+    }
+
+    fn records(&self, batch: &Records) -> Vec<(usize, i64)> {
+        places(batch)
+    }
+}
+
+/// The files hold the first half of what each partition began with. A real broker has expired half of that.
+struct FilesThenKafka<const IS_REAL: bool>(Files<PARQUET>, Kafka<IS_REAL>);
+
+impl<const IS_REAL: bool> Fixture for FilesThenKafka<IS_REAL> {
+    type Source = HybridSource<Records>;
+    const BATCH_SIZE: i64 = BATCH_SIZE;
+    const LONG_SPLIT: i64 = LONG_SPLIT;
+
+    fn create(splits: usize) -> Self {
+        let kafka = Kafka::create(splits);
+        Self(Files::of_topic(kafka.0.name(), 0), kafka)
+    }
+
+    fn append(&mut self, split: usize, ids: Range<i64>) {
+        self.1.append(split, ids.clone());
+        if ids.start == 0 && ids.end > BATCH_SIZE {
+            self.0.append(split, 0..ids.end / 2);
+            if IS_REAL {
+                self.1.0.delete_records_before(split as i32, ids.end / 4);
+            }
+        }
+    }
+
+    fn source(&self, boundedness: Boundedness) -> Self::Source {
+        self.0.source(Boundedness::Bounded).then_kafka(self.1.source(boundedness))
+    }
+
+    fn records(&self, batch: &Records) -> Vec<(usize, i64)> {
+        places(batch)
+    }
+}
+
+conformance!(parquet_files, Files<PARQUET>);
+conformance!(json_lines_files, Files<JSON_LINES>);
+conformance!(embedded_kafka, Kafka<EMBEDDED>, unbounded);
+conformance!(files_then_embedded_kafka, FilesThenKafka<EMBEDDED>, unbounded);
+conformance!(
+    #[ignore = "needs Java and Maven"]
+    real_kafka,
+    Kafka<REAL>,
+    unbounded
+);
+conformance!(
+    #[ignore = "needs Java and Maven"]
+    files_then_real_kafka,
+    FilesThenKafka<REAL>,
+    unbounded
+);
