@@ -37,16 +37,10 @@ pub use real::BrokerOptions;
 pub use record::{Record, StoredRecord};
 pub use topic::Topic;
 
+use crate::must;
+
 /// How long any one operation may take. It is generous, as test machines are busy.
 const PATIENCE: Duration = Duration::from_secs(60);
-
-#[track_caller]
-fn must<T>(what: impl Display, result: Result<T, impl Display>) -> T {
-    match result {
-        Ok(value) => value,
-        Err(error) => panic!("could not {what}: {error}"),
-    }
-}
 
 /// Repeats an attempt until it works, as a change takes a moment to reach all parts of a broker.
 #[track_caller]

@@ -6,4 +6,6 @@ mod conformance;
 mod doubles;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "s3")]
+mod s3;
 mod simulation;
