@@ -53,13 +53,9 @@ impl ValueReader {
             let name = cursor.cut.file.as_deref().unwrap_or("a file of the archive");
             match pin(&files, &segments[from..], within.start) {
                 Some(pin) if pin == within.pin => {}
+                // It was read to its end, so the offset is enough, and the walk judges what is there now.
+                _ if within.start + within.rows as i64 == cursor.cut.offset => cursor.cut.within = None,
                 Some(_) => return Err(changed(name)),
-                None if within.start + within.rows as i64 == cursor.cut.offset
-                    && judge.has_live()
-                    && !files.archive.sparse =>
-                {
-                    cursor.cut.within = None
-                }
                 None => {
                     return Err(Error::failed(format!("{name} was deleted before it was read to its end"))
                         .with_help("put it back"));

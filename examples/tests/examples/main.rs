@@ -1,3 +1,4 @@
 //! Runs the examples.
 
+mod programs;
 mod sqlite;

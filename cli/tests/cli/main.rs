@@ -1,0 +1,6 @@
+//! The command as scripts see it. Tests that need a real service are ignored by default.
+
+mod command;
+mod end_to_end;
+mod job_files;
+mod running;
