@@ -4,6 +4,12 @@ pub mod sqlite;
 
 #[cfg(doctest)]
 mod guides {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../../docs/library.md")]
+    struct Library;
+
     #[doc = include_str!("../../docs/connectors.md")]
     struct Connectors;
 

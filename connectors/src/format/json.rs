@@ -45,7 +45,7 @@ struct Head {
 
 pub(super) fn open(file: &File, request: &Request<'_>, is_lines: bool) -> Result<JsonFile> {
     let mut input = Input::open(file)?.into_text()?;
-    let (framing, head) = look(&mut input, is_lines)?;
+    let (framing, head) = look(&mut input, is_lines, request.options.wrapping == super::Wrapping::Side)?;
     if head.names.iter().any(|name| name == "timestampType") && request.options.spelling.is_none() {
         return Err(Error::config(format!(
             "{} was written by Spark, which does not record how it spelled keys and values",
@@ -117,7 +117,7 @@ pub(super) fn role_column(role: Role, spelling: Spelling) -> Column {
 }
 
 /// Every part of a file looks at the file's start, so that they all agree.
-fn look(input: &mut Input, is_lines: bool) -> Result<(Framing, Head)> {
+fn look(input: &mut Input, is_lines: bool, rows_are_lists: bool) -> Result<(Framing, Head)> {
     let mut length = 16 << 10;
     loop {
         let bytes = input.peek(length)?;
@@ -126,7 +126,7 @@ fn look(input: &mut Input, is_lines: bool) -> Result<(Framing, Head)> {
         let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
         let holds_objects = text.get(1..).is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"));
         let framing = match first_line {
-            [b'[', ..] if !is_lines || holds_objects => Framing::Array,
+            [b'[', ..] if (!is_lines || holds_objects) && !rows_are_lists => Framing::Array,
             b"{" => Framing::Values,
             _ => Framing::FilledLines,
         };

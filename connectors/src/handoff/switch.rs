@@ -152,15 +152,17 @@ impl Check<'_> {
         self.ask(partition, &(0..cut.first.unwrap_or(0)), "before the first file", log)?;
         let (mut passed, mut excused) = (findings.skipped_inside, Vec::new());
         for (hole, place) in &findings.between {
-            let is_unknowable = hole.start < log.start || self.live.may_be_compacted(partition.topic())?;
-            if is_unknowable && !self.sparse {
+            let empty = hole.start..self.ask(partition, hole, place, log)?;
+            let is_compacted = !empty.is_empty() && self.live.may_be_compacted(partition.topic())?;
+            let unknowable = empty.start..if is_compacted { empty.end } else { empty.end.min(log.start) };
+            if unknowable.is_empty() {
+                passed += empty.end.abs_diff(empty.start);
+            } else if self.sparse {
+                excused.push(format!("{}..={}", unknowable.start, unknowable.end - 1));
+            } else {
                 let reason =
                     format!("they are missing {place}, and Kafka can no longer show that they held no records");
-                self.gaps.push(Gap::new(partition, hole.clone(), reason, Gap::RESTORE_OR_SPARSE));
-            } else if self.ask(partition, hole, place, log)? && is_unknowable {
-                excused.push(format!("{}..={}", hole.start, hole.end - 1));
-            } else {
-                passed += hole.end.abs_diff(hole.start);
+                self.gaps.push(Gap::new(partition, unknowable, reason, Gap::RESTORE_OR_SPARSE));
             }
         }
         for (hole, place) in findings.inside.iter().rev().take(if self.sparse { 0 } else { INSIDE_HOLES_ASKED }) {
@@ -185,11 +187,11 @@ impl Check<'_> {
         Ok(())
     }
 
-    /// Notes a gap if Kafka has a record in the hole. True if it has none.
-    fn ask(&mut self, partition: &TopicPartition, hole: &Range<i64>, place: &str, log: &Range<i64>) -> Result<bool> {
+    /// Notes a gap if Kafka has a record in the hole. Gives the offset below which it has none.
+    fn ask(&mut self, partition: &TopicPartition, hole: &Range<i64>, place: &str, log: &Range<i64>) -> Result<i64> {
         let from = hole.start.max(log.start);
         if from >= hole.end {
-            return Ok(true);
+            return Ok(hole.end);
         }
         let (offset, what) = match self.live.next(partition, from, Isolation::Committed, self.schema)? {
             Next::Record(offset, _) => (offset, "a record"),
@@ -199,6 +201,6 @@ impl Check<'_> {
             let reason = format!("they are missing {place}, and Kafka has {what} at {offset}");
             self.gaps.push(Gap::new(partition, offset..hole.end, reason, USE_ARCHIVE));
         }
-        Ok(offset >= hole.end)
+        Ok(offset.min(hole.end))
     }
 }

@@ -90,6 +90,7 @@ impl Connection {
             // Its own text would repeat the value.
             KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => settings(reason),
             KafkaError::Nul(_) => settings("a name or option holds a zero byte"),
+            KafkaError::AdminOp(code) => self.code_error(action, *code, ""),
             other => self.code_error(action, other.rdkafka_error_code().unwrap_or(Code::Fail), ""),
         }
     }

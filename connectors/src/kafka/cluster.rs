@@ -9,6 +9,7 @@ use hybrid_source::{Error, Result};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaError;
 use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
@@ -243,14 +244,9 @@ impl Cluster {
                 Ok(answers) => {
                     answers.into_iter().flatten().find_map(|settings| settings.get("cleanup.policy")?.value.clone())
                 }
-                Err(error)
-                    if matches!(
-                        error.rdkafka_error_code(),
-                        Some(Code::UnsupportedFeature | Code::ClusterAuthorizationFailed)
-                    ) =>
-                {
-                    None
-                }
+                Err(KafkaError::AdminOp(
+                    Code::UnsupportedFeature | Code::ClusterAuthorizationFailed | Code::TopicAuthorizationFailed,
+                )) => None,
                 Err(error) => return Err(failed(error)),
             };
         if policy.is_none() {

@@ -198,17 +198,14 @@ async fn every_modelled_archive_gives_each_record_once_or_a_refusal() {
         let outcome = match (job.flaw(refusal.is_none()), &refusal) {
             (_, Some(error)) if error.kind() != ErrorKind::Handoff => Err(format!("{error:?}")),
             (Some(flaw), _) if job.is_within_assumptions() => Err(format!("{flaw}\n{refusal:?}")),
-            (Some(_), Some(_)) if job.world.is_transactional => {
-                Ok("outside the assumptions: wrong under `sparse`, then refused")
+            (Some(_), Some(_)) if job.world.is_transactional || !job.world.has_offsets => {
+                Ok("outside the assumptions: wrong, then refused")
             }
             (Some(_), None) if job.has_warned => Ok("outside the assumptions: wrong, with a warning from `sparse`"),
             (Some(flaw), _) if job.world.has_offsets => {
                 Err(format!("silently wrong, though rows have offsets: {flaw}"))
             }
-            (Some(flaw), _) => {
-                println!("{}\n{flaw}\n{refusal:?}\n", job.describe(seed));
-                Ok("outside the assumptions: silently wrong, with value-only files")
-            }
+            (Some(_), _) => Ok("outside the assumptions: silently wrong, with value-only files"),
             (None, Some(error)) if job.is_healthy() => Err(format!("a healthy archive was refused: {error}")),
             (None, Some(_)) => Ok("refused"),
             (None, None) if job.rounds > 1 => Ok("exact, after handing back"),
