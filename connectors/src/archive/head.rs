@@ -78,7 +78,9 @@ impl Head {
         }
         let (offsets, name) = (records.offsets().values(), || files.name(self.segment.file));
         let mut before = self.last_row.as_ref().map(|last| (last, 0));
-        for (row, &offset) in offsets.iter().enumerate() {
+        // Where offsets rise, as they nearly always do, only the first needs a closer look.
+        let rises = offsets.windows(2).fold(true, |rises, pair| rises & (pair[0] < pair[1]));
+        for (row, &offset) in offsets.iter().enumerate().take(if rises { 1 } else { usize::MAX }) {
             let previous =
                 if row == 0 { before.map(|(last, _)| last.offsets().value(0)) } else { Some(offsets[row - 1]) };
             if Some(offset) < previous.or(self.segment.first) {

@@ -93,10 +93,12 @@ impl Loader {
                 if task.is_none() {
                     self.early.insert(file);
                 }
-                let has_room = self.read_ahead();
+                self.read_ahead();
                 match task {
                     Some(task) => futures::executor::block_on(task)?,
-                    None => OpenFile::load(&self.files, file, if has_room { AHEAD_BYTES } else { 0 }),
+                    None => {
+                        OpenFile::load(&self.files, file, if self.files.catalog.has_offsets { 1 } else { AHEAD_BYTES })
+                    }
                 }
             }
         };
@@ -112,14 +114,15 @@ impl Loader {
         self.ahead.remove(&file);
     }
 
-    /// False where so many files overlap that each may hold only a batch.
-    fn read_ahead(&mut self) -> bool {
-        let slots = if self.files.archive.store.is_remote() {
-            REMOTE_SLOTS.max(2 * crate::cores())
-        } else {
-            2 * crate::cores()
+    fn read_ahead(&mut self) {
+        let (cores, at_work) = (crate::cores(), Arc::strong_count(&self.share).saturating_sub(1).max(1));
+        let own = match self.files.archive.store.is_remote() {
+            true => REMOTE_SLOTS.max(2 * cores) / at_work,
+            // With every core busy, decoding ahead would only take memory.
+            false if at_work >= cores => 0,
+            false => 2 * cores / at_work,
         };
-        let own = slots / Arc::strong_count(&self.share).saturating_sub(1).max(1);
+        // Where many files overlap, each may hold only a batch.
         let has_room = self.open.len() <= own + 2;
         while has_room && self.ahead.len() < own {
             let Some(file) = self.coming.pop_front() else { break };
@@ -129,6 +132,5 @@ impl Loader {
                     .insert(file, self.executor.spawn_blocking(move || Ok(OpenFile::load(&files, file, AHEAD_BYTES))));
             }
         }
-        has_room
     }
 }

@@ -21,6 +21,20 @@ type Shares = Box<[(TopicPartition, Segment)]>;
 #[derive(Default)]
 pub(super) struct Scans(HashMap<Entry, Shares>);
 
+impl Segment {
+    fn extend(&mut self, offsets: &[i64], times: Option<&[i64]>) {
+        let (Some(first), Some(last)) = (offsets.first().copied(), offsets.last().copied()) else { return };
+        let is_sorted = offsets.is_sorted();
+        self.ascending &= is_sorted && Some(first) >= self.last;
+        let extremes =
+            || offsets.iter().fold((first, last), |(low, high), &offset| (low.min(offset), high.max(offset)));
+        let (low, high) = if is_sorted { (first, last) } else { extremes() };
+        (self.first, self.last) = (Some(self.first.map_or(low, |known| known.min(low))), self.last.max(Some(high)));
+        self.newest_time =
+            self.newest_time.zip(times).map(|(newest, times)| times.iter().copied().fold(newest, i64::max));
+    }
+}
+
 impl Scans {
     pub(super) fn of(&self, entry: &Entry) -> &[(TopicPartition, Segment)] {
         self.0.get(entry).map_or(&[], |shares| shares)
@@ -90,15 +104,10 @@ fn scan(
         for (partition, rows) in records.by_partition() {
             let fresh = Segment { file: 0, first: None, last: None, newest_time: Some(i64::MIN), ascending: true };
             let segment = shares.entry(partition).or_insert(fresh);
-            let mut add = |row: usize| {
-                let offset = Some(offsets[row]);
-                segment.ascending &= offset >= segment.last;
-                (segment.first, segment.last) = (segment.first.min(offset).or(offset), segment.last.max(offset));
-                segment.newest_time = segment.newest_time.filter(|_| has_times).map(|newest| newest.max(times[row]));
-            };
+            let own = |all: &[i64]| rows.iter().flatten().map(|&row| all[row as usize]).collect::<Vec<_>>();
             match rows {
-                Some(rows) => rows.into_iter().for_each(|row| add(row as usize)),
-                None => (0..records.len()).for_each(add),
+                Some(_) => segment.extend(&own(offsets), has_times.then(|| own(times)).as_deref()),
+                None => segment.extend(offsets, has_times.then_some(times)),
             }
         }
     }
