@@ -13,7 +13,8 @@ fn start_after(splits: &[FileSplit], topic: &str) -> Result<KafkaStart> {
     let mut starts = BTreeMap::new();
     for split in splits {
         let numbers = split.path().trim_end_matches(".jsonl").split_once('-');
-        let Some((Ok(partition), Ok(next))) = numbers.map(|(partition, next)| (partition.parse(), next.parse())) else {
+        let Some((Ok(partition), Ok(next))) = numbers.map(|(partition, next)| (partition.parse(), next.parse::<i64>()))
+        else {
             return Err(Error::handoff(format!("the name of {} does not say where it ends", split.path())));
         };
         let start: &mut i64 = starts.entry(TopicPartition::new(topic, partition)).or_default();
