@@ -6,6 +6,8 @@
 //! |---|---|
 //! | Read a source, with checkpoints | [`Source::stream`], [`SourceStream`] |
 //! | Chain sources | [`HybridSource`] |
+//! | Write each record once | [`Pipeline`], [`Sink`] |
+//! | Finish records out of order | [`AckStream`] |
 //! | Write a connector | [`Source`], [`SplitReader`], [`QueueEnumerator`], [`OwnerEnumerator`] |
 //! | Wrap or test a connector | [`host`] |
 //!
@@ -13,15 +15,18 @@
 //! the stream's `poll_next`. Only fetching runs in parallel. A position moves in the poll that
 //! returns its batch, so a checkpoint covers exactly the batches handed on so far.
 
+mod acks;
 mod driver;
 mod enumerators;
 mod error;
 mod executor;
 mod hybrid;
 mod reader_base;
+mod sink;
 mod source;
 
-pub use driver::{Event, SourceStream, SourceStreamBuilder, StoredSource};
+pub use acks::{AckStream, Delivery};
+pub use driver::{Event, Rate, SourceStream, SourceStreamBuilder, StoredSource};
 pub use enumerators::{OwnerEnumerator, QueueEnumerator, QueueState};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{Executor, Runtime, Task};
@@ -31,6 +36,7 @@ pub use hybrid::{
 };
 pub use hybrid_source_state::{Checkpoint, CheckpointStore, Encoded, StateError, Versioned};
 pub use reader_base::{BlockingSplitReader, FetchContext, SourceReaderBase, SplitReader};
+pub use sink::{Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
 pub use source::{
     Backlog, Batch, Boundedness, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Source, SourceContext,
     SourceEvent, SourceReader, Split, SplitEnumerator, SplitId, StateOf,

@@ -1,11 +1,14 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::protocol::Protocol;
+use super::rate::Throttle;
 use super::retry::Backoff;
 use super::saver::Saver;
 use super::sections::{self, StoredSource};
 use crate::{
-    Batch, Checkpoint, CheckpointStore, Encoded, Error, Executor, Result, Source, SourceContext, SourceStream,
+    Batch, Checkpoint, CheckpointStore, Encoded, Error, Executor, Pipeline, Rate, Result, Sink, Source, SourceContext,
+    SourceStream,
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -14,26 +17,28 @@ const MOST_READERS: usize = 1024;
 /// The settings of one run. [`Source::stream`] makes it.
 #[must_use = "call `start` to run the source"]
 pub struct SourceStreamBuilder<S> {
-    source: S,
+    pub(crate) source: Arc<S>,
     parallelism: Option<usize>,
-    store: Option<CheckpointStore>,
-    from_number: Option<u64>,
-    given: Option<Checkpoint>,
-    interval: Option<Duration>,
-    patience: Duration,
-    executor: Option<Executor>,
+    pub(crate) store: Option<CheckpointStore>,
+    pub(crate) from_number: Option<u64>,
+    pub(crate) given: Option<Checkpoint>,
+    pub(crate) interval: Option<Duration>,
+    pub(crate) patience: Duration,
+    rate: Option<Rate>,
+    pub(crate) executor: Option<Executor>,
 }
 
 impl<S: Source> SourceStreamBuilder<S> {
     pub(crate) fn new(source: S) -> Self {
         Self {
-            source,
+            source: Arc::new(source),
             parallelism: None,
             store: None,
             from_number: None,
             given: None,
             interval: None,
             patience: Duration::from_secs(300),
+            rate: None,
             executor: None,
         }
     }
@@ -77,10 +82,22 @@ impl<S: Source> SourceStreamBuilder<S> {
         self
     }
 
+    /// Limits how fast batches are handed on. The default is no limit.
+    pub fn rate(mut self, rate: Rate) -> Self {
+        self.rate = Some(rate);
+        self
+    }
+
     /// The spawner and clock. The default is the Tokio runtime in which the stream starts.
     pub fn executor(mut self, executor: Executor) -> Self {
         self.executor = Some(executor);
         self
+    }
+
+    /// Writes the records to `sink`, each once, in place of handing them on as a stream.
+    pub fn sink<K: Sink<Batch = S::Batch>>(mut self, sink: K) -> Pipeline<S, K> {
+        self.interval.get_or_insert(DEFAULT_INTERVAL);
+        Pipeline::new(self, sink)
     }
 
     /// Restores or creates the state, and returns the stream. With a store, the starting positions
@@ -91,13 +108,16 @@ impl<S: Source> SourceStreamBuilder<S> {
         let identity = self.source.identity();
 
         let mut state = self.peek().await?;
-        sections::check_identity(&state, &identity)?;
+        let accept = |state: &Checkpoint| {
+            sections::check_identity(state, &identity)?;
+            self.store.iter().try_for_each(|_| sections::check_has_no_sink(state))
+        };
+        accept(&state)?;
         // Before the claim, so that a run which cannot work does not fence one that does.
         let mut schema = self.agree_on_schema(&state).await?;
         let mut saver = None;
         if let Some(store) = &self.store {
-            let (writer, claimed) =
-                store.claim(self.from_number, |state| sections::check_identity(state, &identity)).await?;
+            let (writer, claimed) = store.claim(self.from_number, accept).await?;
             if !sections::same_schema(&state, &claimed) {
                 schema = self.agree_on_schema(&claimed).await?;
             }
@@ -105,7 +125,24 @@ impl<S: Source> SourceStreamBuilder<S> {
             saver = Some(Saver::new(writer, executor.clone()));
         }
 
-        let context = SourceContext::new(schema, executor, parallelism);
+        let mut stream = self.open(state, SourceContext::new(schema, executor, parallelism), saver).await?;
+        if self.store.is_some() {
+            stream.checkpoint().await?;
+        }
+        Ok(stream)
+    }
+
+    /// A stream that leaves the store to its caller.
+    pub(crate) async fn resume(&self, state: Checkpoint, context: SourceContext<S::Batch>) -> Result<SourceStream<S>> {
+        self.open(state, context, None).await
+    }
+
+    async fn open(
+        &self,
+        mut state: Checkpoint,
+        context: SourceContext<S::Batch>,
+        saver: Option<Saver>,
+    ) -> Result<SourceStream<S>> {
         let (enumerator, splits) = match StoredSource::of(&state)? {
             Some(stored) => {
                 let splits = stored.splits().iter().map(Encoded::decode).collect::<Result<_, _>>()?;
@@ -114,18 +151,14 @@ impl<S: Source> SourceStreamBuilder<S> {
             None => (self.source.create_enumerator(None, &context).await?, Vec::new()),
         };
         sections::clear_source(&mut state)?;
-        sections::set_run(&mut state, identity, context.schema())?;
+        sections::set_run(&mut state, self.source.identity(), context.schema())?;
 
         let interval = self.interval.or(self.store.as_ref().map(|_| DEFAULT_INTERVAL));
-        let protocol = Protocol::start(self.source, context, enumerator, splits, Backoff::new(self.patience))?;
-        let mut stream = SourceStream::new(protocol, state, saver, interval);
-        if self.store.is_some() {
-            stream.checkpoint().await?;
-        }
-        Ok(stream)
+        let protocol = Protocol::start(self.source.clone(), context, enumerator, splits, Backoff::new(self.patience))?;
+        Ok(SourceStream::new(protocol, state, saver, interval, Throttle::new(self.rate)))
     }
 
-    fn validate(&self) -> Result<usize> {
+    pub(crate) fn validate(&self) -> Result<usize> {
         if self.given.is_some() && self.store.is_some() {
             return Err(Error::config("a stream resumes from `restore` or from `checkpoints`, not from both"));
         }
@@ -139,7 +172,7 @@ impl<S: Source> SourceStreamBuilder<S> {
         }
     }
 
-    async fn peek(&mut self) -> Result<Checkpoint> {
+    pub(crate) async fn peek(&mut self) -> Result<Checkpoint> {
         Ok(match (&self.store, self.from_number) {
             (Some(store), Some(number)) => store.load(number).await?,
             (Some(store), None) => store.latest().await?.unwrap_or_default().1,
@@ -147,7 +180,7 @@ impl<S: Source> SourceStreamBuilder<S> {
         })
     }
 
-    async fn agree_on_schema(&self, state: &Checkpoint) -> Result<<S::Batch as Batch>::Schema> {
+    pub(crate) async fn agree_on_schema(&self, state: &Checkpoint) -> Result<<S::Batch as Batch>::Schema> {
         let mut schema = sections::stored_schema::<S::Batch>(state)?;
         self.source.declare(&mut schema)?;
         self.source.prepare(&mut schema).await?;

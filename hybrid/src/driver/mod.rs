@@ -3,11 +3,15 @@
 mod builder;
 mod ledger;
 mod protocol;
+mod rate;
 mod retry;
 mod saver;
-mod sections;
+pub(crate) mod sections;
 mod stream;
 
 pub use builder::SourceStreamBuilder;
+pub use rate::Rate;
+pub(crate) use retry::Backoff;
+pub(crate) use saver::{Save, notify_or_warn};
 pub use sections::StoredSource;
 pub use stream::{Event, SourceStream};

@@ -1,6 +1,7 @@
 //! Steps one enumerator and its readers. Every step ends with all messages delivered.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
@@ -18,7 +19,7 @@ use crate::{
 const ROUNDS_PER_POLL: usize = 64;
 
 pub(super) struct Protocol<S: Source> {
-    source: S,
+    source: Arc<S>,
     context: SourceContext<S::Batch>,
     enumerator: S::Enumerator,
     enumerator_context: EnumeratorContext<S::Enumerator>,
@@ -56,14 +57,14 @@ impl<R: SourceReader> Slot<R> {
 
 impl<S: Source> Protocol<S> {
     pub(super) fn start(
-        source: S,
+        source: Arc<S>,
         context: SourceContext<S::Batch>,
         enumerator: S::Enumerator,
         restored: Vec<S::Split>,
         backoff: Backoff,
     ) -> Result<Self> {
         let enumerator_context = EnumeratorContext::new(context.parallelism());
-        let slots = enumerator_context.readers().map(|id| Slot::start(&source, &context, id, backoff.clone()));
+        let slots = enumerator_context.readers().map(|id| Slot::start(&*source, &context, id, backoff.clone()));
         let mut this = Self {
             slots: slots.collect::<Result<_>>()?,
             source,
@@ -133,7 +134,7 @@ impl<S: Source> Protocol<S> {
         self.slots.iter().map(|slot| slot.reader.backlog()).chain([self.enumerator.backlog()]).sum()
     }
 
-    pub(super) fn source(&self) -> &S {
+    pub(super) fn source(&self) -> &Arc<S> {
         &self.source
     }
 
@@ -199,7 +200,7 @@ impl<S: Source> Protocol<S> {
         let splits = self.slots[id.0].reader.snapshot()?;
         self.ledger.check_snapshot(id, &splits)?;
         unfinished_ids(&splits).try_for_each(|split| self.ledger.release(id, &split))?;
-        let replacement = Slot::start(&self.source, &self.context, id, self.slots[id.0].backoff.clone())?;
+        let replacement = Slot::start(&*self.source, &self.context, id, self.slots[id.0].backoff.clone())?;
         self.slots[id.0] = Slot { resting: Some(rest), ..replacement };
         self.hand_back(splits, |enumerator, context| enumerator.add_reader(id, context))
     }

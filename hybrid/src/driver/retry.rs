@@ -10,7 +10,7 @@ const RECOVERED_AFTER: Duration = Duration::from_secs(120);
 
 /// Spaces out retries, and gives up on a streak of failures that lasts too long.
 #[derive(Debug, Clone)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     patience: Duration,
     streak: Option<Streak>,
 }
@@ -23,16 +23,16 @@ struct Streak {
 }
 
 impl Backoff {
-    pub(super) fn new(patience: Duration) -> Self {
+    pub(crate) fn new(patience: Duration) -> Self {
         Self { patience, streak: None }
     }
 
-    pub(super) fn reset(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.streak = None;
     }
 
     /// How long to wait before the next try, or the error if there is to be none.
-    pub(super) fn after(&mut self, error: Error, now: Duration) -> Result<Duration> {
+    pub(crate) fn after(&mut self, error: Error, now: Duration) -> Result<Duration> {
         let streak = match self.streak {
             Some(streak) if now - streak.last < RECOVERED_AFTER => {
                 Streak { last: now, delay: LONGEST_DELAY.min(streak.delay * 2), ..streak }

@@ -8,9 +8,9 @@ use futures::lock::Mutex;
 use futures::{FutureExt, future};
 use hybrid_source_state::CheckpointWriter;
 
-use crate::{Checkpoint, Error, ErrorKind, Executor, Result};
+use crate::{Checkpoint, Error, ErrorKind, Executor, Result, Source, StoredSource};
 
-pub(super) type Save = Shared<BoxFuture<'static, Result<u64>>>;
+pub(crate) type Save = Shared<BoxFuture<'static, Result<u64>>>;
 
 pub(super) struct Saver {
     writer: Arc<Mutex<CheckpointWriter>>,
@@ -27,12 +27,21 @@ impl Saver {
     }
 
     /// Encoding is part of the save, so that a large state does not hold up the stream.
-    pub(super) fn save(&mut self, encode: impl FnOnce() -> Result<Checkpoint> + Send + 'static) -> Save {
+    pub(super) fn save(
+        &mut self,
+        source: Arc<impl Source>,
+        encode: impl FnOnce() -> Result<Checkpoint> + Send + 'static,
+    ) -> Save {
         let (previous, writer) = (self.last.clone(), self.writer.clone());
         let task = self.executor.spawn(async move {
             match previous.await {
                 Err(error) if error.kind() == ErrorKind::Fenced => Err(error),
-                _ => Ok(writer.lock().await.save(&encode()?).await?),
+                _ => {
+                    let checkpoint = encode()?;
+                    let number = writer.lock().await.save(&checkpoint).await?;
+                    notify_or_warn(&*source, &checkpoint).await;
+                    Ok(number)
+                }
             }
         });
         self.last = task.uncancellable().boxed().shared();
@@ -54,5 +63,19 @@ impl Saver {
 
     pub(super) fn last(&self) -> Save {
         self.last.clone()
+    }
+}
+
+/// The job does not depend on it, and the next checkpoint tells the source again.
+pub(crate) async fn notify_or_warn(source: &impl Source, checkpoint: &Checkpoint) {
+    if let Err(error) = notify(source, checkpoint).await {
+        tracing::warn!("{error}");
+    }
+}
+
+pub(super) async fn notify(source: &impl Source, checkpoint: &Checkpoint) -> Result<()> {
+    match StoredSource::of(checkpoint)? {
+        Some(stored) => source.notify_committed(&stored).await,
+        None => Ok(()),
     }
 }

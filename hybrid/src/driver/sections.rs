@@ -7,6 +7,7 @@ use crate::{Batch, Checkpoint, Encoded, Error, ErrorKind, Result, Split, Version
 const CHAIN: &str = "chain";
 const SCHEMA: &str = "schema";
 const SOURCE: &str = "source";
+pub(crate) const SINK: &str = "sink";
 /// Keeps the caller's sections apart from ours, present and future.
 const ATTACHED: &str = "operators/";
 
@@ -44,6 +45,11 @@ impl StoredSource {
         }
     }
 
+    /// What a chain's checkpoint says of its current source.
+    pub(crate) fn wrapped(identity: String, enumerator: Encoded, splits: Vec<Encoded>) -> Self {
+        Self { identity, source: SourceSection { enumerator, splits } }
+    }
+
     /// The source's [`identity`](crate::Source::identity).
     pub fn identity(&self) -> &str {
         &self.identity
@@ -60,7 +66,18 @@ impl StoredSource {
     }
 }
 
-pub(super) fn check_identity(checkpoint: &Checkpoint, identity: &str) -> Result<()> {
+/// A stream would go on from a pipeline's checkpoint without learning whether its output was committed.
+pub(super) fn check_has_no_sink(checkpoint: &Checkpoint) -> Result<()> {
+    match checkpoint.section(SINK) {
+        Some(_) => {
+            Err(Error::new(ErrorKind::Checkpoint, "the checkpoint belongs to a job with a sink, and this one has none")
+                .with_help("undo the change to the sink, or give this job a checkpoint folder of its own"))
+        }
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn check_identity(checkpoint: &Checkpoint, identity: &str) -> Result<()> {
     match checkpoint.get(CHAIN)? {
         Some(Chain(stored)) if stored != identity => Err(Error::new(
             ErrorKind::Checkpoint,
@@ -76,7 +93,7 @@ pub(super) fn stored_schema<B: Batch>(checkpoint: &Checkpoint) -> Result<B::Sche
     Ok(checkpoint.get(SCHEMA)?.unwrap_or_default())
 }
 
-pub(super) fn same_schema(one: &Checkpoint, other: &Checkpoint) -> bool {
+pub(crate) fn same_schema(one: &Checkpoint, other: &Checkpoint) -> bool {
     one.section(SCHEMA) == other.section(SCHEMA)
 }
 

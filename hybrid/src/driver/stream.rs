@@ -6,9 +6,10 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, Stream};
 
 use super::protocol::Protocol;
-use super::saver::Saver;
+use super::rate::Throttle;
+use super::saver::{self, Save, Saver};
 use super::sections;
-use crate::{Backlog, Batch, Checkpoint, Error, Result, Source, Switch, Versioned};
+use crate::{AckStream, Backlog, Batch, Checkpoint, Error, Executor, Result, Source, Switch, Versioned};
 
 /// What a [`SourceStream`] yields.
 #[derive(Debug)]
@@ -41,6 +42,7 @@ pub struct SourceStream<S: Source> {
     sections: Checkpoint,
     saver: Option<Saver>,
     timer: Option<Timer>,
+    throttle: Throttle,
     phase: Phase,
 }
 
@@ -58,11 +60,12 @@ impl<S: Source> SourceStream<S> {
         sections: Checkpoint,
         saver: Option<Saver>,
         interval: Option<Duration>,
+        throttle: Throttle,
     ) -> Self {
         // Without a store, the caller has yet to keep the starting positions.
         let timer =
             interval.map(|interval| Timer { interval, due_at: Duration::ZERO, sleep: None, fired: saver.is_some() });
-        Self { protocol: Box::new(protocol), sections, saver, timer, phase: Phase::Reading }
+        Self { protocol: Box::new(protocol), sections, saver, timer, throttle, phase: Phase::Reading }
     }
 
     /// Takes the state now, and saves it in the background. The result is the checkpoint's number.
@@ -70,12 +73,36 @@ impl<S: Source> SourceStream<S> {
     /// Saves run in order. If the future is dropped, the save goes on, and the stream reports its
     /// failure. This still works after an error in the input, to keep the progress made before it.
     pub fn checkpoint(&mut self) -> impl Future<Output = Result<u64>> + Send + use<S> {
-        let save = self.capture().and_then(|encode| match &mut self.saver {
-            Some(saver) => Ok(saver.save(encode)),
+        let save = self.capture().and_then(|encode| self.save(encode));
+        async move { save?.await }
+    }
+
+    pub(crate) fn save(&mut self, encode: impl FnOnce() -> Result<Checkpoint> + Send + 'static) -> Result<Save> {
+        match &mut self.saver {
+            Some(saver) => Ok(saver.save(self.protocol.source().clone(), encode)),
             None => Err(Error::config("this stream has no checkpoint store")
                 .with_help("give it one with `checkpoints`, or keep the result of `snapshot` yourself")),
-        });
-        async move { save?.await }
+        }
+    }
+
+    /// Tells the source that all before a [snapshot](Self::snapshot) is safely out, so that Kafka
+    /// commits its group. [`checkpoint`](Self::checkpoint) does this too, and only warns if it fails.
+    pub fn notify_committed(&self, snapshot: Checkpoint) -> impl Future<Output = Result<()>> + Send + use<S> {
+        let source = self.protocol.source().clone();
+        async move { saver::notify(&*source, &snapshot).await }
+    }
+
+    /// Hands the checkpoints over to a stream whose records are acknowledged, in any order.
+    pub fn with_acks(self) -> AckStream<S> {
+        AckStream::new(self)
+    }
+
+    pub(crate) fn has_store(&self) -> bool {
+        self.saver.is_some()
+    }
+
+    pub(crate) fn executor(&self) -> &Executor {
+        self.protocol.context().executor()
     }
 
     /// The state as of the last batch, for the caller to keep, such as in its own transaction.
@@ -158,7 +185,11 @@ impl<S: Source> SourceStream<S> {
         if saved.is_ready() && self.checkpoint_is_due(cx) {
             return Poll::Ready(Ok(Some(Event::CheckpointDue)));
         }
+        ready!(self.throttle.poll_ready(cx));
         let event = ready!(self.protocol.poll_next(cx))?;
+        if let Some(Event::Batch(batch)) = &event {
+            self.throttle.charge(batch, self.protocol.context().executor());
+        }
         Poll::Ready(Ok(match (event, &mut self.timer) {
             (None, Some(_)) => {
                 self.phase = Phase::Draining;

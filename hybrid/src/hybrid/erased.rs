@@ -12,7 +12,7 @@ use super::{HybridSourceEnumerator, HybridSourceSplit};
 use crate::host::{BackgroundCall, Callback, EnumeratorAction};
 use crate::{
     Backlog, Batch, Boundedness, Encoded, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Result, Source,
-    SourceContext, SourceEvent, SourceReader, SplitEnumerator, SplitId,
+    SourceContext, SourceEvent, SourceReader, SplitEnumerator, SplitId, StoredSource,
 };
 
 pub(super) type ChainContext<B> = EnumeratorContext<HybridSourceEnumerator<B>>;
@@ -27,6 +27,7 @@ pub(super) trait AnySource<B: Batch>: Send + Sync {
     fn create_enumerator<'a>(&'a self, context: &'a SourceContext<B>) -> Made<'a, B>;
     fn restore_enumerator<'a>(&'a self, state: &'a Encoded, context: &'a SourceContext<B>) -> Made<'a, B>;
     fn create_reader(&self, context: &SourceContext<B>, switch_count: u64) -> Result<AnyReader<B>>;
+    fn notify_committed<'a>(&'a self, positions: &'a StoredSource) -> BoxFuture<'a, Result<()>>;
 }
 
 impl<S: Source> AnySource<S::Batch> for S {
@@ -60,6 +61,10 @@ impl<S: Source> AnySource<S::Batch> for S {
 
     fn create_reader(&self, context: &SourceContext<S::Batch>, switch_count: u64) -> Result<AnyReader<S::Batch>> {
         Ok(Box::new(ErasedReader { reader: Source::create_reader(self, context)?, switch_count }))
+    }
+
+    fn notify_committed<'a>(&'a self, positions: &'a StoredSource) -> BoxFuture<'a, Result<()>> {
+        Source::notify_committed(self, positions).boxed()
     }
 }
 

@@ -17,7 +17,7 @@ pub use reader::HybridSourceReader;
 pub use split::HybridSourceSplit;
 pub use switch::{SourceSwitchContext, Switch};
 
-use crate::{Batch, Boundedness, Error, ErrorKind, Result, Source, SourceContext};
+use crate::{Batch, Boundedness, Error, ErrorKind, Result, Source, SourceContext, StoredSource};
 
 /// Reads its sources in order. A switch function says where each begins, from the splits that the
 /// one before it finished.
@@ -136,5 +136,15 @@ impl<B: Batch> Source for HybridSource<B> {
 
     fn create_reader(&self, context: &SourceContext<B>) -> Result<Self::Reader> {
         Ok(HybridSourceReader::new(self.clone(), context.clone()))
+    }
+
+    async fn notify_committed(&self, positions: &StoredSource) -> Result<()> {
+        let state: HybridSourceState = positions.enumerator().decode()?;
+        let mut splits = Vec::new();
+        for split in positions.splits() {
+            splits.extend_from_slice(split.decode::<HybridSourceSplit>()?.wrapped());
+        }
+        let current = &self.stage(state.source_index())?.source;
+        current.notify_committed(&StoredSource::wrapped(current.identity(), state.enumerator().clone(), splits)).await
     }
 }

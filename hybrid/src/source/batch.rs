@@ -1,7 +1,7 @@
 use crate::Versioned;
 
 /// Records of one split, handed on together. Any `Vec` is a batch.
-pub trait Batch: Send + 'static {
+pub trait Batch: Send + Sync + 'static {
     /// What all sources of a chain must agree on. It is kept in the checkpoint.
     type Schema: Versioned + Default + Clone;
 
@@ -15,9 +15,14 @@ pub trait Batch: Send + 'static {
 
     /// Roughly how many bytes it holds, for the read-ahead budget.
     fn memory_size(&self) -> usize;
+
+    /// How many bytes of data its records have, for rate limits and metrics.
+    fn data_size(&self) -> usize {
+        self.memory_size()
+    }
 }
 
-impl<T: Send + 'static> Batch for Vec<T> {
+impl<T: Send + Sync + 'static> Batch for Vec<T> {
     type Schema = ();
 
     fn len(&self) -> usize {

@@ -14,7 +14,7 @@ pub use event::SourceEvent;
 pub use reader::{ReaderAction, ReaderContext, ReaderId, ReaderOutput, SourceReader};
 pub use split::{Backlog, Split, SplitId};
 
-use crate::{Executor, Result, SourceStreamBuilder};
+use crate::{Executor, Result, SourceStreamBuilder, StoredSource};
 
 /// Whether a source comes to an end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,6 +81,12 @@ pub trait Source: Sized + Send + Sync + 'static {
 
     /// Makes a reader, without I/O.
     fn create_reader(&self, context: &SourceContext<Self::Batch>) -> Result<Self::Reader>;
+
+    /// All records before these positions are safely out, so it may say so to others, as Kafka does
+    /// to a consumer group. A call may be left out or repeated, so nothing exact may depend on it.
+    fn notify_committed(&self, _positions: &StoredSource) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     /// Begins to configure a run of this source.
     fn stream(self) -> SourceStreamBuilder<Self> {

@@ -1,9 +1,11 @@
 //! Tests of the driver and of `HybridSource`, on virtual time.
 
+mod acks;
 mod checkpoints;
 mod handing_back;
 mod job;
 mod ledger;
+mod pipeline;
 mod retries;
 mod stream;
 mod switch;

@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use futures::future::{Either, select};
 use futures::{FutureExt, StreamExt};
-use hybrid_source::{Boundedness, Checkpoint, CheckpointStore, Error, ErrorKind, Event, Source, SourceStream, Task};
+use hybrid_source::{
+    Boundedness, Checkpoint, CheckpointStore, Error, ErrorKind, Event, Source, SourceStream, SourceStreamBuilder, Task,
+};
 
 use super::oracle::{Output, check_owners};
-use super::{Chaos, World, describe_panic};
+use super::sink::Target;
+use super::{Chaos, Consumer, World, describe_panic};
 use crate::doubles::FaultyStore;
 use crate::lock;
 
@@ -19,6 +22,7 @@ const OUTPUT: &str = "output";
 pub(super) struct Job<W> {
     pub(super) world: W,
     pub(super) chaos: Chaos,
+    pub(super) consumer: Consumer,
     /// Without one, the consumer keeps snapshots itself.
     pub(super) store: Option<CheckpointStore>,
     pub(super) record: Mutex<Record>,
@@ -28,6 +32,7 @@ pub(super) struct Job<W> {
 pub(super) struct Record {
     pub(super) committed: Output,
     snapshot: Option<Vec<u8>>,
+    pub(super) target: Target,
     pub(super) broken_rule: Option<String>,
     /// One for each run that was started since the last crash.
     pub(super) runs: Vec<Run>,
@@ -50,8 +55,10 @@ pub(super) enum Phase {
     Done,
 }
 
-enum Stop {
+pub(super) enum Stop {
     Error(Error),
+    /// The job asked for it, or gave way to another run.
+    Early,
     BrokenRule(String),
 }
 
@@ -67,9 +74,15 @@ impl<W: World> Job<W> {
         runs.push(Run::default());
         let (job, run) = (self.clone(), runs.len() - 1);
         self.chaos.executor().spawn(async move {
-            let verdict = match AssertUnwindSafe(job.consume(run)).catch_unwind().await {
+            let consume = match job.consumer {
+                Consumer::Stream => job.consume(run).boxed(),
+                Consumer::Sink => job.write(run).boxed(),
+                Consumer::Acks => job.acknowledge(run).boxed(),
+            };
+            let verdict = match AssertUnwindSafe(consume).catch_unwind().await {
                 Ok(Ok(())) => Ok(Phase::Done),
                 Ok(Err(Stop::Error(error))) => job.judge(run, &error),
+                Ok(Err(Stop::Early)) => Ok(Phase::Failed),
                 Ok(Err(Stop::BrokenRule(rule))) => Err(rule),
                 Err(panic) => Err(describe_panic(&*panic)),
             };
@@ -81,7 +94,25 @@ impl<W: World> Job<W> {
         })
     }
 
-    fn fail(&self, rule: String) {
+    /// A run with a store, and with checkpoints often.
+    pub(super) fn settings(&self, run: usize) -> SourceStreamBuilder<W::Source> {
+        let (chaos, readers) = (&self.chaos, self.chaos.pick(1..5) as usize);
+        chaos.note("start", format_args!("run {run}, {readers} readers"));
+        let builder = self.world.source().stream().executor(chaos.executor().clone()).parallelism(readers);
+        let builder = builder.checkpoint_interval(Duration::from_millis(1 + chaos.magnitude(8)));
+        self.store.clone().into_iter().fold(builder, SourceStreamBuilder::checkpoints)
+    }
+
+    pub(super) fn check_end(&self, run: usize) -> Result<(), Stop> {
+        self.chaos.note("end", format_args!("run {run}"));
+        match self.world.source().boundedness() {
+            Boundedness::Bounded => lock(&self.record).committed.check_complete(&self.world),
+            Boundedness::Unbounded => Err("an unbounded source must not end".into()),
+        }
+        .map_err(Stop::BrokenRule)
+    }
+
+    pub(super) fn fail(&self, rule: String) {
         lock(&self.record).broken_rule.get_or_insert(rule);
     }
 

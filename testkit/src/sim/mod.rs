@@ -17,11 +17,13 @@
 //! sim::check::<ChainWorld>(0..20);
 //! ```
 
+mod acks;
 mod chain;
 mod chaos;
 mod job;
 mod oracle;
 mod schedule;
+mod sink;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -66,6 +68,20 @@ pub trait World: Sized + Send + Sync + 'static {
     }
 }
 
+/// What the simulated job does with the records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Consumer {
+    /// It polls the stream, and takes the checkpoints.
+    Stream,
+    /// A [`Pipeline`](hybrid_source::Pipeline) writes them to a model of files, or of transactions. What
+    /// is committed must hold each record once, in order.
+    Sink,
+    /// Workers answer an [`AckStream`](hybrid_source::AckStream) late, out of order or never. Each record
+    /// must be done at least once, with no more pending than the limit.
+    Acks,
+}
+
 /// What happened under one seed.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -108,10 +124,15 @@ impl std::error::Error for Failure {}
 
 /// Runs one seed.
 pub fn run<W: World>(seed: u64) -> Result<Trace, Failure> {
+    run_with::<W>(Consumer::Stream, seed)
+}
+
+/// Like [`run`], with any consumer.
+pub fn run_with<W: World>(consumer: Consumer, seed: u64) -> Result<Trace, Failure> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let runtime = VirtualRuntime::new(rng.u64(..));
     let chaos = Chaos::new(rng, runtime.executor());
-    let verdict = catch_unwind(AssertUnwindSafe(|| schedule::play::<W>(&runtime, &chaos)));
+    let verdict = catch_unwind(AssertUnwindSafe(|| schedule::play::<W>(&runtime, &chaos, consumer)));
     let trace = chaos.take_trace();
     match verdict.unwrap_or_else(|panic| Err(describe_panic(&*panic))) {
         Ok(()) => Ok(trace),
@@ -129,13 +150,19 @@ fn describe_panic(panic: &(dyn std::any::Any + Send)) -> String {
 /// `HYBRID_SIM_SEEDS` replaces `seeds`, with a range such as `0..1000000`, or with one seed, whose trace is printed.
 #[track_caller]
 pub fn check<W: World>(seeds: Range<u64>) -> BTreeMap<&'static str, u64> {
+    check_with::<W>(Consumer::Stream, seeds)
+}
+
+/// Like [`check`], with any consumer.
+#[track_caller]
+pub fn check_with<W: World>(consumer: Consumer, seeds: Range<u64>) -> BTreeMap<&'static str, u64> {
     let seeds = std::env::var("HYBRID_SIM_SEEDS").map_or(seeds, |text| {
         parse_seeds(&text)
             .unwrap_or_else(|| panic!("HYBRID_SIM_SEEDS is `{text}`; give a seed, or a range like 0..100"))
     });
     let mut counts = BTreeMap::new();
     for seed in seeds.clone() {
-        let outcome = run::<W>(seed);
+        let outcome = run_with::<W>(consumer, seed);
         if seeds.end - seeds.start == 1 {
             println!("{}", outcome.as_ref().unwrap_or_else(|failure| &failure.trace).lines.join("\n"));
         }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use hybrid_source::{Boundedness, CheckpointStore, Source, Task};
 
-use super::job::{Job, Phase};
-use super::oracle::Verdict;
-use super::{Chaos, World};
+use super::job::{Job, Phase, Record, Run};
+use super::oracle::{Output, Verdict};
+use super::{Chaos, Consumer, World};
 use crate::doubles::{Fault, FaultyStore, VirtualRuntime};
 use crate::lock;
 
@@ -23,9 +23,10 @@ struct Schedule<'a, W> {
     disturbance_odds: u64,
 }
 
-pub(super) fn play<W: World>(runtime: &VirtualRuntime, chaos: &Chaos) -> Verdict {
-    let store = chaos.one_in(2).then(|| unreliable_store(chaos.clone()));
-    let job = Arc::new(Job { world: W::create(chaos), chaos: chaos.clone(), store, record: Default::default() });
+pub(super) fn play<W: World>(runtime: &VirtualRuntime, chaos: &Chaos, consumer: Consumer) -> Verdict {
+    let store = (consumer != Consumer::Stream || chaos.one_in(2)).then(|| unreliable_store(chaos.clone()));
+    let job =
+        Arc::new(Job { world: W::create(chaos), chaos: chaos.clone(), consumer, store, record: Default::default() });
     let mut schedule = Schedule { runtime, chaos, job, runs: Vec::new(), disturbance_odds: 4 << chaos.pick(0..4) };
     for _ in 0..chaos.pick(0..7) {
         schedule.interrupted_run()?;
@@ -119,7 +120,13 @@ impl<W: World> Schedule<'_, W> {
     }
 
     fn newest_run(&self) -> (Phase, usize) {
-        lock(&self.job.record).runs.last().map_or((Phase::Failed, 0), |run| (run.phase, run.output.0.len()))
+        let record = lock(&self.job.record);
+        record.runs.last().map_or((Phase::Failed, 0), |run| (run.phase, self.output(&record, run).0.len()))
+    }
+
+    /// Only a stream's consumer keeps its output in the run.
+    fn output<'r>(&self, record: &'r Record, run: &'r Run) -> &'r Output {
+        if self.job.consumer == Consumer::Stream { &run.output } else { &record.committed }
     }
 
     fn crash(&mut self) {
@@ -135,7 +142,7 @@ impl<W: World> Schedule<'_, W> {
 
     fn stuck(&self, how: &str) -> String {
         let record = lock(&self.job.record);
-        let unread = record.runs.last().and_then(|run| run.output.check_complete(&self.job.world).err());
+        let unread = record.runs.last().and_then(|run| self.output(&record, run).check_complete(&self.job.world).err());
         let unread =
             unread.as_deref().and_then(|report| report.split_once('\n')).map_or("all had come", |(_, lines)| lines);
         format!("a job must deliver everything, and end if it is bounded, but {how}\n{unread}")

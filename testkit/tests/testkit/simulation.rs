@@ -89,3 +89,27 @@ fn a_failure_names_the_rule_the_records_and_the_seed() {
         assert!(text.contains("switched: run") && text.ends_with("HYBRID_SIM_SEEDS=7"), "{text}");
     }
 }
+
+#[track_caller]
+fn check_meets(consumer: sim::Consumer, kinds: &[&str]) {
+    let counts = sim::check_with::<ChainWorld>(consumer, 0..300);
+    for kind in ["crash", "crash in recovery", "fenced", "store failed", "end"].iter().chain(kinds) {
+        assert!(counts.get(kind).is_some_and(|&count| count >= 5), "too few of `{kind}` in {counts:#?}");
+    }
+    assert_eq!(sim::run_with::<ChainWorld>(consumer, 3), sim::run_with::<ChainWorld>(consumer, 3));
+    let failure = sim::run_with::<Miscounting<1>>(consumer, 7).unwrap_err();
+    assert!(failure.reason.contains("split 0: missing 5"), "{failure}");
+}
+
+#[test]
+fn sinks_commit_each_record_once_under_every_seed() {
+    check_meets(
+        sim::Consumer::Sink,
+        &["handed back", "rolled back", "transaction timed out", "recovered in a run", "stopped"],
+    );
+}
+
+#[test]
+fn acks_complete_each_record_under_every_seed() {
+    check_meets(sim::Consumer::Acks, &["retry", "gave up", "never answered"]);
+}

@@ -1,0 +1,83 @@
+//! A pipeline's checkpoints: the source's sections, and one for the sink.
+
+use bytes::Bytes;
+use hybrid_source_state::CheckpointWriter;
+use serde::{Deserialize, Serialize};
+
+use crate::driver::sections::SINK;
+use crate::{Checkpoint, CheckpointStore, Encoded, Error, ErrorKind, Result, StateError, Versioned};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SinkSection {
+    pub(super) identity: String,
+    pub(super) job: u128,
+    pub(super) state: Encoded,
+    /// The last committed snapshot, to go back to. A settled checkpoint has no commit in doubt, and needs none.
+    pub(super) base: Option<Bytes>,
+}
+
+impl Versioned for SinkSection {
+    const KIND: &'static str = "sink";
+}
+
+impl SinkSection {
+    /// `None` for a job that has yet to save.
+    pub(super) fn of(checkpoint: &Checkpoint, identity: &str) -> Result<Option<Self>> {
+        let stored = match checkpoint.get::<Self>(SINK)? {
+            Some(section) if section.identity == identity => return Ok(Some(section)),
+            None if checkpoint.is_empty() => return Ok(None),
+            Some(section) => section.identity,
+            None => "no sink".into(),
+        };
+        let message =
+            format!("the checkpoint belongs to another job\nit wrote to: {stored}\nthis job writes to: {identity}");
+        Err(Error::new(ErrorKind::Checkpoint, message)
+            .with_help("undo the change to the sink, or give this job a checkpoint folder of its own"))
+    }
+}
+
+/// Without a store, the last checkpoint lives only here, for recovery within the run.
+pub(super) struct Journal {
+    store: Option<(CheckpointStore, CheckpointWriter)>,
+    pub(super) last: Checkpoint,
+    pub(super) number: u64,
+    /// A save failed and may have landed, so a higher number may be our own.
+    is_in_doubt: bool,
+}
+
+impl Journal {
+    pub(super) fn new(store: Option<(CheckpointStore, CheckpointWriter)>, last: Checkpoint) -> Self {
+        let number = store.as_ref().map_or(1, |(_, writer)| writer.last_number());
+        Self { store, last, number, is_in_doubt: false }
+    }
+
+    pub(super) async fn save(&mut self, mut snapshot: Checkpoint, sink: &SinkSection) -> Result<()> {
+        snapshot.set(SINK, sink)?;
+        self.append(snapshot).await
+    }
+
+    /// Takes a new number with the run's own writer. A fresh claim would take the job back from a newer run.
+    pub(super) async fn claim_again(&mut self) -> Result<()> {
+        self.append(self.last.clone()).await
+    }
+
+    async fn append(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        self.number = match &mut self.store {
+            Some((_, writer)) => writer.save(&checkpoint).await.inspect_err(|_| self.is_in_doubt = true)?,
+            None => self.number + 1,
+        };
+        (self.last, self.is_in_doubt) = (checkpoint, false);
+        Ok(())
+    }
+
+    /// A newer run breaks a sink in many ways, and only the store can say that this was the cause.
+    pub(super) async fn explain(&self, error: Error) -> Error {
+        let Some((store, _)) = self.store.as_ref().filter(|_| !self.is_in_doubt) else {
+            return error;
+        };
+        match store.numbers().await.is_ok_and(|numbers| numbers.last() > Some(&self.number)) {
+            true => StateError::Fenced(store.to_string()).into(),
+            false => error,
+        }
+    }
+}

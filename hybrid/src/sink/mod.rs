@@ -1,0 +1,131 @@
+//! Output that commits in two phases, together with the source's positions.
+
+mod journal;
+mod pipeline;
+mod session;
+
+use std::time::Duration;
+
+pub use pipeline::{Pipeline, PipelineEvent};
+
+use crate::{Batch, Error, Executor, Result, SourceContext, Versioned};
+
+/// Output that stays hidden until it is committed. A [`Pipeline`] makes the calls, one at a time.
+///
+/// | When | Calls, in order |
+/// |---|---|
+/// | A run starts | `check`, `open`, `recover` if a commit is in doubt, and then a checkpoint with no records |
+/// | Records come | `write` |
+/// | A checkpoint | `prepare`; the state is saved with the source's positions; `commit` |
+/// | Any call fails | `abort`; then, if it was [`Unavailable`](crate::ErrorKind::Unavailable), all from `open` again |
+///
+/// The process may die at any point, and an earlier run may still be alive. That run can save
+/// nothing more, but it may yet try to commit what it has saved.
+pub trait Sink: Send + 'static {
+    /// What it writes.
+    type Batch: Batch;
+    /// What a later run needs to commit the prepared output, or to learn whether it was committed.
+    type State: Versioned;
+
+    /// Names the output, such as `files out/orders`. A checkpoint made under another identity is
+    /// refused, so leave out whatever may change between runs, and all secrets.
+    fn identity(&self) -> String;
+
+    /// Fails early if the output cannot be used. An earlier run is not fenced yet, so change nothing.
+    fn check(&mut self, _context: &SinkContext<Self::Batch>) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Forgets anything unprepared, and gets ready to write. `last` is the state in the checkpoint.
+    fn open(
+        &mut self,
+        last: Option<&Self::State>,
+        context: &SinkContext<Self::Batch>,
+    ) -> impl Future<Output = Result<()>> + Send;
+
+    /// Settles a state that was saved and may not have been committed. The default commits it, which
+    /// suits a sink whose commit is safe to repeat.
+    fn recover(&mut self, prepared: &Self::State) -> impl Future<Output = Result<Recovery>> + Send {
+        async { self.commit(prepared).await.map(|()| Recovery::Committed) }
+    }
+
+    /// Takes records, in order. It may work on them in the background until the next `prepare`.
+    fn write(&mut self, batch: Self::Batch) -> impl Future<Output = Result<()>> + Send;
+
+    /// Makes all that was written since the last call durable, and still hidden.
+    fn prepare(&mut self) -> impl Future<Output = Result<Self::State>> + Send;
+
+    /// Shows what was prepared. Its state is saved by now.
+    fn commit(&mut self, prepared: &Self::State) -> impl Future<Output = Result<()>> + Send;
+
+    /// Tidies up after a failure, if it can. Whatever was prepared may have been saved, so keep
+    /// that, unless [`recover`](Self::recover) will say that it was rolled back.
+    fn abort(&mut self) -> impl Future<Output = ()> + Send {
+        async {}
+    }
+}
+
+/// What became of output that was prepared.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Recovery {
+    /// All of it shows now. The job goes on after it.
+    Committed,
+    /// None of it will ever show. The job reads those records again.
+    RolledBack,
+    /// The sink cannot tell, for this reason. The job stops, unless the user asked for this
+    /// checkpoint [by number](crate::SourceStreamBuilder::from_checkpoint); then it reads them again.
+    Unknown(Error),
+}
+
+/// What a sink may know of the run that it is part of.
+pub struct SinkContext<B: Batch> {
+    run: SourceContext<B>,
+    interval: Duration,
+    job: u128,
+    is_new: bool,
+    claim: u64,
+}
+
+impl<B: Batch> SinkContext<B> {
+    /// The schema that the sources agreed on.
+    pub fn schema(&self) -> &B::Schema {
+        self.run.schema()
+    }
+
+    /// The run's spawner and clock.
+    pub fn executor(&self) -> &Executor {
+        self.run.executor()
+    }
+
+    /// How many batches to work on at once.
+    pub fn parallelism(&self) -> usize {
+        self.run.parallelism()
+    }
+
+    /// The time between checkpoints.
+    pub fn interval(&self) -> Duration {
+        self.interval
+    }
+
+    /// A random number that all runs of the job share, from its first checkpoint on.
+    pub fn job(&self) -> u128 {
+        self.job
+    }
+
+    /// Whether the job has saved no checkpoint yet, and so has no output.
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// A number that is higher at each `open` of the job, in any process. It is 0 in `check`.
+    pub fn claim(&self) -> u64 {
+        self.claim
+    }
+}
+
+impl<B: Batch> Clone for SinkContext<B> {
+    fn clone(&self) -> Self {
+        Self { run: self.run.clone(), ..*self }
+    }
+}
