@@ -26,6 +26,7 @@
 //! | Read Kafka | [`KafkaSource`] |
 //! | Decode values, and use the records | [`ValueOptions`], [`Records`] |
 //! | Accept a gap, or hand off by time | [`Handoff`] |
+//! | Write files or a topic, each record once | [`FileSink`], [`KafkaSink`] |
 //! | Run a job file | [`job::Job`] |
 //! | Emit records from a connector of your own | [`RecordsBuilder`] |
 
@@ -41,6 +42,7 @@ mod json;
 mod kafka;
 mod limits;
 mod record;
+mod sink;
 mod store;
 
 pub use archive::{
@@ -53,13 +55,17 @@ pub use file::{FileEnumerator, FileSource, FileSourceBuilder, FileSplit, FileSta
 pub use format::{CustomFormat, FileFormat, ReadOptions};
 pub use handoff::{Cut, Gap, Handoff, OnGap, OnOverlap};
 #[cfg(feature = "kafka")]
-pub use kafka::{KafkaEnumerator, KafkaSource, KafkaSourceBuilder, KafkaSplit, KafkaStart, KafkaState, KafkaStop};
+pub use kafka::{
+    KafkaEnumerator, KafkaSink, KafkaSinkBuilder, KafkaSinkState, KafkaSource, KafkaSourceBuilder, KafkaSplit,
+    KafkaStart, KafkaState, KafkaStop, Partitioning,
+};
 /// The version of object_store whose stores the sources take.
 pub use object_store;
 pub use record::{
     Message, OnError, Record, RecordSchema, Records, RecordsBuilder, Registry, TopicPartition, ValueFormat,
     ValueOptions,
 };
+pub use sink::{FileSink, FileSinkBuilder, FileSinkState, TimeFolders};
 
 /// Runs blocking work before there is an executor to run it on.
 async fn unblock<T: Send + 'static>(

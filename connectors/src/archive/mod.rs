@@ -180,6 +180,10 @@ impl Source for ArchiveSource {
             return Err(Error::config("an archive hands off by offsets, so handoff.at does not apply")
                 .with_help("remove it, or use type = \"files\""));
         }
+        let archive = self.0.clone();
+        schema.offer_partition_counts(move |schema| {
+            Ok(crate::record::count_partitions(archive.relist(schema)?.logs.keys()))
+        });
         self.0.value.iter().try_for_each(|value| schema.declare(value))
     }
 

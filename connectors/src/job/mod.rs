@@ -4,6 +4,7 @@ mod chain;
 mod check;
 mod section;
 mod settings;
+mod sink;
 mod sources;
 mod state;
 
@@ -11,8 +12,9 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use check::{CheckReport, PartitionReport};
-use hybrid_source::{CheckpointStore, Error, HybridSource, Result, Source, SourceStreamBuilder};
+use hybrid_source::{CheckpointStore, Error, HybridSource, Rate, Result, Source, SourceStreamBuilder};
 use section::Section;
+pub use sink::JobSink;
 use sources::{AnySource, Shared};
 pub use state::JobState;
 use toml::{Table, Value};
@@ -37,6 +39,8 @@ pub struct Job {
     retry_for: Option<Duration>,
     checkpoints: Option<CheckpointStore>,
     interval: Option<Duration>,
+    rate: Option<Rate>,
+    sink: Option<sink::MakeSink>,
 }
 
 impl Job {
@@ -78,10 +82,8 @@ impl Job {
         let handoff = root.section("handoff")?.map(settings::handoff).transpose()?.unwrap_or_default();
         let (checkpoints, interval) =
             root.section("checkpoint")?.map(|section| settings::checkpoint(section, base)).transpose()?.unzip();
-        if let Some(mut sink) = root.section("sink")? {
-            sink.choice("type", &[("stdout", ())])?;
-            sink.finish()?;
-        }
+        let rate = root.string("rate")?.map(|rate| rate.parse()).transpose().map_err(root.at("rate"))?;
+        let sink = root.section("sink")?.map(|section| sink::sink(section, base)).transpose()?.flatten();
         let tables =
             |value: Value| value.as_array()?.iter().map(|table| table.as_table().cloned()).collect::<Option<Vec<_>>>();
         let tables = root.typed("source", "a list of tables, each under [[source]]", tables)?.unwrap_or_default();
@@ -92,7 +94,7 @@ impl Job {
         let sources: Vec<_> = tables.into_iter().zip(1..).map(source).collect::<Result<_>>()?;
         let source = chain::join(sources.clone(), &handoff)?;
         source.declare(&mut Default::default())?;
-        Ok(Self { source, sources, parallelism, retry_for, checkpoints, interval: interval.flatten() })
+        Ok(Self { source, sources, parallelism, retry_for, checkpoints, interval: interval.flatten(), rate, sink })
     }
 
     /// Its sources, joined.
@@ -105,10 +107,16 @@ impl Job {
         self.checkpoints.as_ref()
     }
 
-    /// A run with the job's settings, ready to start.
+    /// Its sink, for [`SourceStreamBuilder::sink`]. `None` stands for standard output.
+    pub fn sink(&self) -> Option<JobSink> {
+        self.sink.as_ref().map(|make| make())
+    }
+
+    /// A run with the job's settings, ready to start or to be given a sink.
     pub fn stream(&self) -> SourceStreamBuilder<HybridSource<Records>> {
         let builder = self.configure(self.source.clone().stream());
         let builder = self.interval.into_iter().fold(builder, SourceStreamBuilder::checkpoint_interval);
+        let builder = self.rate.into_iter().fold(builder, SourceStreamBuilder::rate);
         self.checkpoints.clone().into_iter().fold(builder, SourceStreamBuilder::checkpoints)
     }
 

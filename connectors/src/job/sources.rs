@@ -100,7 +100,9 @@ fn kafka(section: &mut Section, shared: &Shared<'_>, number: usize) -> Result<Bo
         .handoff(shared.handoff.clone());
     builder = section.strings("topics")?.into_iter().flatten().fold(builder, |builder, topic| builder.topic(topic));
     let options = section.options()?;
-    let group = section.string("group")?.or(options.get("group.id").cloned());
+    let commit_group = section.string("commit_group")?;
+    let group = section.string("group")?.or(options.get("group.id").cloned()).or(commit_group.clone());
+    builder = commit_group.into_iter().fold(builder, |builder, group| builder.commit_group(group));
     builder = options.into_iter().fold(builder, |builder, (key, value)| builder.option(key, value));
     if let Some(pattern) = section.string("pattern")? {
         builder = builder.pattern(pattern);

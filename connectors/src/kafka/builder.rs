@@ -6,6 +6,7 @@ use regex::Regex;
 
 use super::client::Connection;
 use super::cluster::{Cluster, Topics};
+use super::group::Group;
 use super::{KafkaSource, KafkaStart, KafkaStop, Settings};
 use crate::{Handoff, ValueOptions};
 
@@ -21,6 +22,7 @@ pub struct KafkaSourceBuilder {
     handoff: Handoff,
     discover: Duration,
     compacted: Option<bool>,
+    commit_group: Option<String>,
 }
 
 impl KafkaSourceBuilder {
@@ -35,6 +37,7 @@ impl KafkaSourceBuilder {
             handoff: Handoff::new(),
             discover: Duration::from_secs(30),
             compacted: None,
+            commit_group: None,
         }
     }
 
@@ -92,6 +95,13 @@ impl KafkaSourceBuilder {
         self
     }
 
+    /// Commits the positions to this consumer group after each checkpoint, for lag tools, or for an
+    /// application that takes over. The group must have no members meanwhile.
+    pub fn commit_group(mut self, group: impl Into<String>) -> Self {
+        self.commit_group = Some(group.into());
+        self
+    }
+
     /// Checks the settings. Nothing is connected yet.
     pub fn build(mut self) -> Result<KafkaSource> {
         self.connection.validate()?;
@@ -120,10 +130,19 @@ impl KafkaSourceBuilder {
             }
             _ => return Err(Error::config("a Kafka source needs either `topics` or a `pattern`")),
         };
+        let commit_group = self.commit_group.take().map(|name| Group::new(name, &self.connection)).transpose()?;
         let Self { start, stop, value, handoff, discover, .. } = self;
         let cluster = Arc::new(Cluster::new(self.connection, topics, self.compacted));
-        let settings =
-            Settings { identity, cluster, start: start.map(|start| start.0), stop: stop.0, value, handoff, discover };
+        let settings = Settings {
+            identity,
+            cluster,
+            start: start.map(|start| start.0),
+            stop: stop.0,
+            value,
+            handoff,
+            discover,
+            commit_group,
+        };
         Ok(KafkaSource { settings: Arc::new(settings), has_archive: false })
     }
 }

@@ -154,7 +154,7 @@ impl Cluster {
             .with_help(help.unwrap_or("check `topics` and `brokers`".into()))
     }
 
-    fn broker(&self, topic: &str) -> Result<i32> {
+    pub(super) fn broker(&self, topic: &str) -> Result<i32> {
         if lock(&self.broker).is_none() {
             self.metadata(Some(topic))?;
         }

@@ -4,11 +4,13 @@ mod builder;
 mod client;
 mod cluster;
 mod enumerator;
+mod group;
 mod plan;
 mod position;
 mod probe;
 mod raw;
 mod reader;
+mod sink;
 mod split;
 
 use std::sync::Arc;
@@ -17,9 +19,10 @@ use std::time::Duration;
 pub use builder::KafkaSourceBuilder;
 use cluster::{Cluster, Topics};
 pub use enumerator::{KafkaEnumerator, KafkaState};
-use hybrid_source::{Boundedness, Result, Source, SourceContext, SourceReaderBase};
+use hybrid_source::{Boundedness, Result, Source, SourceContext, SourceReaderBase, StoredSource};
 pub use position::{KafkaStart, KafkaStop};
 use position::{Start, Stop};
+pub use sink::{KafkaSink, KafkaSinkBuilder, KafkaSinkState, Partitioning};
 pub use split::KafkaSplit;
 
 use crate::handoff::LiveLog;
@@ -50,6 +53,7 @@ struct Settings {
     value: Option<ValueOptions>,
     handoff: Handoff,
     discover: Duration,
+    commit_group: Option<group::Group>,
 }
 
 impl KafkaSource {
@@ -101,6 +105,8 @@ impl Source for KafkaSource {
         {
             schema.offer_topic(topic);
         }
+        let cluster = self.settings.cluster.clone();
+        schema.offer_partition_counts(move |_| Ok(crate::record::count_partitions(&cluster.describe()?.partitions)));
         self.settings.value.iter().try_for_each(|value| schema.declare(value))
     }
 
@@ -146,6 +152,12 @@ impl Source for KafkaSource {
             Ok(KafkaEnumerator::new(settings, run.executor().clone(), state, new_ends))
         };
         context.executor().spawn_blocking(replan).await
+    }
+
+    async fn notify_committed(&self, positions: &StoredSource) -> Result<()> {
+        let Some(group) = self.settings.commit_group.clone() else { return Ok(()) };
+        let offsets = group::offsets_of(positions)?;
+        unblock(move || group.commit(&offsets)).await
     }
 
     fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {

@@ -5,6 +5,7 @@ use arrow::array::{
     TimestampMillisecondArray, UInt32Array,
 };
 use arrow::compute::{concat_batches, filter_record_batch, interleave_record_batch, take_record_batch};
+use arrow::datatypes::DataType;
 use hybrid_source::{Batch, Error, ErrorKind, Result};
 
 use super::{RecordSchema, TopicPartition};
@@ -32,6 +33,24 @@ impl Batch for Records {
         // The other columns are small, or slices of one shared array.
         let own = self.0.columns()[4..].iter().filter(|column| column.null_count() < column.len());
         self.len() * 32 + own.map(|column| column.get_buffer_memory_size()).sum::<usize>()
+    }
+
+    /// Keys, values and headers, without the rest of any buffer that they are a slice of.
+    fn data_size(&self) -> usize {
+        self.0.columns()[4..].iter().map(|column| used_bytes(column)).sum()
+    }
+}
+
+fn used_bytes(array: &dyn Array) -> usize {
+    let span = |ends: &[i32]| ends[0] as usize..ends[ends.len() - 1] as usize;
+    let part = |values: &dyn Array, ends| used_bytes(&values.slice(span(ends).start, span(ends).len()));
+    match array.data_type() {
+        DataType::Binary => span(array.as_binary::<i32>().value_offsets()).len(),
+        DataType::Utf8 => span(array.as_string::<i32>().value_offsets()).len(),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(|column| used_bytes(column)).sum(),
+        DataType::List(_) => part(array.as_list::<i32>().values(), array.as_list::<i32>().value_offsets()),
+        DataType::Map(..) => part(array.as_map().entries(), array.as_map().value_offsets()),
+        other => array.len() * other.primitive_width().unwrap_or(1),
     }
 }
 

@@ -21,5 +21,6 @@ pub use batch::Records;
 pub use builder::{Message, RecordsBuilder};
 pub use options::{OnError, Registry, ValueFormat, ValueOptions};
 pub use partition::TopicPartition;
+pub(crate) use partition::count_partitions;
 pub use schema::RecordSchema;
 pub use typed::Record;

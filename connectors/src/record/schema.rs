@@ -5,6 +5,7 @@ use hybrid_source::{Error, ErrorKind, Result, Versioned};
 use serde::{Deserialize, Serialize};
 
 use super::notes::Notes;
+use super::partition::PartitionCounters;
 use super::types::{Field, FieldType, MOST_FIELDS, Unit, arrow_fields};
 use super::{OnError, ValueFormat, ValueOptions};
 use crate::avro::{self, SchemaCache};
@@ -28,6 +29,7 @@ struct Run {
     /// Declared fields that wait for the inferred ones.
     overrides: Vec<Field>,
     topic: Option<String>,
+    counters: PartitionCounters,
     notes: Arc<Notes>,
     avro_schemas: Arc<SchemaCache>,
 }
@@ -169,6 +171,17 @@ impl RecordSchema {
     #[cfg(feature = "kafka")]
     pub(crate) fn offer_topic(&mut self, topic: &str) {
         self.run.topic.get_or_insert_with(|| topic.to_owned());
+    }
+
+    /// Lets a sink ask how many partitions the source's topics have. The chain's last answer counts.
+    pub(crate) fn offer_partition_counts(&mut self, count: impl Fn(&Self) -> Result<Vec<i32>> + Send + Sync + 'static) {
+        self.run.counters.0 = Some(Arc::new(count));
+    }
+
+    /// One for each topic, or none if no source knows. Blocks.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn partition_counts(&self) -> Result<Vec<i32>> {
+        self.run.counters.0.as_ref().map_or(Ok(Vec::new()), |count| count(self))
     }
 
     pub(crate) fn notes(&self) -> &Notes {

@@ -15,7 +15,7 @@ pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
     Ok(runtime.block_on(work))
 }
 
-pub(super) fn parse_path(path: &str) -> Result<Path> {
+pub(crate) fn parse_path(path: &str) -> Result<Path> {
     Path::parse(path).map_err(Error::config)
 }
 
@@ -93,7 +93,7 @@ pub(crate) fn open_cloud(url: &str, options: &BTreeMap<String, String>) -> Resul
     Ok((store, parse_path(prefix)?))
 }
 
-pub(super) fn store_error(error: &object_store::Error) -> Error {
+pub(crate) fn store_error(error: &object_store::Error) -> Error {
     use object_store::Error as E;
     let text = with_causes(error);
     // Signed URLs carry their secret in the query.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 #[cfg(feature = "registry")]
 pub(crate) use cloud::with_causes;
-pub(crate) use cloud::{block_on, open_cloud};
+pub(crate) use cloud::{block_on, open_cloud, parse_path, store_error};
 use globset::{GlobBuilder, GlobMatcher};
 use hybrid_source::{Error, Result};
 pub(crate) use object::{Object, ObjectReader, changed};

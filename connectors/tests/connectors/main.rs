@@ -3,7 +3,9 @@
 mod archives;
 mod conformance;
 mod cut;
+mod file_sink;
 mod handoff;
 mod kafka;
+mod kafka_sink;
 mod orders;
 mod support;

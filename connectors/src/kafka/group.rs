@@ -1,0 +1,81 @@
+//! Commits a source's positions to a consumer group that it never joins.
+
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use hybrid_source::{Error, Result, StoredSource};
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::types::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, TopicPartitionList};
+
+use super::client::{Client, Connection, REQUEST_TIMEOUT};
+use super::cluster::Offsets;
+use super::{KafkaSplit, KafkaState};
+
+#[derive(Clone)]
+pub(super) struct Group(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    connection: Connection,
+    client: Mutex<Option<Client>>,
+}
+
+/// A split that a new stop reopened is stored twice, and the further one counts.
+pub(super) fn offsets_of(positions: &StoredSource) -> Result<Offsets> {
+    let state: KafkaState = positions.enumerator().decode()?;
+    let held: Vec<KafkaSplit> = positions.splits().iter().map(|split| split.decode()).collect::<Result<_, _>>()?;
+    let mut offsets = Offsets::new();
+    for split in held.iter().chain(state.unassigned()) {
+        let next = offsets.entry(split.partition().clone()).or_default();
+        *next = split.offset().max(*next);
+    }
+    Ok(offsets)
+}
+
+impl Group {
+    pub(super) fn new(name: String, connection: &Connection) -> Result<Self> {
+        match name.trim().is_empty() {
+            true => Err(Error::config("`commit_group` is empty")),
+            false => Ok(Self(Arc::new(Shared { name, connection: connection.clone(), client: Mutex::default() }))),
+        }
+    }
+
+    /// Blocks. librdkafka's own wait has no limit, so it happens on a thread that may be left behind.
+    pub(super) fn commit(&self, offsets: &Offsets) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let Shared { name, connection, client: kept } = &*self.0;
+        let action = format!("commit the group `{name}`");
+        let mut list = TopicPartitionList::new();
+        for (partition, &next) in offsets {
+            list.add_partition_offset(partition.topic(), partition.partition(), Offset::Offset(next))
+                .map_err(|error| connection.error(&action, &error))?;
+        }
+        let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+        let client = kept.take().map_or_else(|| connection.consumer(&[("group.id", name)]), Ok)?;
+        let (sender, answer) = mpsc::channel();
+        let commit = move || {
+            client.take_trouble();
+            drop(sender.send(client.commit(&list, CommitMode::Sync).map(|()| client)));
+        };
+        std::thread::Builder::new()
+            .spawn(commit)
+            .map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
+        match answer.recv_timeout(REQUEST_TIMEOUT) {
+            Ok(Ok(client)) => *kept = Some(client),
+            Ok(Err(error))
+                if matches!(
+                    error.rdkafka_error_code(),
+                    Some(Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress)
+                ) =>
+            {
+                return Err(Error::failed(format!("cannot {action}: it has members"))
+                    .with_help("stop the consumers that use it, or give `commit_group` another name"));
+            }
+            Ok(Err(error)) => return Err(connection.error(&action, &error)),
+            Err(_) => return Err(connection.code_error(&action, Code::OperationTimedOut, "")),
+        }
+        Ok(())
+    }
+}

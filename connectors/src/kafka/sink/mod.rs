@@ -1,0 +1,199 @@
+//! The Kafka sink.
+//!
+//! librdkafka cannot resume a transaction after a crash. So each one commits a token, as an offset's
+//! metadata in a group of its own, and recovery reads which token is there.
+
+mod builder;
+mod target;
+mod transactions;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+pub use builder::KafkaSinkBuilder;
+use hybrid_source::{Error, ErrorKind, Executor, Recovery, Result, Sink, SinkContext, Task, Versioned};
+use serde::{Deserialize, Serialize};
+use transactions::Transactions;
+
+use super::cluster::Cluster;
+use crate::{RecordSchema, Records};
+
+/// Writes to a topic in transactions, so that a `read_committed` consumer sees each record once. It
+/// keeps keys, values, headers, timestamps and tombstones as they came, so values must be bytes.
+///
+/// ```
+/// use hybrid_source_connectors::KafkaSink;
+///
+/// let sink = KafkaSink::builder("127.0.0.1:9092", "orders-copy").offset_header("origin").build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+pub struct KafkaSink {
+    settings: Arc<Settings>,
+    run: Option<Run>,
+}
+
+/// Which of the target's partitions a record goes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Partitioning {
+    /// The one with the number that it had. A record that had none goes by its key.
+    Keep,
+    /// The one that the Java client picks for its key. With no key, its old number modulo the new count.
+    Key,
+}
+
+struct Settings {
+    cluster: Arc<Cluster>,
+    topic: String,
+    transactional_id: Option<String>,
+    partitioning: Option<Partitioning>,
+    offset_header: Option<String>,
+    keeps_timestamps: bool,
+}
+
+/// The tokens of a checkpoint's transaction and of the one before it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct KafkaSinkState {
+    transactional_id: String,
+    /// Kept, so that a key does not move when a topic grows.
+    partitioning: Partitioning,
+    base: u128,
+    pending: u128,
+}
+
+impl Versioned for KafkaSinkState {
+    const KIND: &'static str = "kafka-sink";
+}
+
+struct Run {
+    executor: Executor,
+    state: KafkaSinkState,
+    transactions: Arc<Mutex<Transactions>>,
+}
+
+impl KafkaSink {
+    /// `brokers` is one or more of `HOST:PORT`, with commas between them. The topic must exist.
+    pub fn builder(brokers: impl Into<String>, topic: impl Into<String>) -> KafkaSinkBuilder {
+        KafkaSinkBuilder::new(brokers.into(), topic.into())
+    }
+
+    pub(crate) fn into_maker(self) -> impl Fn() -> Self + Send + Sync {
+        let settings = self.settings;
+        move || Self { settings: settings.clone(), run: None }
+    }
+
+    fn run(&mut self) -> Result<&mut Run> {
+        self.run.as_mut().ok_or_else(|| Error::new(ErrorKind::Bug, "the Kafka sink was used before it was opened"))
+    }
+}
+
+impl Run {
+    fn call<T: Send + 'static>(&self, work: impl FnOnce(&mut Transactions) -> Result<T> + Send + 'static) -> Task<T> {
+        let transactions = self.transactions.clone();
+        self.executor.spawn_blocking(move || work(&mut transactions.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+}
+
+impl Sink for KafkaSink {
+    type Batch = Records;
+    type State = KafkaSinkState;
+
+    fn identity(&self) -> String {
+        format!("kafka {}", self.settings.topic)
+    }
+
+    async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
+        if context.schema().is_decoded() {
+            return Err(refuse_decoded());
+        }
+        self.settings.transaction_timeout(context.interval())?;
+        let settings = self.settings.clone();
+        context.executor().spawn_blocking(move || settings.partitions().map(drop)).await
+    }
+
+    async fn open(&mut self, last: Option<&KafkaSinkState>, context: &SinkContext<Records>) -> Result<()> {
+        let (settings, run, kept) = (self.settings.clone(), context.clone(), last.map(|last| last.partitioning));
+        let transactional_id =
+            settings.transactional_id.clone().unwrap_or(format!("hybrid-source-{:032x}", context.job()));
+        // Only the old id can fence the old producer, and end its transaction.
+        if let Some(last) = last.filter(|last| last.transactional_id != transactional_id) {
+            let message = format!(
+                "the checkpoint was made with the transactional_id `{}`, which cannot change",
+                last.transactional_id
+            );
+            return Err(Error::new(ErrorKind::Checkpoint, message).with_help("set the sink's transactional_id to it"));
+        }
+        let open = move || {
+            let partitions = settings.partitions()?;
+            let partitioning = settings.partitioning.or(kept).map_or_else(|| choose(run.schema(), partitions), Ok)?;
+            let transactions =
+                Transactions::init(settings, &transactional_id, run.interval(), partitions, partitioning)?;
+            Ok(Run {
+                executor: run.executor().clone(),
+                state: KafkaSinkState { transactional_id, partitioning, base: 0, pending: 0 },
+                transactions: Arc::new(Mutex::new(transactions)),
+            })
+        };
+        self.run = Some(context.executor().spawn_blocking(open).await?);
+        Ok(())
+    }
+
+    async fn recover(&mut self, prepared: &KafkaSinkState) -> Result<Recovery> {
+        let cause = match self.run()?.call(|transactions| transactions.read_token()).await? {
+            Some(found) if found == spell(prepared.pending) => return Ok(Recovery::Committed),
+            Some(found) if found == spell(prepared.base) => return Ok(Recovery::RolledBack),
+            Some(_) => {
+                "holds another mark: another job has the same transactional_id, or this checkpoint is not the newest"
+            }
+            None => "holds no mark: it expired, the group or the topic was deleted, or this is another cluster",
+        };
+        Ok(Recovery::Unknown(Error::failed(format!(
+            "cannot tell whether the last transaction to `{}` was committed\nthe group `{}` {cause}",
+            self.settings.topic, prepared.transactional_id
+        ))))
+    }
+
+    async fn write(&mut self, batch: Records) -> Result<()> {
+        self.run()?.call(|transactions| transactions.send(batch)).await
+    }
+
+    async fn prepare(&mut self) -> Result<KafkaSinkState> {
+        let (run, token) = (self.run()?, fastrand::u128(1..));
+        run.call(move |transactions| transactions.prepare(&spell(token))).await?;
+        run.state.base = std::mem::replace(&mut run.state.pending, token);
+        Ok(run.state.clone())
+    }
+
+    async fn commit(&mut self, _: &KafkaSinkState) -> Result<()> {
+        self.run()?.call(Transactions::commit).await
+    }
+
+    async fn abort(&mut self) {
+        let Some(Run { executor, transactions, .. }) = self.run.take() else { return };
+        // Dropping the producer blocks too.
+        let abort = move || {
+            transactions.lock().unwrap_or_else(PoisonError::into_inner).abort();
+            Ok(())
+        };
+        let _ = executor.spawn_blocking(abort).await;
+    }
+}
+
+fn spell(token: u128) -> String {
+    format!("{token:032x}")
+}
+
+fn choose(schema: &RecordSchema, partitions: i32) -> Result<Partitioning> {
+    let Some(other) = schema.partition_counts()?.into_iter().find(|&count| count != partitions) else {
+        return Ok(Partitioning::Keep);
+    };
+    tracing::info!(
+        "the source has {other} partitions and the target {partitions}, so records are placed by their keys"
+    );
+    Ok(Partitioning::Key)
+}
+
+fn refuse_decoded() -> Error {
+    Error::config("a Kafka sink writes bytes as they came, and this job decodes its values").with_help(
+        "set value.format = \"bytes\"; where files hold decoded columns, give their source encode = \"json\"",
+    )
+}

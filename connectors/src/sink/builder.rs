@@ -1,0 +1,79 @@
+use std::sync::Arc;
+
+use hybrid_source::{Error, Result};
+use object_store::ObjectStore;
+
+use super::encode::Format;
+use super::folder::Place;
+use super::{FileSink, Settings, TimeFolders};
+use crate::FileFormat;
+use crate::format::Kind;
+use crate::store::Location;
+
+/// S3 copies no object above 5 GB in one request, and a file may run over by a row group.
+const LARGEST_ROLL: u64 = 4 << 30;
+
+/// The settings of a [`FileSink`].
+#[must_use = "call `build` to get the sink"]
+pub struct FileSinkBuilder {
+    pub(crate) location: Location,
+    format: FileFormat,
+    roll: u64,
+    folders: Option<TimeFolders>,
+}
+
+impl FileSinkBuilder {
+    pub(super) fn new(url: String) -> Self {
+        Self {
+            location: Location { url, ..Location::default() },
+            format: FileFormat::PARQUET,
+            roll: 128 << 20,
+            folders: None,
+        }
+    }
+
+    /// [`FileFormat::PARQUET`], which is the default, or [`FileFormat::JSON_LINES`].
+    pub fn format(mut self, format: FileFormat) -> Self {
+        self.format = format;
+        self
+    }
+
+    /// Ends a file once it has this many bytes, at most 4 GiB. The default is 128 MiB. Each checkpoint ends one too.
+    pub fn roll(mut self, bytes: u64) -> Self {
+        self.roll = bytes;
+        self
+    }
+
+    /// Puts records in folders by their timestamps.
+    pub fn partition_by(mut self, folders: TimeFolders) -> Self {
+        self.folders = Some(folders);
+        self
+    }
+
+    /// A setting of the cloud store, such as `endpoint` or `region`. It overrides the environment.
+    pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.location.options.insert(key.into(), value.into());
+        self
+    }
+
+    /// Writes to this store. The URL is then a path in it.
+    pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
+        self.location.objects = Some(store);
+        self
+    }
+
+    /// Checks the settings. Nothing is written yet.
+    pub fn build(self) -> Result<FileSink> {
+        let Self { location, format, roll, folders } = self;
+        let format = match format.0 {
+            Kind::Parquet => Format::Parquet,
+            Kind::JsonLines => Format::JsonLines,
+            _ => return Err(Error::config("a files sink writes the format \"parquet\" or \"jsonl\"")),
+        };
+        if !(1..=LARGEST_ROLL).contains(&roll) {
+            return Err(Error::config("`roll` must be from 1 byte to 4 GiB"));
+        }
+        let settings = Settings { place: Place::of(&location)?, format, roll, folders };
+        Ok(FileSink { settings: Arc::new(settings), run: None })
+    }
+}

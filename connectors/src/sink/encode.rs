@@ -1,0 +1,123 @@
+//! Encodes runs of records apart from each other, and joins them into files.
+
+use std::io::Write;
+
+use arrow::datatypes::SchemaRef;
+use hybrid_source::{Batch, Error, Result};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::errors::ParquetError;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+
+use crate::Records;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Format {
+    Parquet,
+    JsonLines,
+}
+
+pub(super) enum Chunk {
+    RowGroup(Vec<ArrowColumnChunk>),
+    Lines(Vec<u8>),
+}
+
+/// Gives the bytes of one file, piece by piece. Only Parquet has anything to remember.
+pub(super) struct Joiner {
+    schema: SchemaRef,
+    parquet: Option<SerializedFileWriter<Vec<u8>>>,
+}
+
+impl Format {
+    pub(super) fn extension(self) -> &'static str {
+        match self {
+            Self::Parquet => "parquet",
+            Self::JsonLines => "jsonl",
+        }
+    }
+
+    /// How many bytes of records to gather for one chunk.
+    pub(super) fn chunk_size(self) -> u64 {
+        match self {
+            Self::Parquet => 16 << 20,
+            Self::JsonLines => 1 << 20,
+        }
+    }
+
+    pub(super) fn encode(self, schema: &SchemaRef, batches: &[Records]) -> Result<Chunk> {
+        match self {
+            Self::Parquet => row_group(schema, batches).map(Chunk::RowGroup).map_err(unwritable),
+            Self::JsonLines => {
+                let mut lines =
+                    Vec::with_capacity(batches.iter().map(|batch| batch.data_size() + 160 * batch.len()).sum());
+                batches.iter().for_each(|batch| batch.write_json_lines(&mut lines));
+                Ok(Chunk::Lines(lines))
+            }
+        }
+    }
+}
+
+impl Joiner {
+    pub(super) fn new(schema: SchemaRef) -> Self {
+        Self { schema, parquet: None }
+    }
+
+    pub(super) fn join(&mut self, chunk: Chunk) -> Result<Vec<u8>> {
+        match chunk {
+            Chunk::Lines(lines) => Ok(lines),
+            Chunk::RowGroup(columns) => self.join_row_group(columns).map_err(unwritable),
+        }
+    }
+
+    pub(super) fn finish(self) -> Result<Vec<u8>> {
+        self.parquet.map_or(Ok(Vec::new()), |file| file.into_inner().map_err(unwritable))
+    }
+
+    fn join_row_group(&mut self, columns: Vec<ArrowColumnChunk>) -> Result<Vec<u8>, ParquetError> {
+        let file = match &mut self.parquet {
+            Some(file) => file,
+            none => none.insert(parquet_writer(Vec::new(), &self.schema)?.0),
+        };
+        let mut group = file.next_row_group()?;
+        columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut group))?;
+        group.close()?;
+        file.flush()?;
+        Ok(std::mem::take(file.inner_mut()))
+    }
+}
+
+fn row_group(schema: &SchemaRef, batches: &[Records]) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
+    let mut writers = parquet_writer(std::io::sink(), schema)?.1.create_column_writers(0)?;
+    for batch in batches {
+        let mut leaves = Vec::with_capacity(writers.len());
+        for (field, column) in schema.fields().iter().zip(batch.as_arrow().columns()) {
+            leaves.extend(compute_leaves(field, column)?);
+        }
+        writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+    }
+    writers.into_iter().map(|writer| writer.close()).collect()
+}
+
+fn parquet_writer<W: Write + Send>(
+    out: W,
+    schema: &SchemaRef,
+) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory), ParquetError> {
+    let mut properties = WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+    for rising in ["offset", "timestamp"] {
+        properties = properties
+            .set_column_dictionary_enabled(rising.into(), false)
+            .set_column_encoding(rising.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    // This names the column only while values are bytes, which seldom repeat and have no useful order.
+    let properties = properties
+        .set_column_dictionary_enabled("value".into(), false)
+        .set_column_statistics_enabled("value".into(), EnabledStatistics::None);
+    ArrowWriter::try_new(out, schema.clone(), Some(properties.build()))?.into_serialized_writer()
+}
+
+fn unwritable(error: ParquetError) -> Error {
+    Error::failed(format!("cannot encode the records as Parquet: {error}"))
+        .with_help("set the sink's format to \"jsonl\"")
+}

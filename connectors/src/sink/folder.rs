@@ -1,0 +1,197 @@
+//! The output folder, local or in an object store. Every call here blocks.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use hybrid_source::{Error, Result};
+use object_store::buffered::BufWriter;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt, PutMode};
+use tokio::io::AsyncWriteExt;
+
+use crate::store::{Location, block_on, open_cloud, parse_path, store_error};
+
+/// Holds the id of the job that owns the folder. Readers skip it for its first character.
+const OWNER: &str = "_hybrid_job";
+const MEND: &str = "mend the folder's permissions or free some space, and run the job again";
+
+/// Where the folder is, or will be.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) name: String,
+    backend: Backend,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Local(PathBuf),
+    Objects(Arc<dyn ObjectStore>, Path),
+}
+
+pub(super) struct Folder {
+    place: Place,
+    store: Arc<dyn ObjectStore>,
+    prefix: Path,
+}
+
+/// A file that is being written. object_store would give a local one a name that no listing shows.
+pub(super) enum Upload {
+    Local(File),
+    Object(Box<BufWriter>),
+}
+
+impl Place {
+    pub(super) fn of(location: &Location) -> Result<Self> {
+        let url = location.url.strip_prefix("file://").unwrap_or(&location.url);
+        let backend = match &location.objects {
+            Some(objects) => Backend::Objects(objects.clone(), parse_path(url)?),
+            None if url.is_empty() => return Err(Error::config("the url is empty")),
+            None if url.contains("://") => {
+                open_cloud(url, &location.options).map(|(store, prefix)| Backend::Objects(store, prefix))?
+            }
+            None if location.options.is_empty() => Backend::Local(location.base.join(url)),
+            None => return Err(Error::config(format!("`{url}` is a local path, which takes no options"))),
+        };
+        Ok(Self { name: location.identity().to_owned(), backend })
+    }
+
+    pub(super) fn may_exist(&self) -> bool {
+        !matches!(&self.backend, Backend::Local(root) if !root.exists())
+    }
+
+    /// Makes a local folder if it is missing.
+    pub(super) fn open(&self) -> Result<Folder> {
+        let (store, prefix) = match &self.backend {
+            Backend::Objects(store, prefix) => (store.clone(), prefix.clone()),
+            Backend::Local(root) => {
+                let failed = |error: &dyn std::error::Error| {
+                    Error::failed(format!("cannot use {} as a folder: {error}", self.name))
+                        .with_help("check the sink's url")
+                };
+                fs::create_dir_all(root).map_err(|error| failed(&error))?;
+                let disk = LocalFileSystem::new_with_prefix(root).map_err(|error| failed(&error))?;
+                (Arc::new(disk.with_fsync(true)) as _, Path::default())
+            }
+        };
+        Ok(Folder { place: self.clone(), store, prefix })
+    }
+}
+
+impl Folder {
+    pub(super) fn name(&self, file: &str) -> String {
+        format!("{}/{file}", self.place.name)
+    }
+
+    /// Refuses a folder that another job owns, and for a new job, one with any files that readers see.
+    pub(super) fn check_owner(&self, job: u128, is_new: bool) -> Result<()> {
+        let found = match block_on(async { self.store.get(&self.path(OWNER)).await?.bytes().await })? {
+            Ok(owner) if owner.trim_ascii() == format!("{job:032x}").as_bytes() => return Ok(()),
+            Ok(_) => "belongs to another job, or to this one before it lost its checkpoint".to_owned(),
+            Err(StoreError::NotFound { .. }) if !is_new => return Ok(()),
+            Err(StoreError::NotFound { .. }) => {
+                let is_seen = |file: &String| !file.split('/').any(|part| part.starts_with(['.', '_']));
+                let Some(file) = self.list()?.into_iter().find(is_seen) else { return Ok(()) };
+                format!("already holds files, such as {file}")
+            }
+            Err(error) => return Err(self.error("read", OWNER, &error)),
+        };
+        Err(Error::failed(format!("the output folder {} {found}", self.place.name))
+            .with_help("give the sink an empty folder of its own"))
+    }
+
+    pub(super) fn take_ownership(&self, job: u128) -> Result<()> {
+        let id = format!("{job:032x}\n");
+        match block_on(self.store.put_opts(&self.path(OWNER), id.into(), PutMode::Create.into()))? {
+            Ok(_) => Ok(()),
+            Err(StoreError::AlreadyExists { .. }) => self.check_owner(job, false),
+            Err(error) => Err(self.error("write", OWNER, &error)),
+        }
+    }
+
+    pub(super) fn list(&self) -> Result<Vec<String>> {
+        let below = |path: &Path| path.as_ref()[self.prefix.as_ref().len()..].trim_start_matches('/').to_owned();
+        let files = self.store.list(Some(&self.prefix)).map_ok(|object| below(&object.location));
+        block_on(files.try_collect())?.map_err(|error| self.error("list", "", &error))
+    }
+
+    pub(super) fn create(&self, file: &str) -> Result<Upload> {
+        let Backend::Local(root) = &self.place.backend else {
+            return Ok(Upload::Object(Box::new(
+                BufWriter::new(self.store.clone(), self.path(file)).with_max_concurrency(2),
+            )));
+        };
+        let path = root.join(file);
+        let created = fs::create_dir_all(path.parent().unwrap_or(root)).and_then(|()| File::create(&path));
+        created.map(Upload::Local).map_err(|error| self.io_error(file, &error))
+    }
+
+    pub(super) fn append(&self, file: &str, upload: &mut Upload, bytes: Vec<u8>) -> Result<()> {
+        match upload {
+            Upload::Local(open) => open.write_all(&bytes).map_err(|error| self.io_error(file, &error)),
+            Upload::Object(writer) => {
+                block_on(writer.put(bytes.into()))?.map_err(|error| self.error("write", file, &error))
+            }
+        }
+    }
+
+    /// Makes the file durable, with its name and the names of the folders above it.
+    pub(super) fn close(&self, file: &str, upload: Upload) -> Result<()> {
+        match (upload, &self.place.backend) {
+            (Upload::Object(mut writer), _) => block_on(writer.shutdown())?,
+            (Upload::Local(open), Backend::Local(root)) => open.sync_all().and_then(|()| {
+                let mut folders = std::path::Path::new(file).ancestors().skip(1);
+                folders.try_for_each(|folder| File::open(root.join(folder))?.sync_all())
+            }),
+            (Upload::Local(open), Backend::Objects(..)) => open.sync_all(),
+        }
+        .map_err(|error| self.io_error(file, &error))
+    }
+
+    /// Safe to repeat, and to race. False if the file is under neither name.
+    pub(super) fn rename(&self, from: &str, to: &str) -> Result<bool> {
+        // Stores differ in what they call the copy of a missing object.
+        match block_on(self.store.rename(&self.path(from), &self.path(to)))? {
+            Ok(()) => Ok(true),
+            Err(error) if self.exists(from)? => Err(self.error("rename", from, &error)),
+            Err(_) => self.exists(to),
+        }
+    }
+
+    pub(super) fn delete(&self, file: &str) -> Result<()> {
+        match block_on(self.store.delete(&self.path(file)))? {
+            Ok(()) | Err(StoreError::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.error("delete", file, &error)),
+        }
+    }
+
+    fn exists(&self, file: &str) -> Result<bool> {
+        match block_on(self.store.head(&self.path(file)))? {
+            Ok(_) => Ok(true),
+            Err(StoreError::NotFound { .. }) => Ok(false),
+            Err(error) => Err(self.error("look for", file, &error)),
+        }
+    }
+
+    fn path(&self, file: &str) -> Path {
+        file.split('/').fold(self.prefix.clone(), Path::join)
+    }
+
+    fn error(&self, action: &str, file: &str, error: &StoreError) -> Error {
+        match self.place.backend {
+            Backend::Local(_) => Error::failed(error).with_help(MEND),
+            Backend::Objects(..) => store_error(error),
+        }
+        .context(format!("cannot {action} {}", self.name(file)))
+    }
+
+    fn io_error(&self, file: &str, error: &std::io::Error) -> Error {
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(inner) => self.error("write", file, inner),
+            None => Error::failed(format!("cannot write {}: {error}", self.name(file))).with_help(MEND),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The files sink.
+
+mod builder;
+mod encode;
+mod folder;
+mod staging;
+mod time_folders;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::datatypes::SchemaRef;
+pub use builder::FileSinkBuilder;
+use encode::{Chunk, Format};
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
+use hybrid_source::{Batch, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task, Versioned};
+use serde::{Deserialize, Serialize};
+use staging::Staging;
+pub use time_folders::TimeFolders;
+
+use crate::Records;
+
+/// What a record costs beside its key, value and headers.
+const RECORD_OVERHEAD: usize = 32;
+
+/// Writes Parquet or JSON lines, each record once. A file has a hidden name until its checkpoint is
+/// saved. The folder is an archive with [`Layout::columns`](crate::Layout::columns).
+///
+/// ```
+/// use hybrid_source_connectors::{FileSink, TimeFolders};
+///
+/// let sink = FileSink::builder("lake/orders").partition_by(TimeFolders::Date).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+pub struct FileSink {
+    settings: Arc<Settings>,
+    run: Option<Run>,
+}
+
+struct Settings {
+    place: folder::Place,
+    format: Format,
+    roll: u64,
+    folders: Option<TimeFolders>,
+}
+
+/// The files that a checkpoint commits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileSinkState {
+    files: Vec<String>,
+}
+
+impl Versioned for FileSinkState {
+    const KIND: &'static str = "files-sink";
+}
+
+struct Run {
+    context: SinkContext<Records>,
+    format: Format,
+    schema: SchemaRef,
+    /// By subfolder, the records that wait to fill a chunk, and their size.
+    gathered: BTreeMap<String, (Vec<Records>, u64)>,
+    encoding: FuturesOrdered<Task<(String, Chunk)>>,
+    staging: Arc<Mutex<Staging>>,
+}
+
+impl FileSink {
+    /// `url` is a local folder, or a prefix under `s3://`, `gs://` or `az://`.
+    pub fn builder(url: impl Into<String>) -> FileSinkBuilder {
+        FileSinkBuilder::new(url.into())
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn into_maker(self) -> impl Fn() -> Self + Send + Sync {
+        let settings = self.settings;
+        move || Self { settings: settings.clone(), run: None }
+    }
+
+    fn run(&mut self) -> Result<&mut Run> {
+        self.run.as_mut().ok_or_else(|| Error::new(ErrorKind::Bug, "the files sink was used before it was opened"))
+    }
+}
+
+impl Run {
+    fn stage<T: Send + 'static>(&self, work: impl FnOnce(&mut Staging) -> Result<T> + Send + 'static) -> Task<T> {
+        let staging = self.staging.clone();
+        self.context
+            .executor()
+            .spawn_blocking(move || work(&mut staging.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Encodes the largest gatherings until less than `limit` is left.
+    async fn encode_down_to(&mut self, limit: u64) -> Result<()> {
+        while self.gathered.values().map(|(_, size)| size).sum::<u64>() >= limit {
+            let largest = self.gathered.iter().max_by_key(|(_, (_, size))| size).map(|(name, _)| name.clone());
+            let Some((subfolder, (batches, _))) = largest.and_then(|name| self.gathered.remove_entry(&name)) else {
+                break;
+            };
+            let (format, schema) = (self.format, self.schema.clone());
+            let encode = move || Ok((subfolder, format.encode(&schema, &batches)?));
+            self.encoding.push_back(self.context.executor().spawn_blocking(encode));
+            self.append_down_to(self.context.parallelism().min(crate::cores())).await?;
+        }
+        Ok(())
+    }
+
+    async fn append_down_to(&mut self, chunks: usize) -> Result<()> {
+        while self.encoding.len() > chunks {
+            let Some((subfolder, chunk)) = self.encoding.next().await.transpose()? else { break };
+            self.stage(|staging| staging.append(subfolder, chunk)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sink for FileSink {
+    type Batch = Records;
+    type State = FileSinkState;
+
+    fn identity(&self) -> String {
+        format!("files {}", self.settings.place.name)
+    }
+
+    async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
+        let (place, job, is_new) = (self.settings.place.clone(), context.job(), context.is_new());
+        let check = move || if place.may_exist() { place.open()?.check_owner(job, is_new) } else { Ok(()) };
+        context.executor().spawn_blocking(check).await
+    }
+
+    async fn open(&mut self, _: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {
+        let (place, schema) = (self.settings.place.clone(), context.schema().to_arrow());
+        let folder = context.executor().spawn_blocking(move || place.open()).await?;
+        let staging = Staging::new(self.settings.clone(), folder, schema.clone(), context.job(), context.claim());
+        self.run = Some(Run {
+            context: context.clone(),
+            format: self.settings.format,
+            schema,
+            gathered: BTreeMap::new(),
+            encoding: FuturesOrdered::new(),
+            staging: Arc::new(Mutex::new(staging)),
+        });
+        Ok(())
+    }
+
+    async fn recover(&mut self, prepared: &FileSinkState) -> Result<Recovery> {
+        let files = prepared.files.clone();
+        self.run()?.stage(move |staging| staging.publish(&files)).await
+    }
+
+    async fn write(&mut self, batch: Records) -> Result<()> {
+        let (folders, limit) = (self.settings.folders, self.settings.format.chunk_size().min(self.settings.roll));
+        let run = self.run()?;
+        if batch.as_arrow().schema_ref() != &run.schema {
+            return Err(Error::config("a transform changed the records' schema, which a files sink cannot follow"));
+        }
+        let parts = match folders {
+            Some(folders) => folders.split(batch)?,
+            None => vec![(String::new(), batch)],
+        };
+        for (subfolder, records) in parts {
+            let (batches, size) = run.gathered.entry(subfolder).or_default();
+            *size += (records.data_size() + RECORD_OVERHEAD * records.len()) as u64;
+            batches.push(records);
+        }
+        run.encode_down_to(limit).await
+    }
+
+    async fn prepare(&mut self) -> Result<FileSinkState> {
+        let run = self.run()?;
+        run.encode_down_to(0).await?;
+        run.append_down_to(0).await?;
+        Ok(FileSinkState { files: run.stage(Staging::prepare).await? })
+    }
+
+    async fn commit(&mut self, prepared: &FileSinkState) -> Result<()> {
+        self.run()?.stage(Staging::tidy_once).await?;
+        match self.recover(prepared).await? {
+            Recovery::Unknown(error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn abort(&mut self) {
+        let Some(run) = self.run.take() else { return };
+        if let Err(error) = run.stage(Staging::discard).await {
+            tracing::debug!("{}; the next run removes it", error.message());
+        }
+    }
+}

@@ -1,0 +1,240 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use hybrid_source::{Checkpoint, CheckpointStore, ErrorKind, Result, Source};
+use hybrid_source_connectors::object_store::ObjectStore;
+use hybrid_source_connectors::object_store::memory::InMemory;
+use hybrid_source_connectors::{
+    ArchiveSource, FileFormat, FileSink, FileSinkBuilder, FileSource, Layout, TimeFolders, ValueOptions,
+};
+use hybrid_source_testkit::doubles::{Fault, FaultyStore, Operation};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const FORMATS: [FileFormat; 2] = [FileFormat::PARQUET, FileFormat::JSON_LINES];
+
+/// Three files of ten records, with all that a record can have, over `days` days.
+fn lake(folder: &Path, days: i64, value: ValueOptions) -> FileSource {
+    let line = |offset: i64| {
+        let row = json!({
+            "topic": "../../escape", "partition": 0, "offset": offset,
+            "timestamp": (offset != 7).then_some(1_767_607_200_000 + offset % days * 86_400_000),
+            "key_base64": (offset % 3 > 0).then_some("/y4uLw=="),
+            "value": (offset % 5 != 4).then(|| format!(r#"{{"id":{offset},"tags":["a","é"]}}"#)),
+            "headers": [{"key": "trace", "value": "a"}, {"key": "trace", "value": null}],
+        });
+        format!("{row}\n")
+    };
+    (0..3).for_each(|file| {
+        drop(write(folder, &format!("lake/{file}.jsonl"), (file * 10..file * 10 + 10).map(line).collect::<String>()))
+    });
+    FileSource::builder(url(folder.join("lake"))).value(value).build().unwrap()
+}
+
+async fn copy(source: &FileSource, sink: FileSinkBuilder, state: impl Into<CheckpointStore>) -> Result<()> {
+    source.clone().stream().parallelism(1).checkpoints(state).sink(sink.build()?).run().await
+}
+
+async fn archived(folder: &Path) -> Vec<Value> {
+    read_all(ArchiveSource::builder(url(folder), Layout::columns()).build().unwrap()).await.unwrap()
+}
+
+fn files_in(folder: &Path) -> Vec<String> {
+    let files = walkdir::WalkDir::new(folder)
+        .sort_by_file_name()
+        .into_iter()
+        .flatten()
+        .filter(|found| found.file_type().is_file());
+    files.map(|found| url(found.path().strip_prefix(folder).unwrap())).collect()
+}
+
+#[tokio::test]
+async fn the_output_is_an_archive_that_reads_back_unchanged() {
+    for format in FORMATS {
+        for (value, folders) in [
+            (ValueOptions::bytes(), None),
+            (ValueOptions::bytes(), Some(TimeFolders::Hour)),
+            (ValueOptions::json(), Some(TimeFolders::Date)),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let (source, out) = (lake(folder.path(), 30, value), folder.path().join("deep/out"));
+            let sink = || {
+                folders
+                    .into_iter()
+                    .fold(FileSink::builder(url(&out)).format(format.clone()), FileSinkBuilder::partition_by)
+            };
+            for _ in 0..2 {
+                copy(&source, sink(), folder.path().join("state")).await.unwrap();
+            }
+            assert_eq!(archived(&out).await, read_all(source).await.unwrap());
+            let is_in_its_place =
+                |file: &String| ["lake/", "state/", "deep/out/"].iter().any(|own| file.starts_with(own));
+            assert!(
+                files_in(folder.path())
+                    .iter()
+                    .all(|file| is_in_its_place(file) && !file.contains("escape") && !file.contains("inprogress"))
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn files_roll_by_size_and_go_into_folders_by_date() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = lake(folder.path(), 2, ValueOptions::bytes());
+    for (name, sink, expected) in [
+        ("whole", (|sink| sink) as fn(FileSinkBuilder) -> FileSinkBuilder, &[""][..]),
+        ("rolled", |sink| sink.roll(100), &["", "", ""]),
+        (
+            "dated",
+            |sink| sink.partition_by(TimeFolders::Date),
+            &["date=2026-01-05/", "date=2026-01-06/", "date=__HIVE_DEFAULT_PARTITION__/"],
+        ),
+    ] {
+        let out = folder.path().join(name);
+        copy(&source, sink(FileSink::builder(url(&out))), folder.path().join(format!("{name}-state"))).await.unwrap();
+        let files = files_in(&out);
+        assert_eq!(
+            files.iter().filter_map(|file| Some(file.split_once("part-000000000001-")?.0)).collect::<Vec<_>>(),
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_folder_with_files_of_anothers_is_refused_before_anything_is_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, path) = (lake(folder.path(), 1, ValueOptions::bytes()), |name| folder.path().join(name));
+    copy(&source, FileSink::builder(url(path("out"))), path("first")).await.unwrap();
+    let before = files_in(folder.path());
+    for (out, reason) in
+        [("out", "belongs to another job"), ("lake", "already holds files"), ("lake/0.jsonl", "as a folder")]
+    {
+        assert_says(
+            &copy(&source, FileSink::builder(url(path(out))), path("second")).await.unwrap_err(),
+            &[out, reason],
+        );
+    }
+    assert_eq!(files_in(folder.path()), before);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_full_disk_shows_nothing_and_the_job_resumes_once_there_is_room() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, out, state) =
+        (lake(folder.path(), 1, ValueOptions::bytes()), folder.path().join("out"), folder.path().join("state"));
+    let trap = out.join(".part-000000000001-000000001.parquet.inprogress");
+    let fill = move |batch| {
+        let _ = std::os::unix::fs::symlink("/dev/full", &trap);
+        Ok(batch)
+    };
+    let pipeline = source
+        .clone()
+        .stream()
+        .parallelism(1)
+        .checkpoints(&state)
+        .sink(FileSink::builder(url(&out)).roll(100).build().unwrap());
+    assert_says(
+        &pipeline.transform(fill).run().await.unwrap_err(),
+        &["cannot write", "No space left", "free some space"],
+    );
+    assert_eq!(files_in(&out), ["_hybrid_job"]);
+    copy(&source, FileSink::builder(url(&out)), &state).await.unwrap();
+    assert_eq!(archived(&out).await, read_all(source).await.unwrap());
+}
+
+/// Output and checkpoints in one store, which refuses every request after the first `requests`, as if the process had died.
+async fn copy_until(source: &FileSource, objects: &Arc<InMemory>, requests: usize) -> Result<()> {
+    let (store, count) = (FaultyStore::new(objects.clone()), AtomicUsize::new(0));
+    store.intercept(move |_, _| (count.fetch_add(1, Ordering::SeqCst) >= requests).then_some(Fault::Fail));
+    let sink =
+        FileSink::builder("out").store(Arc::new(store.clone())).format(FileFormat::JSON_LINES).roll(100).build()?;
+    let settings = source.clone().stream().parallelism(1).retry_for(Duration::ZERO);
+    settings.checkpoints(CheckpointStore::new(Arc::new(store), "state")).sink(sink).run().await
+}
+
+async fn stored(objects: &Arc<InMemory>) -> Vec<Value> {
+    read_all(FileSource::builder("out").store(objects.clone()).build().unwrap()).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_crash_at_any_request_and_another_in_recovery_leave_each_record_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = lake(folder.path(), 1, ValueOptions::bytes());
+    let expected = read_all(source.clone()).await.unwrap();
+    for first in 0.. {
+        for second in (first % 3..20).step_by(3) {
+            let objects = Arc::new(InMemory::new());
+            if copy_until(&source, &objects, first).await.is_ok() {
+                return assert!(first > 15, "the job made only {first} requests");
+            }
+            assert!(expected.starts_with(&stored(&objects).await), "after {first} requests");
+            let _ = copy_until(&source, &objects, second).await;
+            copy_until(&source, &objects, usize::MAX).await.unwrap();
+            assert_eq!(stored(&objects).await, expected, "after {first} and {second} requests");
+            let left: Vec<_> = objects.list(Some(&"out".into())).try_collect().await.unwrap();
+            assert_eq!(left.len(), 4, "{left:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_store_that_fails_for_a_while_is_waited_for() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, objects) = (lake(folder.path(), 1, ValueOptions::bytes()), Arc::new(InMemory::new()));
+    let store = FaultyStore::new(objects.clone());
+    store.inject(Operation::Put, Fault::LoseReply);
+    [Fault::Fail, Fault::LoseReply].into_iter().for_each(|fault| store.inject(Operation::Copy, fault));
+    copy(&source, FileSink::builder("out").store(Arc::new(store)).roll(100), folder.path().join("state"))
+        .await
+        .unwrap();
+    assert_eq!(stored(&objects).await, read_all(source).await.unwrap());
+}
+
+/// The golden checkpoint was saved by a run that died before it could rename its one file.
+#[tokio::test]
+async fn a_stored_checkpoint_still_commits_its_files_and_misses_a_deleted_one() {
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/files_sink/prepared-v1.checkpoint");
+    let (input, file) = (Arc::new(InMemory::new()), "out/part-000000000001-000000000.jsonl");
+    let put = async |store: &InMemory, name: &str, text: &'static str| {
+        store.put_opts(&name.into(), text.into(), Default::default()).await.unwrap();
+    };
+    put(&input, "lake/a.jsonl", "{\"partition\":0,\"offset\":0,\"value\":\"a\"}\n").await;
+    let source = FileSource::builder("lake").store(input).build().unwrap();
+    if !golden.exists() && std::env::var_os("HYBRID_TESTKIT_BLESS").is_some() {
+        let (out, state) = (FaultyStore::in_memory(), CheckpointStore::new(Arc::new(InMemory::new()), ""));
+        out.intercept(|operation, _| (operation == Operation::Copy).then_some(Fault::Fail));
+        let sink = FileSink::builder("out").store(Arc::new(out)).format(FileFormat::JSON_LINES).build().unwrap();
+        source
+            .clone()
+            .stream()
+            .retry_for(Duration::ZERO)
+            .checkpoints(state.clone())
+            .sink(sink)
+            .run()
+            .await
+            .unwrap_err();
+        write(golden.parent().unwrap(), "prepared-v1.checkpoint", state.latest().await.unwrap().unwrap().1.to_bytes());
+    }
+    let (objects, state) = (Arc::new(InMemory::new()), CheckpointStore::new(Arc::new(InMemory::new()), ""));
+    let (mut writer, _) = state.claim(None, |_| Result::<()>::Ok(())).await.unwrap();
+    writer.save(&Checkpoint::from_bytes(&std::fs::read(golden).unwrap()).unwrap()).await.unwrap();
+    let sink = || FileSink::builder("out").store(objects.clone());
+
+    let error = copy(&source, sink(), state.clone()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Failed);
+    assert_says(&error, &[file, "is gone", "--from-checkpoint"]);
+    put(
+        &objects,
+        "out/.part-000000000001-000000000.jsonl.inprogress",
+        "{\"partition\":0,\"offset\":0,\"value\":\"staged\"}\n",
+    )
+    .await;
+    copy(&source, sink(), state).await.unwrap();
+    assert_eq!(stored(&objects).await.iter().map(|row| &row["value"]).collect::<Vec<_>>(), ["staged"]);
+}
