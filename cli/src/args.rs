@@ -44,6 +44,9 @@ pub(crate) enum Command {
         /// Resume from this checkpoint instead of the newest, which repeats the output since then
         #[arg(long, value_name = "N")]
         from_checkpoint: Option<u64>,
+        /// Serve /metrics, /healthz and /readyz at this address, such as 127.0.0.1:9464
+        #[arg(long, value_name = "ADDR")]
+        listen: Option<String>,
     },
     /// Print records as JSON lines, with no job file
     Cat(Cat),

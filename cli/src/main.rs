@@ -5,12 +5,15 @@ mod cat;
 mod check;
 mod demo;
 mod exit;
+mod listen;
 mod messages;
 mod output;
+mod print;
 mod progress;
 mod run;
 mod signals;
 mod state;
+mod status;
 
 use args::{Arguments, Command};
 use clap::Parser;
@@ -40,11 +43,11 @@ async fn main() {
 async fn execute(command: Command, bar: &indicatif::ProgressBar) -> anyhow::Result<Exit> {
     match command {
         Command::Demo => demo::run().await,
-        Command::Run { job, from_checkpoint } => {
-            run::run(&Job::load(job)?, run::Options { from_checkpoint, limit: None }, bar).await
+        Command::Run { job, from_checkpoint, listen } => {
+            run::run(&Job::load(job)?, run::Options { from_checkpoint, listen, limit: None }, bar).await
         }
         Command::Cat(cat) => {
-            let options = run::Options { from_checkpoint: None, limit: cat.count };
+            let options = run::Options { limit: cat.count, ..Default::default() };
             run::run(&cat::job(cat)?, options, bar).await
         }
         Command::Check { job, json } => check::run(&Job::load(job)?, json).await,

@@ -22,8 +22,9 @@ impl Progress {
         Self { bar: bar.clone(), records: 0, total: None, sample: (Instant::now(), 0, 0) }
     }
 
-    pub(crate) fn is_shown(&self) -> bool {
-        !self.bar.is_hidden()
+    /// Records in the last second.
+    pub(crate) fn rate(&self) -> u64 {
+        self.sample.2
     }
 
     pub(crate) fn switched(&mut self) {
