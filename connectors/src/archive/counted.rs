@@ -62,7 +62,8 @@ pub(super) struct Walk<'a> {
 impl<'a> Walk<'a> {
     /// The next rows to deliver. With none, the cursor is at the cut.
     pub(super) fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Run>> {
-        while !cursor.is_done && cursor.cut.offset < self.until {
+        // Inside a file the offset is still its start, so a lowered stop must not end the walk there.
+        while !cursor.is_done && (cursor.cut.offset < self.until || cursor.cut.within.is_some()) {
             let run = match cursor.cut.within {
                 Some(within) => self.resume(within.start, within.rows, cursor)?,
                 None if cursor.is_started => self.enter(cursor)?,
@@ -217,7 +218,10 @@ impl<'a> Walk<'a> {
                 run.flaw = Some(Flaw::Overlap);
             }
         }
-        let is_proven = run.end.is_some() || self.judge.has_live() || !sparse;
+        // Holes in the newest file show only if Kafka still has the record at which its count ends.
+        let is_proven = run.end.is_some()
+            || !sparse
+            || (self.judge.archive.handoff.verify && self.judge.can_supply(run.start + run.rows as i64)?);
         run.is_dense = run.flaw.is_none() && is_proven && run.units.iter().all(|(member, _)| member.len() == 1);
         run.wanted = 0..run.rows;
         Ok(run)
@@ -292,7 +296,7 @@ impl<'a> Walk<'a> {
             None => {}
         }
         if stops_inside && run.is_dense {
-            run.wanted.end = self.until.abs_diff(run.start).max(run.wanted.start);
+            run.wanted.end = self.until.max(run.start).abs_diff(run.start).max(run.wanted.start);
         }
         Ok(Some(run))
     }
@@ -320,6 +324,10 @@ impl<'a> Walk<'a> {
                 );
                 self.judge.overlap(&reason, "wait until the archiver has written another file")?;
                 run.is_dense = false;
+            }
+            (_, None) if archive.sparse && !archive.handoff.verify && self.judge.has_live() => {
+                let reason = format!("{reason}; without handoff.verify, nothing shows that it has no holes");
+                self.judge.overlap(&reason, "wait until the archiver has written another file")?;
             }
             _ => {}
         }

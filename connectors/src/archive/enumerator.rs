@@ -48,6 +48,11 @@ impl ArchiveState {
         cuts
     }
 
+    /// Whether Kafka has handed back.
+    pub(super) fn is_returning(&self) -> bool {
+        self.carried.stop_rule.is_some()
+    }
+
     pub(crate) fn handover(&self, finished: &[ArchiveSplit]) -> Handover {
         Handover { cuts: self.cuts(finished), ..self.carried.clone() }
     }
@@ -64,13 +69,22 @@ impl ArchiveEnumerator {
         };
         let mut cursors = BTreeMap::new();
         let cursor = |cut: Cut, is_started| {
-            let reach = catalog.logs[&cut.partition].reach().map_or(0, |segment| segment.last.unwrap_or(segment.key()));
+            let log = &catalog.logs[&cut.partition];
+            let reach = log.reach().map_or(0, |segment| segment.last.unwrap_or(segment.key()));
+            let oldest = log.segments.first().map_or((0, 0), |segment| (segment.first.unwrap_or(0), segment.key()));
             (
                 cut.partition.clone(),
-                Cursor { cut: Cut { doubt: None, ..cut }, is_started, is_done: false, floor: None, reach },
+                Cursor { cut: Cut { doubt: None, ..cut }, is_started, is_done: false, floor: None, reach, oldest },
             )
         };
         for mut cut in std::mem::take(&mut carried.cuts) {
+            if carried.sparse && cut.within.is_some() {
+                let file = cut.file.as_deref().unwrap_or_default();
+                let reason =
+                    format!("the archive before ends with {file}, which may have holes, so no count shows where");
+                archive.handoff.pass_overlap(&cut.partition, &reason, "give this source a `start`")?;
+                (cut.within, cut.accepted_risk) = (None, true);
+            }
             if let Some(live) = archive.live_for(&cut.partition).filter(|_| is_returning) {
                 let is_lost = live
                     .bounds(&cut.partition)?

@@ -115,6 +115,15 @@ impl Judge {
         self.doubt(self.log.start, earlier.offset().max(self.log.start)..first, &format!("before {file}"))
     }
 
+    /// The oldest files were there when the job began, and have gone unread.
+    pub(super) fn deleted(&mut self, offsets: Range<i64>) -> Result<()> {
+        if self.can_supply(offsets.start)? {
+            return Ok(());
+        }
+        let reason = format!("their files were deleted after the job began, and {}", self.why_not(offsets.start));
+        self.gap(offsets, reason, Gap::RESTORE)
+    }
+
     /// A hole that the archiver may not have meant.
     pub(super) fn hole(&mut self, hole: Range<i64>, place: &dyn Fn() -> String) -> Result<EarlyCut> {
         let found = self.first_in(&hole)?;

@@ -198,7 +198,9 @@ impl Lane {
             .count();
         let rows = cursor.clip(records, head.row..head.row + length, self.until)?;
         cursor.move_to(offset + (rows.end - head.row) as i64);
-        cursor.is_done = rows.end < head.row + length;
+        if rows.end < head.row + length {
+            cursor.end_at_stop_time();
+        }
         if !rows.is_empty() {
             let is_same = |known: &Records| {
                 std::sync::Arc::ptr_eq(known.values(), records.values())

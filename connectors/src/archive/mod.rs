@@ -151,7 +151,7 @@ impl Archive {
     /// The archive's own stop is where Kafka first takes over, so it does not bind a return.
     fn until(&self, cut: &Cut) -> Until {
         match cut.returned_from {
-            Some(_) => Until { offset: cut.stop.unwrap_or(i64::MAX), time: None },
+            Some(_) => Until { offset: cut.stop.unwrap_or(i64::MAX), time: cut.stop_time },
             None => Until {
                 offset: self.stop.offsets.get(&cut.partition).copied().unwrap_or(i64::MAX),
                 time: self.stop.time,
@@ -233,6 +233,12 @@ impl Source for ArchiveSource {
         state: ArchiveState,
         context: &SourceContext<Records>,
     ) -> Result<ArchiveEnumerator> {
+        if state.is_returning() && self.0.live.is_none() {
+            let message = "the checkpoint has positions in Kafka, which a `start` on that source would throw away";
+            return Err(
+                Error::new(ErrorKind::Checkpoint, message).with_help("remove it, or start with a new checkpoint")
+            );
+        }
         let (archive, run) = (self.0.clone(), context.clone());
         context.executor().spawn_blocking(move || archive.relist(run.schema())).await?;
         ArchiveEnumerator::restore(state)

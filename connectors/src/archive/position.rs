@@ -36,7 +36,10 @@ impl ArchiveStart {
         Self::after(Handover { cuts, ..Handover::default() })
     }
 
-    pub(crate) fn after(handover: Handover) -> Self {
+    /// An earlier source's stop has done its work.
+    pub(crate) fn after(mut handover: Handover) -> Self {
+        handover.stop_rule = None;
+        handover.cuts.iter_mut().for_each(|cut| (cut.stop, cut.stop_time) = (None, None));
         Self(Start::After(handover))
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result};
 
 use super::Archive;
+use super::catalog::Segment;
 use super::judge::Judge;
 use super::lane::Lane;
 use super::loader::Files;
@@ -54,7 +55,14 @@ impl ArchiveSplitReader {
                 ))
                 .with_help("put it back"));
             }
-            Judge::new(archive.clone(), partition.clone(), log.is_some_and(|log| log.unbroken), &self.schema, reach)
+            let is_unbroken = log.is_some_and(|log| log.unbroken);
+            let mut judge = Judge::new(archive.clone(), partition.clone(), is_unbroken, &self.schema, reach)?;
+            let oldest_now = log.and_then(|log| log.segments.first()).map(Segment::key);
+            if let Some(now) = oldest_now.filter(|&now| now > cursor.oldest.1 && !cursor.is_started && !cursor.is_done)
+            {
+                judge.deleted(cursor.oldest.0..now)?;
+            }
+            Ok(judge)
         };
         if let ([cursor], false) = (&mut split.cursors[..], catalog.has_offsets) {
             let (judge, until) = (judge(cursor)?, archive.until(&cursor.cut));

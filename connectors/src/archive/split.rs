@@ -27,6 +27,8 @@ pub(super) struct Cursor {
     pub(super) floor: Option<i64>,
     /// The highest offset that the first listing showed.
     pub(super) reach: i64,
+    /// The oldest file that it showed: the lowest offset that this may hold, and the one in its name.
+    pub(super) oldest: (i64, i64),
 }
 
 impl ArchiveSplit {
@@ -90,6 +92,12 @@ impl Cursor {
 
     pub(super) fn move_to(&mut self, offset: i64) {
         (self.cut.offset, self.cut.within, self.is_started) = (offset, None, true);
+    }
+
+    /// After a return, the stop time is Kafka's, so Kafka has nothing more to give either.
+    pub(super) fn end_at_stop_time(&mut self) {
+        self.is_done = true;
+        self.cut.stop = self.cut.returned_from.map(|_| self.cut.offset);
     }
 
     pub(super) fn cut_early(&mut self, offset: i64, doubt: String) {

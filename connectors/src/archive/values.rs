@@ -192,7 +192,8 @@ impl ValueReader {
                     format!("the stop time lies inside {}, and no count shows at which offset", self.files.name(file));
                 self.judge.overlap(&reason, "leave out the archive's `stop`")?;
             }
-            (cursor.cut.offset, cursor.is_done) = (run.start + if run.is_dense { within.rows as i64 } else { 0 }, true);
+            cursor.cut.offset = run.start + if run.is_dense { within.rows as i64 } else { 0 };
+            cursor.end_at_stop_time();
         }
         Ok(Some(records))
     }

@@ -74,6 +74,6 @@ impl FileSourceBuilder {
         }
         let (store, identity) = (Store::open(&location)?, location.identity().to_owned());
         let files = Files { identity, store, read, value, split_size, sparse, listed: Mutex::default() };
-        Ok(FileSource { files: Arc::new(files), ending: Ending::Open })
+        Ok(FileSource { files: Arc::new(files), ending: Ending::Open, time_field: None })
     }
 }

@@ -34,6 +34,8 @@ pub(crate) const NO_OFFSETS: &str = "name their columns in the source's `columns
 pub struct FileSource {
     files: Arc<Files>,
     ending: Ending,
+    /// Both sides of a handoff by time must be cut by the same field, in every run.
+    time_field: Option<String>,
 }
 
 struct Files {
@@ -65,8 +67,9 @@ impl FileSource {
     }
 
     #[cfg(feature = "kafka")]
-    pub(crate) fn ending(self, ending: Ending) -> Self {
-        Self { ending, ..self }
+    pub(crate) fn ending(self, ending: Ending, live: Option<&ValueOptions>) -> Self {
+        let time_field = self.files.value.as_ref().or(live).and_then(|value| value.timestamp_field.clone());
+        Self { ending, time_field, ..self }
     }
 
     #[cfg(feature = "kafka")]
@@ -90,6 +93,15 @@ impl FileSource {
     fn plan(&self, schema: &RecordSchema, is_followed: bool) -> Result<FileEnumerator> {
         let Files { store, read, listed, .. } = &*self.files;
         let entries = listed.lock().unwrap_or_else(PoisonError::into_inner).take().map_or_else(|| store.list(), Ok)?;
+        if let Ending::Before(at) = self.ending
+            && at > chrono::Utc::now().timestamp_millis()
+        {
+            return Err(Error::handoff(format!(
+                "handoff.at is {}, in the future, so Kafka's records until then would be lost",
+                show_millis(at)
+            ))
+            .with_help("set it to the time of the export, and mind the time zone"));
+        }
         let splits = self.splits(entries)?;
         match splits.first() {
             None => tracing::warn!("there are no files to read in {}", self.files.identity),
@@ -139,9 +151,11 @@ impl Source for FileSource {
     type Reader = SourceReaderBase<FileSplit, Records>;
 
     fn identity(&self) -> String {
+        let (files, field) = (&self.files.identity, self.time_field.as_deref().unwrap_or("timestamp"));
         match self.ending {
-            Ending::Before(at) => format!("files {} before {}", self.files.identity, show_millis(at)),
-            _ => format!("files {}", self.files.identity),
+            Ending::Before(at) => format!("files {files} with `{field}` before {}", show_millis(at)),
+            Ending::Newest => format!("files {files} up to their newest `{field}`"),
+            Ending::Open | Ending::Offsets => format!("files {files}"),
         }
     }
 

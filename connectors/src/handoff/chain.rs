@@ -28,12 +28,13 @@ impl ArchiveSource {
 }
 
 pub(crate) fn prepare_files(files: FileSource, live: &KafkaSource) -> FileSource {
-    files.ending(match live.handoff().at {
+    let ending = match live.handoff().at {
         Some(At::Time(at)) => Ending::Before(at),
         Some(At::Newest) => Ending::Newest,
         None if live.has_own_start() => Ending::Open,
         None => Ending::Offsets,
-    })
+    };
+    files.ending(ending, live.value())
 }
 
 pub(crate) fn prepare_archive(archive: ArchiveSource, live: &KafkaSource) -> ArchiveSource {

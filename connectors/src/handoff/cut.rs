@@ -28,6 +28,8 @@ pub struct Cut {
     pub(crate) returned_from: Option<i64>,
     /// A stop that Kafka has resolved, and which outlives handing back.
     pub(crate) stop: Option<i64>,
+    /// Kafka's stop, where that is a time which had not yet come.
+    pub(crate) stop_time: Option<i64>,
     pub(crate) log: Option<Range<i64>>,
     pub(crate) verified: bool,
     pub(crate) accepted_risk: bool,
@@ -57,6 +59,7 @@ impl Cut {
             seeking: None,
             returned_from: None,
             stop: None,
+            stop_time: None,
             log: None,
             verified: false,
             accepted_risk: false,
@@ -115,6 +118,9 @@ pub(crate) struct Handover {
     pub(crate) seeking: Option<i64>,
     #[serde(skip)]
     pub(crate) findings: BTreeMap<TopicPartition, Findings>,
+    /// Nothing is missed at or past these.
+    #[serde(skip)]
+    pub(crate) stops: BTreeMap<TopicPartition, i64>,
     #[serde(skip)]
     pub(crate) sparse: bool,
     /// An archive can be asked again, so an expired cut is not yet a gap.

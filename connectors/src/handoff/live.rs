@@ -40,4 +40,8 @@ impl Next {
         let (Self::Record(offset, _) | Self::NoneBelow(offset)) = self;
         *offset
     }
+
+    pub(crate) fn time(&self) -> Option<i64> {
+        if let Self::Record(_, Some(record)) = self { record.timestamp(0) } else { None }
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use hybrid_source::{Error, Result};
+use hybrid_source::{Error, ErrorKind, Result};
 
 use super::from_files::Findings;
 use super::{Cut, Gap, Handoff, Handover, Isolation, LiveLog, Next};
@@ -41,6 +41,13 @@ pub(crate) fn check_switch(
         if cut.offset > log.end {
             return Err(beyond_the_log(partition, cut.offset - 1, cut.file.as_deref(), Some(log)));
         }
+        if let Some((last, _)) = cut.last.as_ref().filter(|(last, _)| *last >= cut.offset) {
+            let message = format!("{partition} was delivered up to offset {last}, but its cut is {}", cut.offset);
+            return Err(Error::new(ErrorKind::Bug, message));
+        }
+        if check.starts_in_the_log(&cut, log)? {
+            cut.offset = log.start;
+        }
         let gaps_before = check.gaps.len();
         cut.verified = check.compare_last(&cut, log)?;
         if let Some(findings) = handover.findings.get(partition) {
@@ -48,7 +55,7 @@ pub(crate) fn check_switch(
             cut.accepted_risk |=
                 !findings.overlaps.is_empty() || findings.between.iter().any(|(hole, _)| hole.start < log.start);
         }
-        let missing = cut.offset..log.start.min(cut.stop.unwrap_or(i64::MAX));
+        let missing = cut.offset..handover.stops.get(partition).map_or(log.start, |&stop| stop.min(log.start));
         let is_marker = handover.sparse && missing.end - missing.start == 1 && cut.file.is_some();
         let may_have_more = handover.can_go_back && cut.returned_from.is_none_or(|from| from < cut.offset);
         if !missing.is_empty() && !may_have_more {
@@ -121,6 +128,13 @@ fn check_names(cuts: &[Cut], logs: &BTreeMap<TopicPartition, Range<i64>>) -> Res
 }
 
 impl Check<'_> {
+    /// Whether all that has expired since the cut lies before the job's start time.
+    fn starts_in_the_log(&self, cut: &Cut, log: &Range<i64>) -> Result<bool> {
+        let Some(start) = cut.seeking.filter(|_| cut.offset < log.start) else { return Ok(false) };
+        let oldest = self.live.next(&cut.partition, log.start, Isolation::Uncommitted, self.schema)?;
+        Ok(oldest.time().is_some_and(|time| time < start))
+    }
+
     /// False if there is nothing left to compare with.
     fn compare_last(&self, cut: &Cut, log: &Range<i64>) -> Result<bool> {
         let Some((offset, archived)) =

@@ -4,7 +4,7 @@ use hybrid_source::{Error, HybridSource, HybridSourceBuilder, Result, Source};
 
 use super::sources::AnySource;
 use crate::handoff::chain::{after_archive, after_file_source, prepare_archive, prepare_files};
-use crate::handoff::{Gap, after_files};
+use crate::handoff::{Gap, Handover, after_files};
 use crate::{ArchiveSource, ArchiveStart, FileSource, FileStart, Handoff, KafkaSource, KafkaStart, Records};
 
 enum Chain {
@@ -107,11 +107,14 @@ fn then_archive(chain: Chain, archive: ArchiveSource, handoff: &Handoff) -> Hybr
             };
             chain.then(archive, move |switch| std::future::ready(start(switch))).without_back()
         }
-        Chain::Archive(chain, _) => chain
-            .then(archive, |switch| async move {
-                Ok(ArchiveStart::after(switch.previous_state().handover(switch.previous_splits())))
-            })
-            .without_back(),
+        Chain::Archive(chain, previous) => {
+            let sparse = previous.is_sparse();
+            let start = move |switch: hybrid_source::SourceSwitchContext<ArchiveSource>| {
+                let handover = switch.previous_state().handover(switch.previous_splits());
+                std::future::ready(Ok(ArchiveStart::after(Handover { sparse, ..handover })))
+            };
+            chain.then(archive, start).without_back()
+        }
         Chain::Kafka(chain) => chain
             .then(archive, |switch| async move {
                 Ok(ArchiveStart::after(switch.previous_state().handover(switch.previous_splits())))

@@ -92,7 +92,8 @@ impl KafkaState {
         let cut = |split: &KafkaSplit| {
             let unmoved = earlier.get(&split.partition).filter(|cut| cut.offset == split.next);
             let cut = unmoved.map_or_else(|| Cut::new(split.partition.clone(), split.next), |&cut| cut.clone());
-            Cut { stop: split.stop(), returned_from: None, ..cut }
+            let stop_time = if let End::Time(millis) = split.end { Some(millis) } else { None };
+            Cut { stop: split.stop(), stop_time, returned_from: None, ..cut }
         };
         let (topic_ids, stop_rule) = (self.topic_ids.clone(), Some(self.stop_rule.clone()));
         Handover { cuts: furthest.into_values().map(cut).collect(), topic_ids, stop_rule, ..Handover::default() }
@@ -126,11 +127,14 @@ impl SplitEnumerator for KafkaEnumerator {
     fn start(&mut self, context: &mut EnumeratorContext<Self>) -> Result<()> {
         self.new_ends = None;
         self.deal(context);
-        // A bounded source asks too: its readers would wait for a dead broker in silence.
+        // A bounded source asks too, and asks every leader: readers would wait for a dead broker in silence.
         let (settings, executor) = (self.settings.clone(), self.executor.clone());
         let describe = move || {
             let settings = settings.clone();
-            executor.spawn_blocking(move || settings.cluster.describe())
+            executor.spawn_blocking(move || {
+                let described = settings.cluster.describe()?;
+                settings.cluster.logs(&described.partitions).map(|_| described)
+            })
         };
         context.call_periodically(self.settings.discover, describe, |this, described, context| {
             this.state.check_ids(&described.ids)?;

@@ -70,6 +70,10 @@ impl KafkaSource {
         self.settings.start.is_some()
     }
 
+    pub(crate) fn value(&self) -> Option<&ValueOptions> {
+        self.settings.value.as_ref()
+    }
+
     pub(crate) fn log(&self) -> Arc<dyn LiveLog> {
         self.settings.cluster.clone()
     }

@@ -139,9 +139,9 @@ impl Settings {
                 Some((cut.partition.clone(), cut.stop.map(End::Offset).or(ends.get(&cut.partition).copied())?))
             };
             *ends = handover.cuts.iter().filter_map(resolved).collect();
-        } else {
-            handover.cuts.iter_mut().for_each(|cut| cut.stop = None);
         }
+        let stop = |(partition, end): (&TopicPartition, &End)| Some((partition.clone(), end.offset()?));
+        handover.stops = ends.iter().filter_map(stop).collect();
         let mut cuts = check_switch(&handover, logs, &*self.cluster, &self.handoff, schema)?;
         for cut in &mut cuts {
             if let Some(millis) = cut.seeking.filter(|_| cut.offset >= logs[&cut.partition].start) {

@@ -25,6 +25,12 @@ pub(super) enum End {
     Time(i64),
 }
 
+impl End {
+    pub(super) fn offset(self) -> Option<i64> {
+        if let Self::Offset(stop) = self { Some(stop) } else { None }
+    }
+}
+
 impl KafkaSplit {
     /// The partition.
     pub fn partition(&self) -> &TopicPartition {
@@ -38,7 +44,7 @@ impl KafkaSplit {
 
     /// The offset before which it ends, if that is known.
     pub fn stop(&self) -> Option<i64> {
-        if let End::Offset(stop) = self.end { Some(stop) } else { None }
+        self.end.offset()
     }
 
     pub(super) fn is_done(&self) -> bool {

@@ -281,3 +281,21 @@ async fn an_unread_file_that_is_deleted_is_an_error_and_the_checkpoint_does_not_
         read_until(&mut source().restore(large).start().await.unwrap(), &mut Vec::new(), usize::MAX).await.unwrap_err();
     assert_says(&error, &["t/0 offset 1999 was deleted"]);
 }
+
+#[tokio::test]
+async fn the_oldest_file_of_a_partition_that_still_waits_may_not_vanish() {
+    for has_offsets in [false, true] {
+        let folder = tempdir().unwrap();
+        for first in [0, 5] {
+            let content =
+                if has_offsets { lines_with_offsets(0, first..first + 5) } else { values(0, first..first + 5) };
+            write(folder.path(), &confluent_name("t", 0, first), content);
+        }
+        let source = || archive(&folder, Layout::confluent()).build().unwrap().stream();
+        let checkpoint = source().start().await.unwrap().snapshot().unwrap();
+        std::fs::remove_file(folder.path().join(confluent_name("t", 0, 0))).unwrap();
+        let mut stream = source().restore(checkpoint).start().await.unwrap();
+        let error = read_until(&mut stream, &mut Vec::new(), usize::MAX).await.unwrap_err();
+        assert_says(&error, &["t/0 would lose offsets 0..=4", "deleted after the job began"]);
+    }
+}

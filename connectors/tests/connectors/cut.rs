@@ -4,7 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use hybrid_source::{ErrorKind, Event, HybridSource, Source};
-use hybrid_source_connectors::{ArchiveSource, ArchiveStart, Gap, KafkaSourceBuilder, Layout, Records};
+use hybrid_source_connectors::{
+    ArchiveSource, ArchiveStart, ArchiveStop, Gap, Handoff, Job, KafkaSourceBuilder, KafkaStart, KafkaStop, Layout,
+    Records, TopicPartition,
+};
 use hybrid_source_testkit::kafka::{Broker, Record};
 use tempfile::tempdir;
 
@@ -173,4 +176,104 @@ async fn a_start_time_after_the_archive_passes_on_to_kafka() {
             ArchiveSource::builder(url(&folder), Layout::columns()).start(ArchiveStart::time(millis)).build().unwrap();
         assert_exact(&read_all(archive.then_kafka(to_latest(&topic).build().unwrap())).await.unwrap(), 1, first..10);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs the real broker"]
+async fn what_expired_before_the_start_time_or_after_the_stop_is_no_gap() {
+    let (topic, folder) = (Broker::real().topic("t", 1), tempdir().unwrap());
+    topic.produce(orders(0, 0..10).into_iter().zip(0..).map(|(record, n)| record.timestamp(1000 + n)));
+    topic.delete_records_before(0, 5);
+    let from = |millis| {
+        let archive = ArchiveSource::builder(url(&folder), Layout::columns()).start(ArchiveStart::time(millis));
+        archive.build().unwrap().then_kafka(to_latest(&topic).build().unwrap())
+    };
+    assert_exact(&read_all(from(1007)).await.unwrap(), 1, 7..10);
+    assert_says(&error_of(from(1004)).await, &["0..=4"]);
+
+    dump(folder.path(), 0, 0..3);
+    let until = |stop| live(&topic).stop(KafkaStop::offsets([(TopicPartition::new(topic.name(), 0), stop)]));
+    assert_exact(&read_all(chain(&folder, Layout::columns(), until(3))).await.unwrap(), 1, 0..3);
+    assert_says(&error_of(chain(&folder, Layout::columns(), until(4))).await, &["3..=3"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the real broker"]
+async fn a_return_never_counts_its_way_into_a_newest_file_that_may_have_holes() {
+    let (topic, folder) = (Broker::real().topic("t", 1), tempdir().unwrap());
+    [0..2, 3..4].into_iter().for_each(|offsets| transact(&topic, 0, offsets, true));
+    let source = || {
+        let archive = ArchiveSource::builder(url(&folder), Layout::confluent()).sparse(true).build().unwrap();
+        archive.then_kafka(live(&topic).build().unwrap()).stream()
+    };
+    let (mut stream, mut rows) = (source().start().await.unwrap(), Vec::new());
+    read_until(&mut stream, &mut rows, 3).await.unwrap();
+    let checkpoint = stream.snapshot().unwrap();
+    transact(&topic, 0, 5..12, true);
+    confluent(folder.path(), topic.name(), 0, [0, 1, 3].into_iter().chain(5..12));
+    topic.delete_records_before(0, 13);
+    let error = read_until(&mut source().restore(checkpoint).start().await.unwrap(), &mut rows, 4).await.unwrap_err();
+    assert_says(&error, &["no count shows which row"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the real broker"]
+async fn a_return_ends_at_kafkas_stop_time_and_keeps_its_positions_from_a_new_start() {
+    let (topic, folder) = (Broker::real().topic("t", 1), tempdir().unwrap());
+    let stop = chrono::Utc::now().timestamp_millis() + 600_000;
+    let source =
+        |live: KafkaSourceBuilder| chain(&folder, Layout::columns(), live.stop(KafkaStop::time(stop))).stream();
+    let mut stream = source(live(&topic)).start().await.unwrap();
+    assert!(matches!(next_event(&mut stream).await.unwrap(), Some(Event::Switched(_))));
+    let checkpoint = stream.snapshot().unwrap();
+    drop(stream);
+    fill(&topic, 10);
+    topic.delete_records_before(0, 10);
+    let row = |offset| {
+        format!(
+            "{{\"partition\":0,\"offset\":{offset},\"timestamp\":{},\"value\":{}}}\n",
+            stop - 4 + offset,
+            order(0, offset)
+        )
+    };
+    write(folder.path(), "a.jsonl", (0..10).map(row).collect::<String>());
+
+    let (mut stream, mut rows) = (source(live(&topic)).restore(checkpoint).start().await.unwrap(), Vec::new());
+    assert!(matches!(next_event(&mut stream).await.unwrap(), Some(Event::Switched(switch)) if switch.is_back()));
+    let restarted = source(live(&topic).start(KafkaStart::latest())).restore(stream.snapshot().unwrap()).start().await;
+    assert_says(&restarted.err().unwrap(), &["would throw away"]);
+    read_until(&mut stream, &mut rows, usize::MAX).await.unwrap();
+    assert_exact(&rows, 1, 0..4);
+}
+
+#[tokio::test]
+async fn a_stop_lowered_while_the_job_is_inside_a_file_repeats_nothing() {
+    let (topic, folder) = (Broker::embedded().topic("t", 1), tempdir().unwrap());
+    fill(&topic, 20_010);
+    [0..20_000, 20_000..20_005].into_iter().for_each(|offsets| confluent(folder.path(), topic.name(), 0, offsets));
+    let source = |stop| {
+        let stop = ArchiveStop::offsets([(TopicPartition::new(topic.name(), 0), stop)]);
+        let archive = ArchiveSource::builder(url(&folder), Layout::confluent()).stop(stop).build().unwrap();
+        archive.then_kafka(to_latest(&topic).build().unwrap()).stream()
+    };
+    let (mut stream, mut rows) = (source(20_000).start().await.unwrap(), Vec::new());
+    read_until(&mut stream, &mut rows, 1).await.unwrap();
+    let mut stream = source(0).restore(stream.snapshot().unwrap()).start().await.unwrap();
+    read_until(&mut stream, &mut rows, usize::MAX).await.unwrap();
+    assert_exact(&rows, 1, 0..20_010);
+}
+
+#[tokio::test]
+async fn a_sparse_newest_file_is_not_cut_by_its_count_unchecked() {
+    let (topic, folder) = (Broker::embedded().topic("t", 1), tempdir().unwrap());
+    fill(&topic, 5);
+    confluent(folder.path(), topic.name(), 0, [0, 2, 4]);
+    let archive = ArchiveSource::builder(url(&folder), Layout::confluent()).sparse(true).build().unwrap();
+    let live = to_latest(&topic).compacted(true).handoff(Handoff::new().verify(false));
+    assert_says(&error_of(archive.then_kafka(live.build().unwrap())).await, &["nothing shows that it has no holes"]);
+
+    let archive =
+        format!("[[source]]\ntype = 'archive'\nlayout = 'confluent'\nsparse = true\nurl = '{}'\n", url(&folder));
+    let job = Job::parse(&archive.repeat(2), "").unwrap();
+    assert_says(&error_of(job.source().clone()).await, &["may have holes, so no count shows where"]);
 }

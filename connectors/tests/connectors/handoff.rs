@@ -278,3 +278,18 @@ fn a_kafka_source_needs_legal_topics() {
         &["`a b` is not a topic name"],
     );
 }
+
+#[tokio::test]
+async fn a_handoff_by_time_refuses_a_future_time_and_another_field() {
+    let (topic, folder) = (Broker::embedded().topic("orders", 1), tempdir().unwrap());
+    write(folder.path(), "export.jsonl", "{\"made\":1000,\"paid\":2000}\n");
+    let source = |field, handoff| {
+        chain(&folder, live(&topic).value(ValueOptions::json().timestamp_field(field)).handoff(handoff)).stream()
+    };
+    let soon = chrono::Utc::now().timestamp_millis() + 3_600_000;
+    assert_says(&source("made", Handoff::new().at(soon)).start().await.err().unwrap(), &["in the future", "time zone"]);
+    let checkpoint = source("made", Handoff::new().at_newest()).start().await.unwrap().snapshot().unwrap();
+    for changed in [source("paid", Handoff::new().at_newest()), source("made", Handoff::new())] {
+        assert_says(&changed.restore(checkpoint.clone()).start().await.err().unwrap(), &["another job", "`made`"]);
+    }
+}
