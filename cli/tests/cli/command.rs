@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use hybrid_source_testkit::kafka::{Record, Topic};
 use serde_json::Value;
@@ -46,10 +47,21 @@ impl Project {
         self.write(&format!("lake/{partition}-{}.jsonl", offsets.start), offsets.map(line).collect::<String>())
     }
 
+    /// The names in a folder, sorted.
+    pub(crate) fn files(&self, folder: &str) -> Vec<String> {
+        let found = std::fs::read_dir(self.path().join(folder)).into_iter().flatten().flatten();
+        let mut names: Vec<_> = found.map(|file| file.file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
     pub(crate) fn start(&self, arguments: &str) -> Running {
+        self.spawn(Command::new(env!("CARGO_BIN_EXE_hybrid")).args(arguments.split(' ')).env("PASSWORD", "hunter2"))
+    }
+
+    pub(crate) fn spawn(&self, command: &mut Command) -> Running {
         let stderr = tempfile::NamedTempFile::new().unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hybrid"));
-        command.args(arguments.split(' ')).current_dir(self.path()).env("PASSWORD", "hunter2");
+        command.current_dir(self.path());
         let mut child = command.stdout(Stdio::piped()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
         Running { stdout: BufReader::new(child.stdout.take().unwrap()), child, read: String::new(), stderr }
     }
@@ -71,10 +83,35 @@ impl Running {
         std::fs::read_to_string(&self.stderr).unwrap()
     }
 
-    pub(crate) fn signal(self, name: &str) -> Outcome {
-        assert!(
-            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
-        );
+    /// `is_so` sees standard error. False if the run ends first.
+    #[track_caller]
+    pub(crate) fn wait_until(&mut self, mut is_so: impl FnMut(&str) -> bool) -> bool {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while !is_so(&self.stderr()) {
+            if self.child.try_wait().unwrap().is_some() {
+                return false;
+            }
+            assert!(Instant::now() < deadline, "it hangs: {}", self.stderr());
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        true
+    }
+
+    /// A run that has ended gets no signal, since its id may be another's by now.
+    pub(crate) fn send(&mut self, signal: &str) {
+        if self.child.try_wait().unwrap().is_none() {
+            let kill = format!("kill -{signal} {}", self.child.id());
+            assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        }
+    }
+
+    pub(crate) fn signal(mut self, name: &str) -> Outcome {
+        self.send(name);
+        self.wait()
+    }
+
+    pub(crate) fn kill(mut self) -> Outcome {
+        self.child.kill().unwrap();
         self.wait()
     }
 
@@ -138,11 +175,18 @@ pub(crate) fn fill(topic: &Topic, end: i64) {
     topic.produce((0..topic.partitions()).flat_map(partition));
 }
 
+/// A commit returns before the broker has marked it in each partition, so this waits for `count` records.
+pub(crate) fn committed(topic: &Topic, count: usize) -> Vec<Record> {
+    let read = || topic.read_all().into_iter().map(|stored| stored.record).collect::<Vec<_>>();
+    (0..50).map(|_| read()).find(|records| records.len() >= count).unwrap_or_else(read)
+}
+
 pub(crate) fn all(partitions: i64, offsets: std::ops::Range<i64>) -> Vec<(i64, i64)> {
     (0..partitions).flat_map(|partition| offsets.clone().map(move |offset| (partition, offset))).collect()
 }
 
 pub(crate) const FILES: &str = "[[source]]\ntype = 'files'\nurl = 'lake'\n";
+pub(crate) const BYTES: &str = "[value]\nformat = 'bytes'\n";
 pub(crate) const CHECKPOINT: &str = "[checkpoint]\nurl = 'state'\n";
 
 pub(crate) fn kafka(topic: &Topic, stop: &str) -> String {
@@ -151,4 +195,12 @@ pub(crate) fn kafka(topic: &Topic, stop: &str) -> String {
         topic.broker().address(),
         topic.name()
     )
+}
+
+pub(crate) fn files_sink(url: &str, format: &str) -> String {
+    format!("[sink]\ntype = 'files'\nurl = '{url}'\nformat = '{format}'\n")
+}
+
+pub(crate) fn kafka_sink(topic: &Topic) -> String {
+    format!("[sink]\ntype = 'kafka'\nbrokers = '{}'\ntopic = '{topic}'\n", topic.broker().address())
 }

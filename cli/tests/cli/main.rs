@@ -3,4 +3,7 @@
 mod command;
 mod end_to_end;
 mod job_files;
+mod migration;
 mod running;
+mod sinks;
+mod soak;

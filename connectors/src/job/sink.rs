@@ -22,10 +22,8 @@ pub(super) type MakeSink = Box<dyn Fn() -> JobSink + Send + Sync>;
 /// `None` stands for standard output.
 pub(super) fn sink(mut section: Section, base: &Path) -> Result<Option<MakeSink>> {
     type Parse = fn(Section, &Path) -> Result<MakeSink>;
-    match section
-        .choice("type", &[("stdout", None), ("files", Some(files as Parse)), ("kafka", Some(kafka))])?
-        .flatten()
-    {
+    let parse = section.choice("type", &[("stdout", None), ("files", Some(files as Parse)), ("kafka", Some(kafka))])?;
+    match section.required("type", parse)? {
         Some(parse) => parse(section, base).map(Some),
         None => section.finish().map(|()| None),
     }

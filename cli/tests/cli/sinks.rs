@@ -1,0 +1,158 @@
+//! `hybrid run` with a `[sink]`, a rate, a group to commit and `--listen`.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use hybrid_source_testkit::kafka::Broker;
+
+use crate::command::*;
+
+#[test]
+fn a_topic_is_archived_through_a_stop_and_its_group_follows() {
+    for format in ["parquet", "jsonl"] {
+        let (topic, project) = (Broker::embedded().topic("orders", 2), Project::new());
+        let sink = files_sink("lake", format) + "roll = '1kB'\npartition_by = 'date'\n";
+        let job =
+            |stop| [&kafka(&topic, stop), "commit_group = 'app'\n", &sink, CHECKPOINT, "interval = '50ms'"].concat();
+        fill(&topic, 5);
+        let mut running = project.write("job.toml", job("never")).start("run job.toml");
+        running.wait_until(|_| (0..2).all(|partition| topic.committed("app", partition) == Some(5)));
+        running.signal("TERM").expect(0, &["10 records written"]);
+
+        fill(&topic, 9);
+        for said in ["8 records written", "0 records written"] {
+            assert_eq!(project.write("job.toml", job("latest")).run("run job.toml").expect(0, &[said]).stdout, "");
+        }
+        assert_eq!(project.run("cat lake --value-format json").expect(0, &[]).places(), all(2, 0..9));
+        assert_eq!([0, 1].map(|partition| topic.committed("app", partition)), [Some(9); 2]);
+        project.run("check job.toml").expect(0, &[]);
+    }
+}
+
+#[test]
+fn a_job_that_prints_commits_its_group_too() {
+    let (topic, project) = (Broker::embedded().topic("orders", 1), Project::new());
+    fill(&topic, 7);
+    let job = [FILES, &kafka(&topic, "latest"), "commit_group = 'app'\n[sink]\ntype = 'stdout'"].concat();
+    assert_eq!(project.dump(0, 0..3).write("job.toml", job).run("run job.toml").expect(0, &[]).places(), all(1, 0..7));
+    assert_eq!(topic.committed("app", 0), Some(7));
+}
+
+#[test]
+fn a_bounded_job_that_is_stopped_commits_what_it_read_and_says_that_it_is_not_done() {
+    let project = Project::new();
+    (0..5).for_each(|file| _ = project.dump(0, file * 10..file * 10 + 10));
+    let job = [FILES, &files_sink("out", "jsonl"), CHECKPOINT, "interval = '50ms'"].concat();
+    // The first batch uses up the next ten seconds, and so on.
+    let mut running = project.write("job.toml", format!("rate = '1 records/s'\n{job}")).start("run job.toml");
+    running.wait_until(|_| project.files("out").iter().any(|file| file.starts_with("part-")));
+    running.signal("INT").expect(130, &[]);
+    assert!((10..50).contains(&project.run("cat out").expect(0, &[]).rows().len()));
+    project.write("job.toml", job).run("run job.toml").expect(0, &[]);
+    assert_eq!(project.run("cat out").expect(0, &[]).places(), all(1, 0..50));
+}
+
+#[test]
+fn a_folder_of_another_job_is_refused_and_the_job_runs_once_it_has_its_own() {
+    let project = Project::new();
+    let job = |out, state| [FILES, &files_sink(out, "jsonl"), &CHECKPOINT.replace("state", state)].concat();
+    project.dump(0, 0..3).write("a.toml", job("out", "a")).run("run a.toml").expect(0, &[]);
+    let before = project.files("out");
+    project.write("b.toml", job("out", "b")).run("run b.toml").expect(1, &["out belongs to another job", "help:"]);
+    assert_eq!(project.files("out"), before);
+    project.write("b.toml", job("own", "b")).run("run b.toml").expect(0, &[]);
+    assert_eq!(project.run("cat own").places(), all(1, 0..3));
+}
+
+#[test]
+fn metrics_and_health_are_served_and_ready_means_caught_up() {
+    let (topic, project) = (Broker::embedded().topic("orders", 1), Project::new());
+    fill(&topic, 9);
+    project.dump(0, 0..2).dump(0, 2..5);
+    let job = [FILES, &kafka(&topic, "never"), &files_sink("out", "jsonl"), CHECKPOINT, "interval = '50ms'"].concat();
+    let listen = |job: &str| {
+        let mut running = project.write("job.toml", job).start("run job.toml --listen 127.0.0.1:0");
+        running.wait_until(|log| log.contains("/metrics"));
+        let address = running.stderr().split_once("http://").unwrap().1.split('/').next().unwrap().to_owned();
+        (running, address)
+    };
+    let get = |address: &str, path: &str| {
+        let (mut connection, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+        write!(connection, "GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
+        connection.read_to_string(&mut answer).map(|_| answer).unwrap()
+    };
+
+    let (mut slow, address) = listen(&format!("rate = '1B/s'\n{job}"));
+    assert!(slow.wait_until(|_| get(&address, "/metrics").contains("\nhybrid_bytes_total ")));
+    for (path, code) in [("/healthz", 200), ("/readyz", 503), ("/other", 404)] {
+        assert!(get(&address, path).starts_with(&format!("HTTP/1.1 {code} ")), "{path}");
+    }
+    project.run(&format!("run job.toml --listen {address}")).expect(2, &["cannot listen on", &address]);
+    slow.kill();
+
+    let (mut running, address) = listen(&job.replace("'out'", "'all'").replace("'state'", "'fresh'"));
+    let lines = ["records_total 9", "source 2", "lag_records 0"].map(|line| format!("\nhybrid_{line}\n"));
+    assert!(running.wait_until(|_| lines.iter().all(|line| get(&address, "/metrics").contains(line))));
+    assert!(get(&address, "/readyz").starts_with("HTTP/1.1 200 "));
+    assert!(get(&address, "/metrics").contains("# TYPE hybrid_checkpoint_seconds_total counter\n"));
+}
+
+#[cfg(feature = "s3")]
+mod on_s3 {
+    use hybrid_source_testkit::s3::Folder;
+
+    use super::*;
+
+    fn options(folder: &Folder) -> String {
+        folder.options().iter().map(|(key, value)| format!("options.{key} = '{value}'\n")).collect()
+    }
+
+    fn read_back(project: &Project, out: &Folder) -> Outcome {
+        let job = format!("{}{}[value]\nformat = 'json'", FILES.replace("lake", &out.url()), options(out));
+        project.write("read.toml", job).run("run read.toml").expect(0, &[])
+    }
+
+    #[test]
+    #[ignore = "needs SeaweedFS"]
+    fn a_stalled_run_wakes_after_pruning_to_find_that_it_is_fenced() {
+        let (topic, project) = (Broker::embedded().topic("orders", 2), Project::new());
+        let (out, state) = (Folder::new(), Folder::new());
+        let checkpoint = format!("[checkpoint]\nurl = '{}'\ninterval = '100ms'\n{}", state.url(), options(&state));
+        let sink = files_sink(&out.url(), "parquet") + &options(&out);
+        let job = |stop| [&kafka(&topic, stop), &sink, &checkpoint].map(String::as_str).concat();
+        fill(&topic, 10);
+        let mut first = project.write("job.toml", job("never")).start("run job.toml");
+        assert!(first.wait_until(|_| out.list().iter().any(|name| name.starts_with("part-"))));
+        fill(&topic, 20);
+        first.send("STOP");
+
+        let stalled_at = state.list().pop().unwrap();
+        let mut second = project.start("run job.toml -v");
+        assert!(second.wait_until(|log| log.matches("committed checkpoint").count() > 8));
+        second.kill();
+        assert!(state.list().len() <= 6 && state.list()[0] > stalled_at, "{:?}", state.list());
+        fill(&topic, 30);
+        first.signal("CONT").expect(4, &[]);
+
+        project.write("job.toml", job("latest")).run("run job.toml").expect(0, &[]);
+        assert_eq!(read_back(&project, &out).places(), all(2, 0..30));
+        assert!(out.list().iter().all(|name| !name.ends_with(".inprogress")), "{:?}", out.list());
+    }
+
+    #[test]
+    #[ignore = "needs SeaweedFS"]
+    fn a_file_of_several_parts_is_written_once_a_refusal_is_mended() {
+        let (project, out) = (Project::new(), Folder::new());
+        let padding = "x".repeat(4000);
+        let line =
+            |offset| format!(r#"{{"partition":0,"offset":{offset},"value":{{"p":0,"o":{offset},"x":"{padding}"}}}}"#);
+        project.write("lake/a.jsonl", (0..3000).map(|offset| line(offset) + "\n").collect::<String>());
+        let job = [FILES, CHECKPOINT, "interval = '5m'\n", &files_sink(&out.url(), "jsonl"), &options(&out)].concat();
+        let wrong = job.replace(&format!("'{}'", out.options()["secret_access_key"]), "'hunter2'");
+        let refused = project.write("job.toml", wrong).run("run job.toml").expect(1, &[&out.url(), "credentials"]);
+        assert!(!refused.stderr.contains("hunter2") && out.list().is_empty(), "{refused:?}");
+        project.write("job.toml", job).run("run job.toml").expect(0, &[]);
+        assert_eq!(out.list(), ["_hybrid_job", "part-000000000001-000000000.jsonl"]);
+        assert!(read_back(&project, &out).places() == all(1, 0..3000));
+    }
+}
