@@ -1,5 +1,6 @@
 //! Avro records, from containers and from live messages.
 
+mod defaults;
 mod messages;
 mod registry;
 
@@ -26,6 +27,7 @@ impl Datums {
     pub(crate) fn new(schema: &str) -> Result<Self, String> {
         let invalid = |error: &dyn std::fmt::Display| format!("not a usable Avro schema: {error}");
         let mut schema: Value = serde_json::from_str(schema).map_err(|error| invalid(&error))?;
+        keep_uuids_as_text(&mut schema);
         let is_bare = schema["type"] != "record";
         if is_bare {
             // A record of one field has the same bytes as that field.
@@ -51,11 +53,19 @@ impl Datums {
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {
-        let with_default = |(index, field): (usize, &arrow::datatypes::FieldRef)| {
-            let default = Some(&self.schema["fields"][index]["default"]).filter(|default| !default.is_null());
-            Field { default: default.map(Value::to_string), ..Field::of_arrow(field) }
-        };
-        self.decoder.schema().fields().iter().enumerate().map(with_default).collect()
+        defaults::with_defaults(self.decoder.schema().fields(), &self.schema)
+    }
+}
+
+/// The decoder would make bytes of them, where every other format has the text.
+fn keep_uuids_as_text(schema: &mut Value) {
+    match schema {
+        Value::Object(members) if members.get("type").is_some_and(|kind| kind == "string") => {
+            members.remove("logicalType");
+        }
+        Value::Object(members) => members.values_mut().for_each(keep_uuids_as_text),
+        Value::Array(members) => members.iter_mut().for_each(keep_uuids_as_text),
+        _ => {}
     }
 }
 

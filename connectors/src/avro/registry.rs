@@ -17,7 +17,10 @@ impl SchemaCache {
         if let Some(schema) = known.get(&id) {
             return Ok(schema.clone());
         }
-        let schema = fetch(registry, id).map_err(|error| error.context(format!("schema registry, schema {id}")))?;
+        // A connector may call this from a runtime's thread, where no other runtime can be waited for.
+        let fetched = std::thread::scope(|scope| scope.spawn(|| fetch(registry, id)).join());
+        let fetched = fetched.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let schema = fetched.map_err(|error| error.context(format!("schema registry, schema {id}")))?;
         Ok(known.entry(id).or_insert(schema).clone())
     }
 }

@@ -8,7 +8,7 @@ use arrow::datatypes::i256;
 
 use super::scalar::{self, mismatch};
 use super::scan::{Scanned, Scanner};
-use super::text::{Ends, Spelling, Texts, recycle};
+use super::text::{Ends, Spelling, Texts, recycle, standard};
 use super::{Headers, Object};
 use crate::record::conform::{built, cast, map_of};
 use crate::record::schema::headers_type;
@@ -19,6 +19,7 @@ pub(crate) struct Column {
     pub(super) kind: FieldType,
     valid: NullBufferBuilder,
     values: Values,
+    takes_quoted: bool,
 }
 
 enum Values {
@@ -69,7 +70,16 @@ impl Column {
     }
 
     fn holding(kind: FieldType, values: Values) -> Self {
-        Self { kind, valid: NullBufferBuilder::new(0), values }
+        Self { kind, valid: NullBufferBuilder::new(0), values, takes_quoted: false }
+    }
+
+    /// Also takes a number in quotes.
+    pub(crate) fn also_quoted(self) -> Self {
+        Self { takes_quoted: true, ..self }
+    }
+
+    pub(crate) fn kind(&self) -> &FieldType {
+        &self.kind
     }
 
     #[inline]
@@ -162,10 +172,10 @@ impl Column {
                 ends.push(entries[0].len());
             }
             (Values::Headers(headers, spelling), b'[' | b'{') => headers.read(json, *spelling)?,
-            (Values::Json(texts), _) => texts.push_utf8(json.raw()?)?,
+            (Values::Json(texts), _) => texts.push_utf8(&standard(json.raw()?))?,
             (Values::Bytes(texts, spelling), b'"') => texts.push(&spelling.decode(&json.string()?)?),
             (Values::Bytes(texts, _), _) => texts.push(json.raw()?),
-            (_, b'"') if matches!(self.kind, Timestamp(_) | Date | Time | Decimal(..)) => {
+            (_, b'"') if self.takes_quoted || matches!(self.kind, Timestamp(_) | Date | Time | Decimal(..)) => {
                 return self.push_text(&json.string()?);
             }
             (_, first) => {

@@ -1,4 +1,4 @@
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use arrow::array::{ArrayRef, StructArray};
 use arrow::buffer::NullBuffer;
@@ -19,8 +19,14 @@ pub(crate) struct Object {
     first: usize,
     must_match: bool,
     pub(super) salvaging: bool,
-    seen_unknown: HashSet<Vec<u8>>,
+    others: HashMap<Vec<u8>, Other>,
     new_unknown: Vec<String>,
+}
+
+/// A name that no member has.
+struct Other {
+    alike: Option<usize>,
+    is_reported: bool,
 }
 
 struct Member {
@@ -71,7 +77,7 @@ impl Object {
             json.peek();
             let place = match self.members.get(expected) {
                 Some(member) if json.eat(&member.label) => expected,
-                _ => match self.look_up(&json.name()?, previous) {
+                _ => match self.look_up(&json.name()?, previous, row) {
                     Some(place) => place,
                     None => {
                         strangers = true;
@@ -104,16 +110,26 @@ impl Object {
         Ok(())
     }
 
-    fn look_up(&mut self, name: &[u8], previous: Option<usize>) -> Option<usize> {
+    fn look_up(&mut self, name: &[u8], previous: Option<usize>, row: usize) -> Option<usize> {
         let place = self.places.get(name).copied();
         match (place, previous) {
             (Some(place), Some(previous)) => self.members[previous].follower = place,
             (Some(place), None) => self.first = place,
-            (None, _) if self.seen_unknown.len() < MOST_REMEMBERED && !self.seen_unknown.contains(name) => {
-                self.seen_unknown.insert(name.to_vec());
-                self.new_unknown.push(super::scan::excerpt(name));
-            }
-            (None, _) => {}
+            (None, _) => return self.look_up_loosely(name, row),
+        }
+        place
+    }
+
+    /// A name in another letter case stands in for a member that the row has not given.
+    fn look_up_loosely(&mut self, name: &[u8], row: usize) -> Option<usize> {
+        if !self.others.contains_key(name) && self.others.len() < MOST_REMEMBERED {
+            let alike = self.members.iter().position(|member| member.name.as_bytes().eq_ignore_ascii_case(name));
+            self.others.insert(name.to_vec(), Other { alike, is_reported: false });
+        }
+        let other = self.others.get_mut(name)?;
+        let place = other.alike.filter(|&place| self.members[place].column.len() == row);
+        if place.is_none() && !std::mem::replace(&mut other.is_reported, true) {
+            self.new_unknown.push(super::scan::excerpt(name));
         }
         place
     }

@@ -41,7 +41,8 @@ pub(super) fn integer(bytes: &[u8], kind: &FieldType) -> Scanned<i64> {
 
 pub(super) fn float(bytes: &[u8], kind: &FieldType) -> Scanned<f64> {
     let number = str::from_utf8(bytes).ok().and_then(|text| text.trim().parse::<f64>().ok());
-    let overflowed = |number: &f64| number.is_infinite() && bytes.iter().any(u8::is_ascii_digit);
+    let stored = |number: f64| if *kind == FieldType::Float32 { f64::from(number as f32) } else { number };
+    let overflowed = |number: &f64| stored(*number).is_infinite() && bytes.iter().any(u8::is_ascii_digit);
     number.filter(|number| !overflowed(number)).ok_or_else(|| mismatch(bytes, kind))
 }
 

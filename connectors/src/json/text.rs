@@ -1,5 +1,7 @@
 //! A growing column of strings or bytes that can be cut back.
 
+use std::borrow::Cow;
+
 use arrow::array::{ArrayRef, BinaryArray, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use base64::Engine;
@@ -16,7 +18,7 @@ pub(crate) enum Spelling {
 }
 
 impl Spelling {
-    pub(crate) fn decode(self, text: &[u8]) -> Scanned<std::borrow::Cow<'_, [u8]>> {
+    pub(crate) fn decode(self, text: &[u8]) -> Scanned<Cow<'_, [u8]>> {
         match self {
             Self::Text => Ok(text.into()),
             Self::Base64 => {
@@ -97,4 +99,25 @@ impl Texts {
     pub(super) fn finish_strings(&mut self, nulls: Option<NullBuffer>) -> Scanned<ArrayRef> {
         built(StringArray::try_new(self.ends.finish(), recycle(&mut self.data).into(), nulls))
     }
+}
+
+/// Checked JSON, without what only our scanner allows: control characters in strings, and a bare `NaN` or `Infinity`.
+pub(super) fn standard(json: &[u8]) -> Cow<'_, [u8]> {
+    if !json.iter().any(|byte| matches!(byte, ..b' ' | b'N' | b'I')) {
+        return json.into();
+    }
+    let (mut rest, mut out, mut in_string) = (json, Vec::with_capacity(json.len()), false);
+    while let [first, ..] = rest {
+        let word =
+            [&b"NaN"[..], b"Infinity", b"-Infinity"].into_iter().find(|word| !in_string && rest.starts_with(word));
+        let taken;
+        (taken, rest) = rest.split_at(word.map_or(if *first == b'\\' { 2 } else { 1 }, <[u8]>::len));
+        in_string ^= *first == b'"';
+        match first {
+            _ if word.is_some() => out.extend([b"\"", taken, b"\""].concat()),
+            ..b' ' if in_string => out.extend(format!("\\u{first:04x}").bytes()),
+            _ => out.extend(taken),
+        }
+    }
+    out.into()
 }

@@ -93,8 +93,12 @@ impl Assembler {
             value = Some(self.decode(bytes, &mut faults, place)?);
         }
         if let Some(fields) = value.as_ref().and_then(|value| value.as_struct_opt()) {
-            let tombstones = BooleanArray::from_iter((0..rows).map(|row| Some(fields.is_null(row))));
-            let field = |index: usize| nullif(fields.column(index), &tombstones).map_err(arrow_bug);
+            let field = |index: usize| {
+                let tombstones = arrow::compute::is_null(fields).map_err(arrow_bug)?;
+                let column = nullif(fields.column(index), &tombstones).map_err(arrow_bug)?;
+                let is_json = self.schema.value_fields()[index].kind == FieldType::Json;
+                Ok::<_, Error>(if is_json { without_quotes(&column) } else { column })
+            };
             if let Some(index) = self.timestamp_field {
                 let times = event_times(&field(index)?, &self.schema.value_fields()[index].kind, &mut faults)?;
                 timestamp = Some(first_present(times, timestamp)?);
@@ -160,6 +164,12 @@ impl Assembler {
             topics.unwrap_or_else(|| Arc::new(StringArray::from_iter_values(std::iter::repeat_n(topic, rows))));
         self.topics.insert(topics).slice(0, rows)
     }
+}
+
+/// JSON strings as their content, and any other JSON as it is.
+fn without_quotes(json: &ArrayRef) -> ArrayRef {
+    let content = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| text.to_owned());
+    Arc::new(json.as_string::<i32>().iter().map(|text| text.map(content)).collect::<StringArray>())
 }
 
 fn event_times(field: &ArrayRef, kind: &FieldType, faults: &mut Vec<Fault>) -> Result<ArrayRef> {

@@ -7,11 +7,11 @@ use arrow::array::{
     new_null_array,
 };
 use arrow::compute::{CastOptions, cast_with_options, take};
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field as ArrowField, Int64Type, TimeUnit};
 
 use super::cell::View;
 use super::time::number_unit;
-use super::types::{Field, FieldType, Unit, arrow_fields};
+use super::types::{Field, FieldType, Unit, arrow_fields, is_json};
 use crate::json::Column;
 
 type Outcome = Result<ArrayRef, String>;
@@ -34,7 +34,7 @@ pub(crate) fn conform_struct(array: &StructArray, fields: &[Field], unknown: &mu
     let column = |(field, place): (&Field, Option<usize>)| {
         let before = unknown.len();
         let column = match place {
-            Some(place) => conform(array.column(place), &field.kind, unknown),
+            Some(place) => conform_member(&array.fields()[place], array.column(place), &field.kind, unknown),
             None => missing(field, array.len()),
         };
         unknown[before..].iter_mut().for_each(|name| *name = format!("{}.{name}", field.name));
@@ -42,6 +42,25 @@ pub(crate) fn conform_struct(array: &StructArray, fields: &[Field], unknown: &mu
     };
     let columns = fields.iter().zip(places).map(column).collect::<Result<_, _>>()?;
     built(StructArray::try_new_with_length(arrow_fields(fields), columns, array.nulls().cloned(), array.len()))
+}
+
+/// Only an array's field tells JSON text from a string.
+fn conform_member(own: &ArrowField, array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String>) -> Outcome {
+    match is_json(own) && *to != FieldType::String {
+        true => parse_each(array, to, Column::push_json),
+        false => conform(array, to, unknown),
+    }
+}
+
+fn parse_each(texts: &ArrayRef, to: &FieldType, push: fn(&mut Column, &[u8]) -> Result<(), String>) -> Outcome {
+    let mut column = Column::new(to);
+    for text in cast(texts, &DataType::Utf8)?.as_string::<i32>() {
+        match text {
+            Some(text) => push(&mut column, text.as_bytes())?,
+            None => column.push_null(),
+        }
+    }
+    column.finish()
 }
 
 fn missing(field: &Field, rows: usize) -> Outcome {
@@ -77,13 +96,19 @@ pub(crate) fn conform(array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String
                 DataType::ListView(item) | DataType::LargeListView(item) => cast(array, &DataType::List(item.clone()))?,
                 _ => array.clone(),
             };
-            let (_, ends, items, nulls) =
+            let (own, ends, items, nulls) =
                 plain.as_list_opt::<i32>().ok_or("the list has an unknown form")?.clone().into_parts();
-            built(ListArray::try_new(Arc::new(item.arrow_field("item")), ends, conform(&items, item, unknown)?, nulls))
+            built(ListArray::try_new(
+                Arc::new(item.arrow_field("item")),
+                ends,
+                conform_member(&own, &items, item, unknown)?,
+                nulls,
+            ))
         }
         (Map(..), Map(key, value)) => {
             let map = array.as_map();
-            let columns = vec![conform(map.keys(), key, unknown)?, conform(map.values(), value, unknown)?];
+            let values = conform_member(&map.entries().fields()[1], map.values(), value, unknown)?;
+            let columns = vec![conform(map.keys(), key, unknown)?, values];
             map_of(&target, map.offsets().clone(), columns, map.nulls().cloned())
         }
         // The count is in UTC whatever the zone, so only the label changes.
@@ -107,14 +132,7 @@ pub(crate) fn conform(array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String
             cast(&relabel(&counts, unit)?, &target)
         }
         (String | Float32 | Float64, Timestamp(_)) | (String, Date | Time | Decimal(..)) => {
-            let mut column = Column::new(to);
-            for text in cast(array, &DataType::Utf8)?.as_string::<i32>() {
-                match text {
-                    Some(text) => column.push_text(text.as_bytes())?,
-                    None => column.push_null(),
-                }
-            }
-            column.finish()
+            parse_each(array, to, Column::push_text)
         }
         (from, Int32 | Int64 | UInt64 | Decimal(..)) if from.is_number() => {
             let converted = cast(array, &target)?;

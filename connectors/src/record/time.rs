@@ -9,6 +9,7 @@ use super::types::{Unit, stored_unit};
 const DATES: [&str; 8] =
     ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d %B %Y", "%d-%B-%Y", "%B %d, %Y", "%B %d %Y"];
 const EITHER_WAY: [&str; 4] = ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"];
+const ZONED: [&str; 3] = ["%Y-%m-%d %H:%M:%S%.f %#z", "%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M%#z"];
 const CLOCKS: [&str; 5] = [" %H:%M:%S%.f", " %H:%M", "T%H:%M", " %I:%M:%S %p", " %I:%M %p"];
 
 pub(crate) fn parse_time(text: &str) -> Result<DateTime<Utc>, String> {
@@ -16,9 +17,10 @@ pub(crate) fn parse_time(text: &str) -> Result<DateTime<Utc>, String> {
     if let Ok(time) = string_to_datetime(&Utc, text) {
         return Ok(time);
     }
-    let zoned =
-        DateTime::parse_from_rfc2822(text).or_else(|_| DateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f %#z"));
-    if let Ok(time) = zoned {
+    let with_zone =
+        |format| DateTime::parse_from_str(text, format).ok().filter(|time| !(0..1000).contains(&time.year()));
+    let zoned = DateTime::parse_from_rfc2822(text).ok().or_else(|| ZONED.into_iter().find_map(with_zone));
+    if let Some(time) = zoned {
         return Ok(time.to_utc());
     }
     let local = text.trim_end_matches(" UTC").trim_end_matches('Z');
@@ -65,6 +67,15 @@ pub(crate) fn parse_timestamp(text: &str, unit: Option<Unit>) -> Result<i64, Str
 
 /// Refuses a number that is a recent time only in another unit than the one assumed.
 pub(crate) fn number_unit(count: i64, unit: Option<Unit>) -> Result<Unit, String> {
+    let as_date = |digits: i64| {
+        NaiveDate::from_ymd_opt((digits / 10_000) as i32, (digits / 100 % 100) as u32, (digits % 100) as u32)
+    };
+    let is_date = |digits: i64| (1990_0000..2100_0000).contains(&digits) && as_date(digits).is_some();
+    if unit.is_none() && (is_date(count) || is_date(count / 1_000_000)) {
+        return Err(format!(
+            "the time {count} could be a date or milliseconds; write it as YYYY-MM-DD, or declare it, as in `timestamp(ms)`"
+        ));
+    }
     let looks_like = match (unit, count.checked_ilog10()) {
         (None, Some(9)) => "s",
         (None, Some(15)) => "us",

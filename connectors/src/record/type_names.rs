@@ -1,5 +1,6 @@
 //! How users spell field types.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use super::types::{Field, FieldType, Unit};
@@ -54,7 +55,9 @@ fn parse(text: &str, depth: usize) -> Option<FieldType> {
                 let (name, kind) = part.split_once(':')?;
                 Some(Field::new(name.trim(), *inner(kind)?))
             };
-            FieldType::Struct(arguments.iter().map(field).collect::<Option<_>>()?)
+            let fields: Vec<_> = arguments.iter().map(field).collect::<Option<_>>()?;
+            let names: HashSet<_> = fields.iter().map(|field| field.name.as_str()).collect();
+            (names.len() == fields.len()).then_some(FieldType::Struct(fields))?
         }
         _ => return None,
     })

@@ -102,6 +102,21 @@ macro_rules! counts {
     )*};
 }
 
+/// These hold whole numbers that JSON's own types would round.
+macro_rules! wide {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'a>>(self, visitor: V) -> serde_json::Result<V::Value> {
+            match self.0.cell(self.1) {
+                Cell::Decimal(digits) => {
+                    let mut json = serde_json::Deserializer::from_reader(digits.as_bytes());
+                    json.$method(visitor).and_then(|number| json.end().map(|()| number))
+                }
+                _ => self.deserialize_i64(visitor),
+            }
+        }
+    )*};
+}
+
 impl<'a> Deserializer<'a> for At<'_, 'a> {
     type Error = serde_json::Error;
 
@@ -170,10 +185,11 @@ impl<'a> Deserializer<'a> for At<'_, 'a> {
     }
 
     counts!(deserialize_i32 deserialize_i64 deserialize_u32 deserialize_u64);
+    wide!(deserialize_i128 deserialize_u128);
 
     serde::forward_to_deserialize_any! {
         <W: Visitor<'a>>
-        bool i8 i16 i128 u8 u16 u128 f32 f64 char str bytes byte_buf unit unit_struct seq tuple tuple_struct map
+        bool i8 i16 u8 u16 f32 f64 char str bytes byte_buf unit unit_struct seq tuple tuple_struct map
         identifier ignored_any
     }
 }

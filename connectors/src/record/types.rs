@@ -73,19 +73,23 @@ pub(crate) fn arrow_fields(fields: &[Field]) -> Fields {
 /// Adds `other`'s fields to `fields`, widening those of the same name.
 pub(crate) fn merge_fields(fields: &mut Vec<Field>, other: Vec<Field>) {
     let same_names = fields.len() == other.len() && fields.iter().zip(&other).all(|(a, b)| a.name == b.name);
-    let mut places: HashMap<String, usize> = match same_names {
-        true => HashMap::new(),
-        false => fields.iter().enumerate().map(|(place, field)| (field.name.clone(), place)).collect(),
-    };
+    // A few fields are found sooner by a search than a map of all is built.
+    let mut places: Option<HashMap<String, usize>> = (!same_names && other.len() > 32)
+        .then(|| fields.iter().enumerate().map(|(place, field)| (field.name.clone(), place)).collect());
     for (index, field) in other.into_iter().enumerate() {
-        match if same_names { Some(index) } else { places.get(&field.name).copied() } {
+        let place = match &places {
+            _ if same_names => Some(index),
+            Some(places) => places.get(&field.name).copied(),
+            None => fields.iter().position(|known| known.name == field.name),
+        };
+        match place {
             Some(place) => {
                 let known = &mut fields[place];
                 known.kind = std::mem::replace(&mut known.kind, FieldType::Unknown).merge(field.kind);
                 known.default = field.default.or(known.default.take());
             }
             None => {
-                places.insert(field.name.clone(), fields.len());
+                places.as_mut().and_then(|places| places.insert(field.name.clone(), fields.len()));
                 fields.push(field);
             }
         }
@@ -200,7 +204,7 @@ impl FieldType {
     pub(crate) fn settle(&mut self) {
         match self {
             Self::Unknown => *self = Self::Json,
-            Self::Struct(fields) if fields.is_empty() => *self = Self::Json,
+            Self::Struct(fields) if fields.is_empty() || fields.len() > MOST_FIELDS => *self = Self::Json,
             Self::Struct(fields) => fields.iter_mut().for_each(|field| field.kind.settle()),
             Self::List(item) | Self::Map(_, item) => item.settle(),
             _ => {}
