@@ -15,6 +15,8 @@ pub(super) struct Dialect {
     pub(super) body: usize,
     /// Rows above the header.
     pub(super) titles: usize,
+    /// A space follows each delimiter.
+    pub(super) is_padded: bool,
     /// How many of the first rows are as wide as the header.
     agreeing: usize,
 }
@@ -30,18 +32,20 @@ pub(super) fn is_blank(row: &ByteRecord) -> bool {
 }
 
 impl Dialect {
-    pub(super) fn of(head: &[u8], delimiter: Option<u8>) -> Self {
+    pub(super) fn of(head: &[u8], delimiter: Option<u8>, usual: Option<u8>) -> Self {
         let mut start = if head.starts_with(BOM) { BOM.len() } else { 0 };
         let mut delimiter = delimiter;
         // Excel's own hint.
         if let [b's', b'e', b'p', b'=', hinted, b'\r' | b'\n', ..] = head[start..] {
             (start, delimiter) = (start + 5, delimiter.or(Some(hinted)));
         }
+        // Only a header that holds none of the usual delimiter speaks against it.
+        let usual = usual.filter(|_| delimiter.is_none()).map(|usual| Self::with(head, start, usual));
         let candidates = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
         let dialects = candidates.iter().rev().map(|&delimiter| Self::with(head, start, delimiter));
-        dialects
-            .max_by_key(|dialect| (dialect.names.len() > 1, dialect.agreeing, dialect.names.len()))
-            .unwrap_or_default()
+        let best = dialects.max_by_key(|dialect| (dialect.names.len() > 1, dialect.agreeing, dialect.names.len()));
+        let best = best.unwrap_or_default();
+        usual.filter(|usual| usual.names.len() > 1 || best.names.len() == 1 || best.titles > 0).unwrap_or(best)
     }
 
     /// The header is the first row that fills most of the table's width. A title has a cell or two.
@@ -58,12 +62,17 @@ impl Dialect {
         let width = rows.iter().map(|(row, _)| row.len()).max_by_key(|&width| (count(width), width)).unwrap_or(0);
         let fullest = rows.iter().filter(|(row, _)| row.len() == width).map(|(row, _)| filled(row)).max().unwrap_or(0);
         let is_comment = |row: &ByteRecord| row.as_slice().starts_with(b"#") && row.len() != width;
-        let titles = rows.iter().position(|(row, _)| filled(row) * 2 > fullest && !is_comment(row)).unwrap_or(0);
+        // pandas leaves the name of its index empty.
+        let names_all_but_first =
+            |row: &ByteRecord| row.len() == width && row[0].is_empty() && filled(row) + 1 == width;
+        let is_header = |row: &ByteRecord| (filled(row) * 2 > fullest || names_all_but_first(row)) && !is_comment(row);
+        let titles = rows.iter().position(|(row, _)| is_header(row)).unwrap_or(0);
         let Some((header, body)) = rows.get(titles) else {
             return Self { delimiter, body: head.len(), ..Self::default() };
         };
         let names = header.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
         let agreeing = if header.len() == width { count(width) } else { 0 };
-        Self { delimiter, names, body: *body, titles, agreeing }
+        let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(b" "));
+        Self { delimiter, names, body: *body, titles, is_padded, agreeing }
     }
 }

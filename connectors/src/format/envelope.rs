@@ -7,7 +7,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use hybrid_source::Result;
 
-use super::shape::{Role, Shape};
+use super::shape::{Role, Shape, time_type};
 use crate::RecordSchema;
 use crate::json::{Column, Spelling};
 use crate::record::assemble::{Fault, Parts, first_present};
@@ -48,7 +48,7 @@ impl<'a> Unwrapper<'a> {
     /// The columns that say where each record is from.
     pub(super) fn positions(&mut self, table: &StructArray, mut faults: Vec<Fault>) -> Result<Parts<'a>, String> {
         let rows = table.len();
-        let typed = |role, kind: &FieldType| self.role(table, role, |column| conform(column, kind, &mut Vec::new()));
+        let typed = |role, kind: &FieldType| self.role(table, role, |column| from_text_too(column, kind));
         let partition = typed(Role::Partition, &FieldType::Int32)?;
         let offset = typed(Role::Offset, &FieldType::Int64)?;
         let constant = self.constants.partition.filter(|_| offset.is_some() || self.constants.topic.is_some());
@@ -64,7 +64,7 @@ impl<'a> Unwrapper<'a> {
             rows,
             topic: typed(Role::Topic, &FieldType::String)?.filter(|topics| topics.null_count() < rows),
             one_topic: self.constants.topic.as_deref().or(self.schema.default_topic().filter(|_| offset.is_some())),
-            timestamp: typed(Role::Timestamp, &KAFKA_TIME)?,
+            timestamp: self.role(table, Role::Timestamp, |column| self.times(column))?,
             partition,
             offset,
             faults,
@@ -103,6 +103,14 @@ impl<'a> Unwrapper<'a> {
         })
     }
 
+    fn times(&self, column: &ArrayRef) -> Result<ArrayRef, String> {
+        let own = match column.data_type() {
+            DataType::Timestamp(..) => KAFKA_TIME,
+            _ => time_type(self.shape.column(Role::Timestamp).unwrap_or_default()),
+        };
+        conform(&conform(column, &own, &mut Vec::new())?, &KAFKA_TIME, &mut Vec::new())
+    }
+
     fn role(
         &self,
         table: &StructArray,
@@ -110,7 +118,10 @@ impl<'a> Unwrapper<'a> {
         convert: impl Fn(&ArrayRef) -> Result<ArrayRef, String>,
     ) -> Result<Option<ArrayRef>, String> {
         let Some(name) = self.shape.column(role) else { return Ok(None) };
-        column(table, name).map(convert).transpose().map_err(|reason| format!("column `{name}`: {reason}"))
+        column(table, name)
+            .map(convert)
+            .transpose()
+            .map_err(|reason| self.shape.blame(format!("field `{name}`: {reason}")))
     }
 
     fn fields(&mut self, own: &StructArray) -> Result<ArrayRef, String> {
@@ -147,6 +158,14 @@ fn column<'t>(table: &'t StructArray, name: &str) -> Option<&'t ArrayRef> {
         let (outer, inner) = name.split_once('.')?;
         column(table.column_by_name(outer)?.as_struct_opt()?, inner)
     })
+}
+
+/// Exports often hold partitions and offsets as strings.
+fn from_text_too(column: &ArrayRef, kind: &FieldType) -> Result<ArrayRef, String> {
+    match FieldType::of_arrow(column.data_type()) {
+        FieldType::String if kind.is_number() => respell(column, Column::new(kind)),
+        _ => conform(column, kind, &mut Vec::new()),
+    }
 }
 
 /// Negative offsets, and those so high that counting on would overflow, become faults with no offset.

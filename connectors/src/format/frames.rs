@@ -60,6 +60,8 @@ impl Frames {
             0 if input.peek(BOM.len())?.starts_with(BOM) => BOM.len() as u64,
             start => start.saturating_sub(1),
         };
+        // The first line begins at its byte-order mark, so it is the first part's however short that is.
+        let end = if is_fresh && part.start == 0 { end.max(byte + 1) } else { end };
         let mut frames = Self {
             object: input.object.clone(),
             is_plain: input.is_plain,

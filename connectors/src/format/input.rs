@@ -3,7 +3,9 @@
 use std::io::{self, BufRead, Cursor, Read};
 
 use hybrid_source::Result;
+use lz4_flex::frame::FrameDecoder;
 
+use super::is_compressed;
 use crate::limits::MOST_RECORD_BYTES;
 use crate::store::{Object, ObjectReader};
 
@@ -77,26 +79,53 @@ fn decompress(mut file: ObjectReader, name: &str) -> io::Result<(Content, bool)>
             Box::new(bzip2::bufread::MultiBzDecoder::new(file))
         }
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(file)),
-        [0x04, 0x22, 0x4d, 0x18, ..] => Box::new(Lz4Frames(lz4_flex::frame::FrameDecoder::new(file))),
+        [0x04, 0x22, 0x4d, 0x18, ..] => Box::new(Lz4Frames(FrameDecoder::new(Unfinished(file)), false)),
         [0xff, 6, 0, 0, b's', b'N', b'a', b'P', ..] => Box::new(snap::read::FrameDecoder::new(file)),
         head if head.starts_with(XERIAL) => Box::new(Blocks::new(file, Framing::Xerial)),
         [0, ..] if name.ends_with(".snappy") => Box::new(Blocks::new(file, Framing::HadoopSnappy)),
         [0, ..] if name.ends_with(".lz4") => Box::new(Blocks::new(file, Framing::HadoopLz4)),
+        head if is_compressed(name) && !is_unpacked(head) => {
+            return Err(io::Error::other("it does not begin as a compressed file does, so it is damaged or misnamed"));
+        }
         _ => return Ok((Box::new(file), true)),
     };
     Ok((content, false))
 }
 
-/// The decoder reports an end after each frame.
-struct Lz4Frames(lz4_flex::frame::FrameDecoder<ObjectReader>);
+/// A download may unpack a file and keep its name, and some writers name a container after its inner codec.
+fn is_unpacked(head: &[u8]) -> bool {
+    let known: [&[u8]; 4] = [b"PAR1", b"Obj\x01", b"\xff\xfe", b"\xfe\xff"];
+    let start = &head[..head.len().min(64)];
+    known.iter().any(|magic| head.starts_with(magic)) || (is_text(start) && (start.len() > 8 || start.ends_with(b"\n")))
+}
+
+pub(super) fn is_text(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| *byte >= b' ' || byte.is_ascii_whitespace())
+}
+
+/// The decoder reports an end after each frame. The flag says that the last has ended.
+struct Lz4Frames(FrameDecoder<Unfinished>, bool);
 
 impl Read for Lz4Frames {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let length = self.0.read(buffer)?;
-            if length > 0 || buffer.is_empty() || self.0.get_mut().fill_buf()?.is_empty() {
-                return Ok(length);
+        while !self.1 && !buffer.is_empty() {
+            match self.0.read(buffer)? {
+                0 => self.1 = self.0.get_mut().0.fill_buf()?.is_empty(),
+                length => return Ok(length),
             }
+        }
+        Ok(0)
+    }
+}
+
+/// Fails at its end, which the LZ4 decoder would take for the end of the frame.
+struct Unfinished(ObjectReader);
+
+impl Read for Unfinished {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if !buffer.is_empty() => Err(io::Error::other("it ends inside a frame")),
+            length => Ok(length),
         }
     }
 }
@@ -143,7 +172,10 @@ impl Blocks {
             Framing::HadoopLz4 => lz4_flex::decompress(&packed, self.left_in_group).map_err(io::Error::other)?,
             _ => unsnap(&packed)?,
         };
-        self.left_in_group = self.left_in_group.saturating_sub(block.len());
+        if self.framing != Framing::Xerial {
+            let left = self.left_in_group.checked_sub(block.len());
+            self.left_in_group = left.ok_or_else(|| io::Error::other("a block is longer than it says"))?;
+        }
         Ok(block)
     }
 }

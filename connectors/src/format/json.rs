@@ -8,14 +8,13 @@ use hybrid_source::{Error, Result};
 
 use super::frames::{BOM, Frames, Framing};
 use super::input::Input;
-use super::shape::{Role, Shape, is_envelope};
+use super::shape::{Role, Shape, is_envelope, time_type};
 use super::{Position, Request, Table, Tables, Want};
 use crate::RecordSchema;
 use crate::json::{Column, Object, Scanner, Spelling, infer};
 use crate::limits::MOST_RECORD_BYTES;
 use crate::record::assemble::Fault;
 use crate::record::sample::Sample;
-use crate::record::schema::KAFKA_TIME;
 use crate::record::types::FieldType;
 use crate::store::Object as File;
 
@@ -41,6 +40,8 @@ struct Head {
     objects: Vec<String>,
     rows: usize,
     has_objects: bool,
+    /// A tombstone does not show whether values are objects.
+    has_value: bool,
 }
 
 pub(super) fn open(file: &File, request: &Request<'_>, is_lines: bool) -> Result<JsonFile> {
@@ -94,7 +95,7 @@ fn members(shape: &Shape, request: &Request<'_>, value: Column) -> Object {
     let mut nested: BTreeMap<&str, Object> = BTreeMap::new();
     for (role, name) in shape.roles.iter().filter(|(role, _)| role.locates() || request.want == Want::Records) {
         let spelling = request.options.spelling.unwrap_or(Spelling::Text);
-        let column = value.take_if(|_| *role == Role::Value).unwrap_or_else(|| role_column(*role, spelling));
+        let column = value.take_if(|_| *role == Role::Value).unwrap_or_else(|| role_column(*role, name, spelling));
         match name.split_once('.') {
             Some((outer, inner)) => nested.entry(outer).or_default().add(inner, column, true),
             None => row.add(name, column, role.locates()),
@@ -104,12 +105,12 @@ fn members(shape: &Shape, request: &Request<'_>, value: Column) -> Object {
     row
 }
 
-pub(super) fn role_column(role: Role, spelling: Spelling) -> Column {
+pub(super) fn role_column(role: Role, name: &str, spelling: Spelling) -> Column {
     match role {
         Role::Topic => Column::new(&FieldType::String),
-        Role::Partition => Column::new(&FieldType::Int32),
-        Role::Offset => Column::new(&FieldType::Int64),
-        Role::Timestamp => Column::new(&KAFKA_TIME),
+        Role::Partition => Column::new(&FieldType::Int32).also_quoted(),
+        Role::Offset => Column::new(&FieldType::Int64).also_quoted(),
+        Role::Timestamp => Column::new(&time_type(name)),
         Role::Key | Role::Value => Column::bytes(spelling),
         Role::KeyBase64 | Role::ValueBase64 => Column::bytes(Spelling::Base64),
         Role::Headers => Column::headers(spelling),
@@ -121,9 +122,9 @@ fn look(input: &mut Input, is_lines: bool, rows_are_lists: bool) -> Result<(Fram
     let mut length = 16 << 10;
     loop {
         let bytes = input.peek(length)?;
-        let is_all = bytes.len() < length || length > MOST_RECORD_BYTES;
+        let is_all = bytes.len() < length || length >= MOST_RECORD_BYTES;
         let text = bytes.strip_prefix(BOM).unwrap_or(bytes).trim_ascii_start();
-        let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default().trim_ascii_end();
+        let first_line = text[..memchr::memchr(b'\n', text).unwrap_or(text.len())].trim_ascii_end();
         let holds_objects = text.get(1..).is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"));
         let framing = match first_line {
             [b'[', ..] if (!is_lines || holds_objects) && !rows_are_lists => Framing::Array,
@@ -135,7 +136,10 @@ fn look(input: &mut Input, is_lines: bool, rows_are_lists: bool) -> Result<(Fram
         match framing {
             Framing::Array => drop(scanner.each(|json| json.raw().map(|row| _ = head.is_decided() || head.add(row)))),
             Framing::Values => while scanner.raw().is_ok_and(|row| !head.add(row)) {},
-            _ => _ = text.split(|&byte| byte == b'\n').any(|row| head.add(row)),
+            _ => {
+                let (mut ends, mut start) = (memchr::memchr_iter(b'\n', text).chain([text.len()]), 0);
+                ends.any(|end| head.add(&text[std::mem::replace(&mut start, end + 1)..end]));
+            }
         }
         if is_all || head.is_decided() || (head.rows > 0 && length >= 1 << 20) {
             return Ok((framing, head));
@@ -151,16 +155,17 @@ impl Head {
         let mut members = Vec::new();
         let read = match scanner.peek() {
             b'{' => scanner.each(|json| {
-                members.push((String::from_utf8_lossy(&json.name()?).into_owned(), json.peek() == b'{'));
+                members.push((String::from_utf8_lossy(&json.name()?).into_owned(), json.peek()));
                 json.raw().map(drop)
             }),
-            b'n' => return false,
+            b'n' | 0 => return false,
             _ => scanner.raw().map(drop),
         };
         if read.and_then(|()| scanner.end()).is_ok() {
             self.rows += 1;
             self.has_objects |= row.trim_ascii_start().starts_with(b"{");
-            self.objects.extend(members.iter().filter(|(_, is_object)| *is_object).map(|(name, _)| name.clone()));
+            self.objects.extend(members.iter().filter(|(_, first)| *first == b'{').map(|(name, _)| name.clone()));
+            self.has_value |= members.iter().any(|(name, first)| name.eq_ignore_ascii_case("value") && *first != b'n');
             let known: std::collections::HashSet<_> = self.names.iter().cloned().collect();
             self.names.extend(members.into_iter().map(|(name, _)| name).filter(|name| !known.contains(name)));
         }
@@ -168,9 +173,7 @@ impl Head {
     }
 
     fn is_decided(&self) -> bool {
-        self.rows > 0
-            && (!self.has_objects
-                || self.names.iter().any(|name| !is_envelope(name) || name.eq_ignore_ascii_case("value")))
+        self.rows > 0 && (!self.has_objects || self.has_value || self.names.iter().any(|name| !is_envelope(name)))
     }
 }
 
@@ -190,12 +193,8 @@ impl Tables for JsonFile {
             if let Err(reason) =
                 if refused { Err("`null` is not a JSON object".into()) } else { self.rows.push_json(row) }
             {
-                let field =
-                    self.shape.column(Role::Value).and_then(|name| reason.strip_prefix(&format!("field `{name}.")));
-                faults.push(Fault {
-                    row: self.rows.len(),
-                    reason: field.map(|rest| format!("field `{rest}")).unwrap_or(reason),
-                });
+                let reason = if self.is_bare { reason } else { self.shape.blame(reason) };
+                faults.push(Fault { row: self.rows.len(), reason });
                 if self.is_bare { self.rows.push_null() } else { self.rows.push_salvaged(row) }
             }
         };

@@ -3,6 +3,7 @@
 mod avro;
 mod csv;
 mod csv_dialect;
+mod csv_rows;
 mod custom;
 mod envelope;
 mod frames;

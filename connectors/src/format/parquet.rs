@@ -47,6 +47,11 @@ pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile
     let (mut rows_before, mut rows) = (0, 0);
     let batches = guarded(|| {
         let all = metadata.metadata().row_groups();
+        // Some writers leave the total at 0.
+        let total = all.iter().fold(0_i64, |total, group| total.saturating_add(group.num_rows()));
+        if total < metadata.metadata().file_metadata().num_rows() || all.iter().any(|group| group.num_rows() < 0) {
+            return Err(ParquetError::General("its footer is damaged: the row groups lack some of the rows".into()));
+        }
         let (mut groups, mut skip, mut widest) = (Vec::new(), request.from.rows, 1);
         for (index, group) in all.iter().enumerate() {
             let (start, length) = (start_of(group).min(object.size() - 1), group.num_rows().max(0) as u64);

@@ -95,8 +95,8 @@ impl FileReader {
                 }
                 Kind::JsonLines => Box::new(json::open(&object, request, true)?),
                 Kind::Json => Box::new(json::open(&object, request, false)?),
-                Kind::Csv => csv::open(&object, request, request.options.delimiter)?,
-                Kind::Tsv => csv::open(&object, request, request.options.delimiter.or(Some(b'\t')))?,
+                Kind::Csv => csv::open(&object, request, None)?,
+                Kind::Tsv => csv::open(&object, request, Some(b'\t'))?,
                 Kind::Avro => Box::new(avro::open(&object, request)?),
                 Kind::Text => {
                     Box::new(text::open(&object, request, request.options.spelling.unwrap_or(Spelling::Text))?)

@@ -4,6 +4,8 @@ use hybrid_source::{Error, Result};
 
 use super::FileFormat;
 use crate::json::Spelling;
+use crate::record::schema::KAFKA_TIME;
+use crate::record::types::FieldType;
 
 /// How to read a source's files. The defaults suit files with Spark's column names.
 #[derive(Debug, Clone, Default)]
@@ -197,6 +199,20 @@ impl Shape {
         self.roles.iter().find(|(known, _)| *known == role).map(|(_, name)| name.as_str())
     }
 
+    /// Rewords a decoder's complaint about a `field` that is not one of the value's.
+    pub(super) fn blame(&self, reason: String) -> String {
+        let about = |(role, name): &(Role, String)| Some((*role, reason.strip_prefix("field `")?.strip_prefix(name)?));
+        let column = || reason.replacen("field", "column", 1);
+        match self.roles.iter().filter_map(about).find(|(_, rest)| rest.starts_with(['`', '.'])) {
+            Some((Role::Value, rest)) if rest.starts_with('.') => format!("field `{}", &rest[1..]),
+            Some((Role::Timestamp, rest)) if rest.contains("declare it") => {
+                column() + ", in value.fields, and set value.timestamp_field and columns = { timestamp = \"\" }"
+            }
+            Some(_) => column(),
+            None => reason,
+        }
+    }
+
     /// Whether the column has no part in saying where the record is from.
     pub(super) fn is_payload(&self, name: &str) -> bool {
         let is_used = |(_, column): &(Role, String)| {
@@ -210,4 +226,9 @@ impl Shape {
 /// Whether a column of this name leaves open what kind of file it is.
 pub(super) fn is_envelope(name: &str) -> bool {
     ROLES.iter().any(|(_, usual)| usual.eq_ignore_ascii_case(name)) || BYSTANDERS.contains(&name)
+}
+
+/// The type of the timestamp column. Only kcat's and Lenses' are known to count milliseconds.
+pub(super) fn time_type(column: &str) -> FieldType {
+    if matches!(column, "ts" | "metadata.timestamp") { KAFKA_TIME } else { FieldType::Timestamp(None) }
 }
