@@ -37,27 +37,15 @@ pub(super) fn refuse_secrets(url: &str) -> Result<()> {
 
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
 macro_rules! build {
-    ($builder:ty, $bucket:expr, $options:expr) => {{
+    ($builder:ty, $cloud:expr, $bucket:expr, $options:expr) => {{
         // Past this the driver takes over, and says that it is waiting.
         let retry =
             object_store::RetryConfig { retry_timeout: std::time::Duration::from_secs(10), ..Default::default() };
-        let mut builder = <$builder>::from_env().with_url($bucket).with_retry(retry);
-        let is_plain = |(key, value): (&String, &String)| key.contains("endpoint") && value.starts_with("http://");
-        let from_environment: Vec<_> =
-            ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ENDPOINT"]
-                .iter()
-                .filter_map(|name| std::env::var(name).ok())
-                .collect();
-        if $options.iter().any(is_plain) || from_environment.iter().any(|url| url.starts_with("http://")) {
-            builder = builder.with_config("allow_http".parse().map_err(Error::config)?, "true");
-        }
-        for (key, value) in $options {
-            let unknown = |_| {
-                Error::config(format!("`{key}` is not an option of this object store")).with_help(
-                    "the usual ones are endpoint, region, access_key_id, secret_access_key and session_token",
-                )
-            };
-            builder = builder.with_config(key.to_lowercase().parse().map_err(unknown)?, value);
+        let mut builder = <$builder>::new().with_url($bucket).with_retry(retry);
+        let environment =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        for (key, value) in $cloud.settings(environment, $options)? {
+            builder = builder.with_config(key, value);
         }
         Arc::new(builder.build().map_err(|error| Error::config(format!("{}: {error}", $bucket)))?)
     }};
@@ -76,11 +64,13 @@ pub(crate) fn open_cloud(url: &str, options: &BTreeMap<String, String>) -> Resul
     };
     let store: Arc<dyn ObjectStore> = match scheme.to_lowercase().as_str() {
         #[cfg(feature = "s3")]
-        "s3" | "s3a" => build!(object_store::aws::AmazonS3Builder, &bucket, options),
+        "s3" | "s3a" => build!(object_store::aws::AmazonS3Builder, super::settings::S3, &bucket, options),
         #[cfg(feature = "gcs")]
-        "gs" => build!(object_store::gcp::GoogleCloudStorageBuilder, &bucket, options),
+        "gs" => build!(object_store::gcp::GoogleCloudStorageBuilder, super::settings::GCS, &bucket, options),
         #[cfg(feature = "azure")]
-        "az" | "azure" | "abfs" | "abfss" => build!(object_store::azure::MicrosoftAzureBuilder, &bucket, options),
+        "az" | "azure" | "abfs" | "abfss" => {
+            build!(object_store::azure::MicrosoftAzureBuilder, super::settings::AZURE, &bucket, options)
+        }
         other => {
             return Err(match other {
                 "s3" | "s3a" => missing("s3"),
@@ -102,9 +92,10 @@ pub(crate) fn store_error(error: &object_store::Error) -> Error {
     };
     let text = text.split(' ').map(hide).collect::<Vec<_>>().join(" ");
     // A refused listing comes as a generic error.
-    let refused = ["400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found"]
-        .iter()
-        .any(|status| text.contains(status));
+    let refused =
+        ["400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found", "redirect without LOCATION"]
+            .iter()
+            .any(|status| text.contains(status));
     let text = text.split("<?xml").next().unwrap_or_default().to_owned()
         + text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
     match error {

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use hybrid_source::{Error, Result};
 use object_store::path::Path as ObjectPath;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -20,11 +20,30 @@ impl Store {
         }
         .map_err(|error| error.context(format!("cannot list {}", self.name(""))))?;
         if self.only.is_none() {
+            let is_wanted = |entry: &Entry| is_data(&entry.path) && self.is_selected(&entry.path);
+            tables::refuse_tables(self, &entries, is_wanted)?;
             tables::keep_committed(self, &mut entries)?;
-            entries.retain(|entry| is_data(&entry.path) && self.is_selected(&entry.path));
+            entries.retain(is_wanted);
         }
         entries.sort_unstable_by(|a, b| natural_order(&a.path, &b.path));
         Ok(entries)
+    }
+
+    /// The first few names in a folder that lies beside the root, or beside one of its parents.
+    pub(super) fn peek_above(&self, levels: usize, folder: &str) -> Option<Vec<String>> {
+        const FEW: usize = 100;
+        match &self.backend {
+            Backend::Local(root) => {
+                let found = Path::new(".").join(root).join("../".repeat(levels)).join(folder).read_dir().ok()?;
+                Some(found.flatten().take(FEW).map(|found| found.file_name().to_string_lossy().into_owned()).collect())
+            }
+            Backend::Objects(store, prefix) => {
+                let above = prefix.parts().take(prefix.parts().count().checked_sub(levels)?);
+                let path: ObjectPath = above.chain([folder.into()]).collect();
+                let names = store.list(Some(&path)).map_ok(|meta| meta.location.to_string()).take(FEW);
+                block_on(names.try_collect::<Vec<_>>()).ok()?.ok().filter(|names| !names.is_empty())
+            }
+        }
     }
 
     /// A pattern that matches a folder selects all that is in it.
@@ -40,6 +59,11 @@ impl Store {
         if !start.exists() {
             return Err(Error::failed("there is no such file or folder").with_help("check the source's url"));
         }
+        if !start.is_file() && !start.is_dir() {
+            return Err(
+                Error::config("it is a pipe or a device, which has no positions").with_help("save it as a file")
+            );
+        }
         let enter = |found: &walkdir::DirEntry| {
             let name = found.file_name().to_string_lossy();
             found.depth() == 0 || !is_hidden(&name) || tables::is_marker(&name)
@@ -52,7 +76,9 @@ impl Store {
                 Err(error) if error.path().is_some_and(|path| path.symlink_metadata().is_err()) => continue,
                 Err(error) => return Err(Error::failed(error)),
             };
-            if metadata.is_file() {
+            // A log counts even while it is empty.
+            let is_log = found.depth() > 0 && tables::is_marker(&found.file_name().to_string_lossy());
+            if metadata.is_file() || is_log {
                 let relative = found.path().strip_prefix(&root).ok().and_then(Path::to_str);
                 let path = relative
                     .ok_or_else(|| Error::failed(format!("the name of {} is not UTF-8", found.path().display())))?;

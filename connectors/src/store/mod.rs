@@ -3,6 +3,8 @@
 mod cloud;
 mod listing;
 mod object;
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+mod settings;
 mod tables;
 
 use std::collections::BTreeMap;

@@ -14,24 +14,53 @@ pub(super) fn is_marker(name: &str) -> bool {
     name == SPARK_LOG || TABLE_LOGS.iter().any(|(log, _)| *log == name)
 }
 
+/// The folder that holds `name`, with its last slash, and what follows `name`.
+fn around<'a>(path: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
+    let parts = path.match_indices(name).map(|(at, _)| (&path[..at], &path[at + name.len()..]));
+    let is_whole = |(folder, rest): &(&str, &str)| {
+        (folder.is_empty() || folder.ends_with('/')) && (rest.is_empty() || rest.starts_with('/'))
+    };
+    parts.into_iter().find(is_whole)
+}
+
+fn is_iceberg_metadata(name: &str) -> bool {
+    name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz")
+}
+
+/// Refuses a table that any wanted file is part of, even if the root is one of the table's own folders.
+pub(super) fn refuse_tables(store: &Store, entries: &[Entry], is_wanted: impl Fn(&Entry) -> bool) -> Result<()> {
+    let mut tables = BTreeMap::new();
+    for Entry { path, .. } in entries {
+        let iceberg = is_iceberg_metadata(path).then_some(("metadata", "Iceberg"));
+        let logs = TABLE_LOGS.into_iter().chain(iceberg).filter(|(log, _)| path.contains(log));
+        tables.extend(logs.filter_map(|(log, kind)| Some((around(path, log)?.0, kind))));
+    }
+    tables.retain(|folder, _| entries.iter().any(|entry| entry.path.starts_with(*folder) && is_wanted(entry)));
+    let root = store.name("");
+    let inner = root.trim_end_matches('/').rsplit('/').take_while(|name| name.contains('=') || *name == "data");
+    for levels in 1..=inner.count() {
+        let logs = TABLE_LOGS.into_iter().filter(|(log, _)| store.peek_above(levels, log).is_some());
+        let metadata = store.peek_above(levels, "metadata").unwrap_or_default();
+        let iceberg = metadata.iter().any(|name| is_iceberg_metadata(name)).then_some("Iceberg");
+        tables.extend(logs.map(|(_, kind)| kind).chain(iceberg).map(|kind| ("", kind)));
+        if store.peek_above(levels, SPARK_LOG).is_some() {
+            return Err(Error::config(format!("{root} is inside a folder whose {SPARK_LOG} says which files count"))
+                .with_help("name that folder, and select the part with a pattern such as `out/{day=1}`"));
+        }
+    }
+    let Some((folder, kind)) = tables.pop_first() else { return Ok(()) };
+    let message =
+        format!("{} is part of a table in the {kind} format, whose dead files would repeat rows", store.name(folder));
+    Err(Error::config(message).with_help("export the table to plain Parquet, and read that"))
+}
+
 pub(super) fn keep_committed(store: &Store, entries: &mut Vec<Entry>) -> Result<()> {
     let mut logs: BTreeMap<String, Vec<(u64, bool, Entry)>> = BTreeMap::new();
-    for entry in entries.iter() {
-        let delta =
-            TABLE_LOGS.iter().find(|(log, _)| entry.path.split('/').any(|name| name == *log)).map(|(_, kind)| *kind);
-        let iceberg = entry.path.ends_with(".metadata.json") && entry.path.split('/').any(|name| name == "metadata");
-        if let Some(kind) = delta.or(iceberg.then_some("Iceberg")) {
-            return Err(Error::config(format!(
-                "{} holds a table in the {kind} format, whose dead files would repeat rows",
-                store.name("")
-            ))
-            .with_help("export the table to plain Parquet, and read that"));
-        }
-        if let Some((folder, name)) = entry.path.split_once(SPARK_LOG)
-            && let Ok(batch) = name.trim_start_matches('/').trim_end_matches(".compact").parse()
-        {
-            logs.entry(folder.to_owned()).or_default().push((batch, name.ends_with(".compact"), entry.clone()));
-        }
+    for entry in entries.iter().filter(|entry| entry.path.contains(SPARK_LOG)) {
+        let Some((folder, name)) = around(&entry.path, SPARK_LOG) else { continue };
+        let batch = name.trim_start_matches('/').trim_end_matches(".compact").parse().ok();
+        let log = logs.entry(folder.to_owned()).or_default();
+        log.extend(batch.map(|batch| (batch, name.ends_with(".compact"), entry.clone())));
     }
     for (folder, log) in logs {
         let committed = committed_paths(store, log)?;
@@ -56,8 +85,14 @@ fn committed_paths(store: &Store, mut log: Vec<(u64, bool, Entry)>) -> Result<Ha
     log.sort_by_key(|(batch, ..)| *batch);
     let newest_summary = log.iter().rposition(|(_, is_compact, _)| *is_compact).unwrap_or(0);
     let mut names = HashMap::<String, Vec<String>>::new();
-    for (.., entry) in &log[newest_summary..] {
+    let mut expected = 0;
+    for (batch, is_compact, entry) in &log[newest_summary..] {
         let object = store.object(entry)?;
+        if *batch > expected && !is_compact {
+            return Err(Error::data(format!("{}: batch {expected} is missing from this log", object.name()))
+                .with_help("restore it; without it, that batch's files cannot be told from uncommitted ones"));
+        }
+        expected = batch.saturating_add(1);
         for line in BufReader::new(object.reader(0)).lines().skip(1) {
             let line = line.map_err(|error| object.io_error(error))?;
             let action: serde_json::Value = serde_json::from_str(&line).unwrap_or_default();
