@@ -10,6 +10,12 @@ mod guides {
     #[doc = include_str!("../../docs/library.md")]
     struct Library;
 
+    #[doc = include_str!("../../docs/files.md")]
+    struct Files;
+
+    #[doc = include_str!("../../docs/records.md")]
+    struct Records;
+
     #[doc = include_str!("../../docs/connectors.md")]
     struct Connectors;
 

@@ -15,6 +15,7 @@ use crate::limits::{BATCH_BYTES, BATCH_ROWS};
 use crate::record::assemble::Fault;
 use crate::record::batch::arrow_bug;
 use crate::record::sample::Sample;
+use crate::record::time::parse_time;
 use crate::record::types::{Field, FieldType, MOST_FIELDS};
 use crate::store::Object;
 
@@ -45,20 +46,9 @@ pub(super) fn open(object: &Object, request: &Request<'_>, usual: Option<u8>) ->
     let mut input = Input::open(object)?.into_text()?;
     let head = input.peek(256 << 10)?;
     let mut dialect = Dialect::of(head, request.options.delimiter.or(is_aiven.then_some(b',')), usual);
-    if header.is_none() && !dialect.names.iter().all(|name| is_text(name.as_bytes())) {
-        return Err(object.io_error("it is not text").with_help("save it as CSV in UTF-8"));
-    }
     match header {
-        Some(names) => (dialect.names, dialect.body, dialect.is_padded) = (names, 0, false),
-        None if dialect.titles > 0 && request.schema.notes().is_new("csv titles") => {
-            tracing::warn!(
-                "{}: took the {} rows above `{}` for a title",
-                object.name(),
-                dialect.titles,
-                dialect.names.join(", ")
-            );
-        }
-        None => {}
+        Some(names) => dialect.name_columns(names, !is_aiven),
+        None => check_header(&dialect, object, request.schema)?,
     }
     let line_break = if head.contains(&b'\r') && !head.contains(&b'\n') { b'\r' } else { b'\n' };
     let Dialect { mut names, delimiter, body, is_padded, .. } = dialect;
@@ -83,7 +73,7 @@ pub(super) fn open(object: &Object, request: &Request<'_>, usual: Option<u8>) ->
         let locates = role.is_some_and(Role::locates);
         let column = match (role, field) {
             _ if request.want == Want::Positions && !locates => return None,
-            (Some(role), _) => role_column(role, name, spelling),
+            (Some(role), _) => role_column(role, &shape, spelling),
             (None, Some(field)) => Column::new(&field.kind),
             (None, None) => Column::bytes(Spelling::Text),
         };
@@ -93,6 +83,29 @@ pub(super) fn open(object: &Object, request: &Request<'_>, usual: Option<u8>) ->
     let rows =
         Rows::new(object, input.content_from(start.byte)?, start, delimiter, line_break).keep_blank_rows(is_aiven);
     Ok(Box::new(CsvFile { rows, shape, names, columns, decimal_comma: delimiter == b';', is_padded, failure: None }))
+}
+
+/// Says so wherever a row of data could be taken for a title or a header.
+fn check_header(dialect: &Dialect, object: &Object, schema: &RecordSchema) -> Result<()> {
+    let (file, names) = (object.name(), dialect.names.join(", "));
+    if !is_text(names.as_bytes()) {
+        return Err(object.io_error("it is not text").with_help("save it as CSV in UTF-8"));
+    }
+    if names.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(object.io_error("its header is not UTF-8").with_help("save it as CSV in UTF-8"));
+    }
+    if let Some(first) = &dialect.may_be_one_column {
+        let doubt = format!("`{first}` could be the header of one column, or a title above `{names}`");
+        return Err(object.io_error(doubt).with_help("set the source's `delimiter`"));
+    }
+    if dialect.titles > 0 && schema.notes().is_new("csv titles") {
+        tracing::warn!("{file}: took the {} rows above `{names}` for a title", dialect.titles);
+    }
+    let is_data = |name: &String| infer_cell(name.as_bytes(), true).is_number() || parse_time(name).is_ok();
+    if dialect.names.iter().take(MOST_FIELDS).any(is_data) && schema.notes().is_new("csv header") {
+        tracing::warn!("{file} may have no header, but `{names}` is taken for one; if it is data, set `header`");
+    }
+    Ok(())
 }
 
 fn check_names(names: &mut [String]) -> Result<(), String> {

@@ -17,6 +17,8 @@ pub(super) struct Dialect {
     pub(super) titles: usize,
     /// A space follows each delimiter.
     pub(super) is_padded: bool,
+    /// The first row, if it could be either a title or the header of the only column.
+    pub(super) may_be_one_column: Option<String>,
     /// How many of the first rows are as wide as the header.
     agreeing: usize,
 }
@@ -39,13 +41,36 @@ impl Dialect {
         if let [b's', b'e', b'p', b'=', hinted, b'\r' | b'\n', ..] = head[start..] {
             (start, delimiter) = (start + 5, delimiter.or(Some(hinted)));
         }
-        // Only a header that holds none of the usual delimiter speaks against it.
-        let usual = usual.filter(|_| delimiter.is_none()).map(|usual| Self::with(head, start, usual));
-        let candidates = delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
-        let dialects = candidates.iter().rev().map(|&delimiter| Self::with(head, start, delimiter));
+        let with = |delimiter| Self::with(head, start, delimiter);
+        if let Some(delimiter) = delimiter {
+            return with(delimiter);
+        }
+        let dialects = DELIMITERS.into_iter().rev().map(with);
         let best = dialects.max_by_key(|dialect| (dialect.names.len() > 1, dialect.agreeing, dialect.names.len()));
-        let best = best.unwrap_or_default();
-        usual.filter(|usual| usual.names.len() > 1 || best.names.len() == 1 || best.titles > 0).unwrap_or(best)
+        let (best, plain) = (best.unwrap_or_default(), with(usual.unwrap_or(b',')));
+        // Only a header that holds none of the usual delimiter speaks against it.
+        if usual.is_some() && (plain.names.len() > 1 || best.names.len() == 1) {
+            return plain;
+        }
+        // A title is padded with delimiters, set off by a blank line, or a comment.
+        let lines: Vec<_> = head[start..best.body.max(start)].trim_ascii().splitn(3, |&byte| byte == b'\n').collect();
+        let is_bare = lines.len() == 2 && !lines[0].contains(&best.delimiter) && !lines[0].starts_with(b"#");
+        match &plain.names[..] {
+            [first] if best.titles == 1 && is_bare && best.delimiter != plain.delimiter => {
+                Self { may_be_one_column: Some(first.clone()), ..best }
+            }
+            _ => best,
+        }
+    }
+
+    /// The file's own header is passed over only if it has the same names.
+    pub(super) fn name_columns(&mut self, names: Vec<String>, may_have_header: bool) {
+        let agree = |(own, given): (&String, &String)| own.eq_ignore_ascii_case(given);
+        let is_repeated = self.names.len() == names.len() && self.names.iter().zip(&names).all(agree);
+        if !(may_have_header && is_repeated && self.titles == 0) {
+            (self.body, self.is_padded) = (0, false);
+        }
+        self.names = names;
     }
 
     /// The header is the first row that fills most of the table's width. A title has a cell or two.
@@ -73,6 +98,6 @@ impl Dialect {
         let names = header.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
         let agreeing = if header.len() == width { count(width) } else { 0 };
         let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(b" "));
-        Self { delimiter, names, body: *body, titles, is_padded, agreeing }
+        Self { delimiter, names, body: *body, titles, is_padded, may_be_one_column: None, agreeing }
     }
 }

@@ -9,6 +9,7 @@ use super::Mark;
 use super::csv_dialect::{builder, is_blank};
 use super::input::Content;
 use crate::limits::{MOST_RECORD_BYTES, too_long};
+use crate::record::types::MOST_FIELDS;
 use crate::store::Object;
 
 /// Follows the content. If a quote is left open, it ends up in that cell instead of in a row of its own.
@@ -42,6 +43,7 @@ struct Recorded {
     bytes: Vec<u8>,
     spent: usize,
     since_row: usize,
+    delimiter: u8,
 }
 
 impl Read for Recorded {
@@ -53,6 +55,16 @@ impl Read for Recorded {
         self.bytes.drain(..std::mem::take(&mut self.spent));
         self.bytes.extend_from_slice(&buffer[..length]);
         self.since_row += length;
+        // The parser spends eight bytes on each cell, so a long row's are counted whenever it has doubled.
+        if self.since_row >> 20 > 0 && self.since_row.leading_zeros() < (self.since_row - length).leading_zeros() {
+            let unquoted = memchr::memchr_iter(b'"', &self.bytes)
+                .chain([self.bytes.len()])
+                .scan(0, |start, quote| Some(&self.bytes[std::mem::replace(start, quote + 1)..quote]));
+            let cells: usize = unquoted.step_by(2).map(|text| memchr::memchr_iter(self.delimiter, text).count()).sum();
+            if cells > 1 << 19 {
+                return Err(io::Error::other(format!("it has more than the limit of {MOST_FIELDS} columns")));
+            }
+        }
         Ok(length)
     }
 }
@@ -60,8 +72,13 @@ impl Read for Recorded {
 impl Rows {
     /// `content` begins at `mark`.
     pub(super) fn new(object: &Object, content: Content, mark: Mark, delimiter: u8, line_break: u8) -> Self {
-        let content =
-            Recorded { content: Box::new(content.chain(SENTINEL)), bytes: Vec::new(), spent: 0, since_row: 0 };
+        let content = Recorded {
+            content: Box::new(content.chain(SENTINEL)),
+            bytes: Vec::new(),
+            spent: 0,
+            since_row: 0,
+            delimiter,
+        };
         let reader = builder(delimiter).from_reader(content);
         Self { object: object.clone(), reader, delimiter, line_break, keeps_blank_rows: false, start: mark.byte, mark }
     }
@@ -99,7 +116,8 @@ impl Rows {
             row.is_misquoted = text.contains(&b'"') && find_quoted(text, self.delimiter, &mut row.quoted).is_none();
             self.mark = after(row.begins, text);
             recorded.spent += length;
-            if self.keeps_blank_rows || !is_blank(&row.cells) {
+            // `""` is how writers keep the empty cell of a single column.
+            if self.keeps_blank_rows || row.quoted == [true] || !is_blank(&row.cells) {
                 recorded.since_row = 0;
                 return Ok(true);
             }

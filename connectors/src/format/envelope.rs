@@ -7,7 +7,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use hybrid_source::Result;
 
-use super::shape::{Role, Shape, time_type};
+use super::shape::{Role, Shape};
 use crate::RecordSchema;
 use crate::json::{Column, Spelling};
 use crate::record::assemble::{Fault, Parts, first_present};
@@ -106,7 +106,7 @@ impl<'a> Unwrapper<'a> {
     fn times(&self, column: &ArrayRef) -> Result<ArrayRef, String> {
         let own = match column.data_type() {
             DataType::Timestamp(..) => KAFKA_TIME,
-            _ => time_type(self.shape.column(Role::Timestamp).unwrap_or_default()),
+            _ => self.shape.time_type(),
         };
         conform(&conform(column, &own, &mut Vec::new())?, &KAFKA_TIME, &mut Vec::new())
     }

@@ -70,6 +70,7 @@ pub(crate) fn prefix_checksum(object: &Object, length: u64) -> Result<u32> {
 }
 
 fn decompress(mut file: ObjectReader, name: &str) -> io::Result<(Content, bool)> {
+    let name = &name.to_ascii_lowercase();
     let content: Content = match file.fill_buf()? {
         [0x1f, 0x8b, 8, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {

@@ -7,8 +7,8 @@ use arrow::array::{AsArray, StructArray};
 use hybrid_source::{Error, Result};
 
 use super::frames::{BOM, Frames, Framing};
-use super::input::Input;
-use super::shape::{Role, Shape, is_envelope, time_type};
+use super::input::{Input, is_text};
+use super::shape::{Role, Shape, is_envelope};
 use super::{Position, Request, Table, Tables, Want};
 use crate::RecordSchema;
 use crate::json::{Column, Object, Scanner, Spelling, infer};
@@ -47,6 +47,9 @@ struct Head {
 pub(super) fn open(file: &File, request: &Request<'_>, is_lines: bool) -> Result<JsonFile> {
     let mut input = Input::open(file)?.into_text()?;
     let (framing, head) = look(&mut input, is_lines, request.options.wrapping == super::Wrapping::Side)?;
+    if head.rows == 0 && !is_text(input.peek(0)?) {
+        return Err(file.io_error("it is not text").with_help("save it as JSON in UTF-8"));
+    }
     if head.names.iter().any(|name| name == "timestampType") && request.options.spelling.is_none() {
         return Err(Error::config(format!(
             "{} was written by Spark, which does not record how it spelled keys and values",
@@ -95,7 +98,7 @@ fn members(shape: &Shape, request: &Request<'_>, value: Column) -> Object {
     let mut nested: BTreeMap<&str, Object> = BTreeMap::new();
     for (role, name) in shape.roles.iter().filter(|(role, _)| role.locates() || request.want == Want::Records) {
         let spelling = request.options.spelling.unwrap_or(Spelling::Text);
-        let column = value.take_if(|_| *role == Role::Value).unwrap_or_else(|| role_column(*role, name, spelling));
+        let column = value.take_if(|_| *role == Role::Value).unwrap_or_else(|| role_column(*role, shape, spelling));
         match name.split_once('.') {
             Some((outer, inner)) => nested.entry(outer).or_default().add(inner, column, true),
             None => row.add(name, column, role.locates()),
@@ -105,12 +108,12 @@ fn members(shape: &Shape, request: &Request<'_>, value: Column) -> Object {
     row
 }
 
-pub(super) fn role_column(role: Role, name: &str, spelling: Spelling) -> Column {
+pub(super) fn role_column(role: Role, shape: &Shape, spelling: Spelling) -> Column {
     match role {
         Role::Topic => Column::new(&FieldType::String),
         Role::Partition => Column::new(&FieldType::Int32).also_quoted(),
         Role::Offset => Column::new(&FieldType::Int64).also_quoted(),
-        Role::Timestamp => Column::new(&time_type(name)),
+        Role::Timestamp => Column::new(&shape.time_type()),
         Role::Key | Role::Value => Column::bytes(spelling),
         Role::KeyBase64 | Role::ValueBase64 => Column::bytes(Spelling::Base64),
         Role::Headers => Column::headers(spelling),
@@ -129,6 +132,7 @@ fn look(input: &mut Input, is_lines: bool, rows_are_lists: bool) -> Result<(Fram
         let framing = match first_line {
             [b'[', ..] if (!is_lines || holds_objects) && !rows_are_lists => Framing::Array,
             b"{" => Framing::Values,
+            [b'{', ..] if ignores_lines(text) => Framing::Values,
             _ => Framing::FilledLines,
         };
         let mut head = Head::default();
@@ -146,6 +150,14 @@ fn look(input: &mut Input, is_lines: bool, rows_are_lists: bool) -> Result<(Fram
         }
         length *= 4;
     }
+}
+
+/// Whether the first object spans lines, or shares its line with the next.
+fn ignores_lines(text: &[u8]) -> bool {
+    Scanner::new(text).raw().is_ok_and(|first| {
+        let next = text[first.len()..].iter().find(|byte| !matches!(byte, b' ' | b'\t' | b'\r'));
+        first.contains(&b'\n') || matches!(next, Some(b'{' | b','))
+    })
 }
 
 impl Head {

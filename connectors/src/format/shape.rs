@@ -128,6 +128,8 @@ pub(super) struct Shape {
     pub(super) roles: Vec<(Role, String)>,
     /// Whether the value is in a column of its own. Otherwise it is all the other columns.
     pub(super) has_value: bool,
+    /// Whether a number in the timestamp column is known to count milliseconds.
+    counts_millis: bool,
 }
 
 /// What is known of a file's columns.
@@ -140,7 +142,7 @@ pub(super) struct Columns<'a> {
 
 impl Shape {
     pub(super) fn value_only(name: &str) -> Self {
-        Self { roles: vec![(Role::Value, name.to_owned())], has_value: true }
+        Self { roles: vec![(Role::Value, name.to_owned())], has_value: true, counts_millis: false }
     }
 
     pub(super) fn of(columns: &Columns<'_>, options: &ReadOptions) -> Result<Self> {
@@ -186,7 +188,11 @@ impl Shape {
             };
             roles.extend(column.map(|column| (role, column)));
         }
-        let mut shape = Self { roles, has_value: false };
+        let is_ours = columns.may_grow
+            && only("")
+            && names.iter().any(|name| name == "headers")
+            && names.iter().take(4).eq(ROLES[..4].iter().map(|(_, usual)| usual));
+        let mut shape = Self { roles, has_value: false, counts_millis: is_kcat || is_lenses || is_ours };
         let is_value = |role: &Role| matches!(role, Role::Value | Role::ValueBase64);
         let named =
             shape.roles.iter().any(|(role, name)| is_value(role) && (find(name).is_some() || given("value").is_some()));
@@ -197,6 +203,10 @@ impl Shape {
 
     pub(super) fn column(&self, role: Role) -> Option<&str> {
         self.roles.iter().find(|(known, _)| *known == role).map(|(_, name)| name.as_str())
+    }
+
+    pub(super) fn time_type(&self) -> FieldType {
+        if self.counts_millis { KAFKA_TIME } else { FieldType::Timestamp(None) }
     }
 
     /// Rewords a decoder's complaint about a `field` that is not one of the value's.
@@ -226,9 +236,4 @@ impl Shape {
 /// Whether a column of this name leaves open what kind of file it is.
 pub(super) fn is_envelope(name: &str) -> bool {
     ROLES.iter().any(|(_, usual)| usual.eq_ignore_ascii_case(name)) || BYSTANDERS.contains(&name)
-}
-
-/// The type of the timestamp column. Only kcat's and Lenses' are known to count milliseconds.
-pub(super) fn time_type(column: &str) -> FieldType {
-    if matches!(column, "ts" | "metadata.timestamp") { KAFKA_TIME } else { FieldType::Timestamp(None) }
 }

@@ -16,8 +16,9 @@ pub(super) fn mismatch(text: &[u8], kind: &FieldType) -> String {
 pub(super) fn integer(bytes: &[u8], kind: &FieldType) -> Scanned<i64> {
     let text = str::from_utf8(bytes).map_err(|_| mismatch(bytes, kind))?.trim();
     let whole = || {
-        let exact = |number: &f64| number.fract() == 0.0 && number.abs() < 2_f64.powi(53);
-        text.parse::<i128>().ok().or_else(|| text.parse().ok().filter(exact).map(|number| number as i128))
+        // Past this size, a number with a point or an exponent has been through a float and lost digits.
+        let exact = || decimal(bytes, 16, 0).ok()?.to_i128().filter(|number| number.abs() < 1 << 53);
+        text.parse::<i128>().ok().or_else(exact)
     };
     let value = match kind {
         FieldType::Bool => {

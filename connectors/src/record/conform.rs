@@ -7,7 +7,7 @@ use arrow::array::{
     new_null_array,
 };
 use arrow::compute::{CastOptions, cast_with_options, take};
-use arrow::datatypes::{DataType, Field as ArrowField, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field as ArrowField, Float64Type, Int64Type, TimeUnit};
 
 use super::cell::View;
 use super::time::number_unit;
@@ -140,6 +140,13 @@ pub(crate) fn conform(array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String
             match may_round && &cast(&converted, array.data_type())? != array {
                 true => Err(format!("it holds {from} values that do not fit {to} without rounding")),
                 false => Ok(converted),
+            }
+        }
+        (Float64, Float32) => {
+            let overflows = |number: f64| number.is_finite() && (number as f32).is_infinite();
+            match array.as_primitive::<Float64Type>().iter().flatten().find(|number| overflows(*number)) {
+                Some(number) => Err(format!("it holds {number:e}, which does not fit {to}")),
+                None => cast(array, &target),
             }
         }
         (from, Float32 | Float64) if from.is_number() => cast(array, &target),

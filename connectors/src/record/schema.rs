@@ -118,10 +118,16 @@ impl RecordSchema {
     }
 
     fn apply_overrides(&mut self) -> Result<()> {
-        for declared in std::mem::take(&mut self.run.overrides) {
-            match self.fields.iter_mut().find(|field| field.name == declared.name) {
-                Some(field) => field.kind = declared.kind,
-                None => self.fields.push(declared),
+        let overrides = std::mem::take(&mut self.run.overrides);
+        for declared in &overrides {
+            let is_alike = |field: &Field| {
+                field.name.eq_ignore_ascii_case(&declared.name)
+                    && overrides.iter().all(|other| other.name != field.name)
+            };
+            let exact = self.fields.iter().position(|field| field.name == declared.name);
+            match exact.or_else(|| self.fields.iter().position(is_alike)).map(|place| &mut self.fields[place]) {
+                Some(field) => (field.name, field.kind) = (declared.name.clone(), declared.kind.clone()),
+                None => self.fields.push(declared.clone()),
             }
         }
         self.named_field("timestamp_field", |options| &options.timestamp_field)?;

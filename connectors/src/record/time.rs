@@ -17,8 +17,10 @@ pub(crate) fn parse_time(text: &str) -> Result<DateTime<Utc>, String> {
     if let Ok(time) = string_to_datetime(&Utc, text) {
         return Ok(time);
     }
+    // Java adds the zone's name to its offset.
+    let unnamed = text.strip_suffix(']').and_then(|text| text.split_once('[')).map_or(text, |(time, _)| time);
     let with_zone =
-        |format| DateTime::parse_from_str(text, format).ok().filter(|time| !(0..1000).contains(&time.year()));
+        |format| DateTime::parse_from_str(unnamed, format).ok().filter(|time| !(0..1000).contains(&time.year()));
     let zoned = DateTime::parse_from_rfc2822(text).ok().or_else(|| ZONED.into_iter().find_map(with_zone));
     if let Some(time) = zoned {
         return Ok(time.to_utc());

@@ -47,8 +47,21 @@ macro_rules! build {
         for (key, value) in $cloud.settings(environment, $options)? {
             builder = builder.with_config(key, value);
         }
-        Arc::new(builder.build().map_err(|error| Error::config(format!("{}: {error}", $bucket)))?)
+        Arc::new(builder.build().map_err(|error| wrong_setting(&error).context($bucket))?)
     }};
+}
+
+/// A key that was given in place of a path, or quoted twice, would be shown in the client's own error.
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+fn wrong_setting(error: &object_store::Error) -> Error {
+    match error.to_string() {
+        text if text.contains("GCP credential error") => {
+            let reason = if text.contains("Unable to open") { "file cannot be opened" } else { "key is not valid" };
+            Error::config(format!("the service account's {reason}"))
+                .with_help("`service_account` is the path of a JSON key file, and `service_account_key` its content")
+        }
+        text => Error::config(text),
+    }
 }
 
 /// The store and the prefix in it. The prefix is taken literally, with no percent decoding.
@@ -85,7 +98,7 @@ pub(crate) fn open_cloud(url: &str, options: &BTreeMap<String, String>) -> Resul
 
 pub(crate) fn store_error(error: &object_store::Error) -> Error {
     use object_store::Error as E;
-    let text = with_causes(error);
+    let text = without_body(&with_causes(error));
     // Signed URLs carry their secret in the query.
     let hide = |word: &'_ str| {
         word.split_once('?').filter(|(url, _)| url.contains("://")).map_or(word, |(url, _)| url).to_owned()
@@ -96,12 +109,20 @@ pub(crate) fn store_error(error: &object_store::Error) -> Error {
         ["400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found", "redirect without LOCATION"]
             .iter()
             .any(|status| text.contains(status));
-    let text = text.split("<?xml").next().unwrap_or_default().to_owned()
-        + text.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next()).unwrap_or_default();
     match error {
         E::Generic { .. } | E::JoinError { .. } if !refused => Error::unavailable(text),
         _ => Error::failed(text).with_help("check the url, the credentials and the store's options"),
     }
+}
+
+/// A server's answer may quote the request with its token, so only the error's code is kept.
+fn without_body(text: &str) -> String {
+    let after_status = text.find("status code: ").and_then(|at| Some(at + 13 + text[at + 13..].find(':')?));
+    let (head, body) = text.split_at(after_status.or_else(|| text.find("error response: ")).unwrap_or(text.len()));
+    let rest = ["<Code>", "\"error\":"].into_iter().find_map(|label| Some(body.split_once(label)?.1));
+    let is_word = |letter: &char| letter.is_ascii_alphanumeric() || *letter == '_';
+    let code: String = rest.unwrap_or_default().trim_start_matches([' ', '"']).chars().take_while(is_word).collect();
+    if code.is_empty() { head.to_owned() } else { format!("{head}: {code}") }
 }
 
 /// The error, and its root cause if the text lacks that.

@@ -6,7 +6,7 @@ use object_store::path::Path as ObjectPath;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::cloud::store_error;
-use super::object::{local_version, remote_version};
+use super::object::{BROKEN_BODY_TRIES, local_version, remote_version};
 use super::{Backend, Entry, Store, block_on, tables};
 
 const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
@@ -95,8 +95,15 @@ async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath) -> Result<Ve
         let path = meta.location.as_ref().strip_prefix(prefix.as_ref()).unwrap_or_default().trim_start_matches('/');
         Entry { path: path.into(), size: meta.size, version: remote_version(&meta) }
     };
-    let listed = store.list(Some(prefix)).map_ok(entry).try_filter(|entry| std::future::ready(!entry.path.is_empty()));
-    let mut entries: Vec<_> = listed.try_collect().await.map_err(|error| store_error(&error))?;
+    let mut tries = 1..BROKEN_BODY_TRIES;
+    let mut entries: Vec<_> = loop {
+        let listed = store.list(Some(prefix)).map_ok(entry);
+        match listed.try_filter(|entry| std::future::ready(!entry.path.is_empty())).try_collect().await {
+            // The client repeats a request by itself, but not once the answer has begun.
+            Err(error) if error.to_string().contains("response body") && tries.next().is_some() => {}
+            listed => break listed.map_err(|error| store_error(&error))?,
+        }
+    };
     if entries.is_empty() && !prefix.as_ref().is_empty() {
         match store.head(prefix).await {
             Ok(meta) => entries.extend(Some(entry(meta)).filter(|entry| entry.size > 0)),

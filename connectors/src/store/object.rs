@@ -18,7 +18,7 @@ use super::{Backend, Entry, Store, block_on};
 const REMOTE_RANGE: u64 = 8 << 20;
 const FIRST_RANGE: u64 = 1 << 20;
 const LOCAL_RANGE: u64 = 256 << 10;
-const BROKEN_BODY_TRIES: usize = 3;
+pub(super) const BROKEN_BODY_TRIES: usize = 3;
 
 #[derive(Clone)]
 pub(crate) struct Object(Arc<Inner>);

@@ -1,11 +1,23 @@
 //! The connectors as their users see them. Tests that need a real service or the public test files are ignored by default.
 
 mod archives;
+mod avro;
+mod bad_input;
 mod conformance;
+mod csv;
 mod cut;
 mod file_sink;
+mod encodings;
+mod files;
+mod formats;
 mod handoff;
+mod http;
 mod kafka;
 mod kafka_sink;
 mod orders;
+mod public_files;
+mod records;
+#[cfg(all(feature = "s3", feature = "gcs", feature = "azure"))]
+mod stores;
 mod support;
+mod warnings;
