@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use hybrid_source_testkit::kafka::Broker;
+use hybrid_source_testkit::kafka::{Broker, Record};
+use serde_json::json;
 
 use crate::command::*;
 
@@ -62,6 +63,46 @@ fn a_folder_of_another_job_is_refused_and_the_job_runs_once_it_has_its_own() {
     assert_eq!(project.files("out"), before);
     project.write("b.toml", job("own", "b")).run("run b.toml").expect(0, &[]);
     assert_eq!(project.run("cat own").places(), all(1, 0..3));
+}
+
+#[test]
+fn a_flat_output_reads_back_as_the_same_records() {
+    for format in ["parquet", "jsonl"] {
+        let project = Project::new();
+        project.dump(0, 0..3).write("lake/z.jsonl", r#"{"partition":0,"offset":3,"value":null}"#);
+        let job = |value| [FILES, &files_sink("out", format), "flatten = true\n", value].concat();
+        project.write("job.toml", job(BYTES)).run("run job.toml").expect(2, &["`flatten` needs decoded values"]);
+        let clash = job("[value]\nfields = { Key = 'string' }");
+        project.write("job.toml", clash).run("run job.toml").expect(2, &["cannot flatten the field `Key`"]);
+        project.write("job.toml", job("")).run("run job.toml").expect(0, &["tombstone"]);
+
+        let mut rows = project.run("cat out").expect(0, &[]).rows();
+        rows.sort_by_key(|row| row["offset"].as_i64());
+        assert_eq!(rows[2]["value"], json!({"p": 0, "o": 2}));
+        assert_eq!((rows.len(), &rows[3]["value"]["o"]), (4, &json!(null)));
+        let as_table = format!("{}columns = {{ offset = '', partition = '' }}", FILES.replace("lake", "out"));
+        let rows = project.write("read.toml", as_table).run("run read.toml").expect(0, &[]).rows();
+        assert!(rows.iter().any(|row| row["value"]["o"] == 2), "{rows:?}");
+    }
+}
+
+#[test]
+fn encoded_columns_and_untouched_messages_reach_a_kafka_sink() {
+    let (topic, copy) = (Broker::embedded().topic("orders", 1), Broker::embedded().topic("copy", 1));
+    let live = [r#"{"user":"ann","sum":1.5}"#, r#"{"sum":2, "user":"bo"}"#, r#"{ "user" : "cy", "new":1 }"#];
+    topic.produce(live.map(|value| Record::new(0, value)));
+    let project = Project::new();
+    project.write("lake/a.csv", "partition,offset,user,sum\n0,0,ann,1.5\n0,1,bo,2.0\n");
+    let job = |encode| {
+        [FILES, encode, &kafka(&topic, "latest"), "[value]\nkey_field = 'user'\n", &kafka_sink(&copy), CHECKPOINT]
+            .concat()
+    };
+    project.write("job.toml", job("")).run("run job.toml").expect(2, &["encode = \"json\""]);
+    project.write("job.toml", job("encode = 'json'\n")).run("run job.toml").expect(0, &["the same last record"]);
+    let text = |bytes: Option<Vec<u8>>| String::from_utf8(bytes.unwrap()).unwrap();
+    let copied: Vec<_> = committed(&copy, 3).into_iter().map(|record| text(record.key) + &text(record.value)).collect();
+    assert_eq!(copied, [&format!("ann{}", live[0]), r#"bo{"user":"bo","sum":2.0}"#, &format!("cy{}", live[2])]);
+    project.write("job.toml", job("")).run("run job.toml").expect(1, &["belongs to another job"]);
 }
 
 #[test]

@@ -168,7 +168,7 @@ impl Source for ArchiveSource {
     type Reader = SourceReaderBase<ArchiveSplit, Records>;
 
     fn identity(&self) -> String {
-        self.0.identity.clone()
+        self.0.read.qualify(&self.0.identity)
     }
 
     fn boundedness(&self) -> Boundedness {
@@ -184,7 +184,7 @@ impl Source for ArchiveSource {
         schema.offer_partition_counts(move |schema| {
             Ok(crate::record::count_partitions(archive.relist(schema)?.logs.keys()))
         });
-        self.0.value.iter().try_for_each(|value| schema.declare(value))
+        schema.declare_files(&self.0.read, self.0.value.as_ref())
     }
 
     async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {

@@ -151,7 +151,8 @@ impl Source for FileSource {
     type Reader = SourceReaderBase<FileSplit, Records>;
 
     fn identity(&self) -> String {
-        let (files, field) = (&self.files.identity, self.time_field.as_deref().unwrap_or("timestamp"));
+        let (files, field) =
+            (self.files.read.qualify(&self.files.identity), self.time_field.as_deref().unwrap_or("timestamp"));
         match self.ending {
             Ending::Before(at) => format!("files {files} with `{field}` before {}", show_millis(at)),
             Ending::Newest => format!("files {files} up to their newest `{field}`"),
@@ -164,7 +165,7 @@ impl Source for FileSource {
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
-        self.files.value.iter().try_for_each(|value| schema.declare(value))
+        schema.declare_files(&self.files.read, self.files.value.as_ref())
     }
 
     async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {

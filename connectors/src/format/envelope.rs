@@ -89,7 +89,8 @@ impl<'a> Unwrapper<'a> {
             None if self.schema.is_decoded() => Some(self.fields(table)?),
             None if self.is_side => Some(to_bytes(&(Arc::new(table.clone()) as ArrayRef))?),
             None => {
-                return Err("its rows are decoded columns, but value.format is \"bytes\"; set it to \"json\"".into());
+                let mend = "set it to \"json\", or give the source encode = \"json\" to turn them into bytes";
+                return Err(format!("its rows are decoded columns, but value.format is \"bytes\"; {mend}"));
             }
         };
         if self.shape.has_value {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use arrow::array::{AsArray, StructArray};
 use hybrid_source::{Error, Result};
 
+use super::envelope::folders;
 use super::frames::{BOM, Frames, Framing};
 use super::input::{Input, is_text};
 use super::shape::{Role, Shape, is_envelope};
@@ -59,11 +60,14 @@ pub(super) fn open(file: &File, request: &Request<'_>, is_lines: bool) -> Result
     }
     let mut shape = if head.has_objects { request.shape(file, &head.names, true)? } else { Shape::default() };
     let spelling = request.options.spelling.unwrap_or(Spelling::Text);
-    let value = |is_object: bool| match is_object && request.schema.is_decoded() && request.want == Want::Records {
+    let is_bare = shape.roles.is_empty();
+    // An object is JSON already, unless folders add to its fields.
+    let has_folders = is_bare && request.owner.is_none() && !folders(file.name()).is_empty();
+    let decodes = request.schema.is_decoded() && (has_folders || !request.schema.encodes());
+    let value = |is_object: bool| match is_object && decodes && request.want == Want::Records {
         true => Column::value(request.schema.value_fields()),
         false => Column::bytes(spelling),
     };
-    let is_bare = shape.roles.is_empty();
     let rows = match is_bare {
         true => value(head.has_objects),
         false => Column::object(members(

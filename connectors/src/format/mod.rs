@@ -27,7 +27,7 @@ pub(crate) use kinds::{Kind, is_compressed};
 pub(crate) use reader::{Chunk, FileReader, Request, Want, unknown_format};
 use serde::{Deserialize, Serialize};
 pub use shape::ReadOptions;
-pub(crate) use shape::{Role, Wrapping};
+pub(crate) use shape::{Role, Wrapping, is_envelope};
 
 use crate::RecordSchema;
 use crate::record::assemble::Fault;

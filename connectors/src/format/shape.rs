@@ -16,6 +16,7 @@ pub struct ReadOptions {
     pub(crate) spelling: Option<Spelling>,
     pub(crate) header: Option<Vec<String>>,
     pub(crate) delimiter: Option<u8>,
+    pub(crate) encodes: bool,
     pub(crate) wrapping: Wrapping,
 }
 
@@ -72,6 +73,17 @@ impl ReadOptions {
     pub fn delimiter(mut self, delimiter: u8) -> Self {
         self.delimiter = Some(delimiter);
         self
+    }
+
+    /// Hands decoded columns on as JSON text. The whole chain then gives bytes, as a Kafka sink needs.
+    pub fn encode_json(mut self, encode: bool) -> Self {
+        self.encodes = encode;
+        self
+    }
+
+    /// A source's identity, which tells a checkpoint of decoded values from one of bytes.
+    pub(crate) fn qualify(&self, identity: &str) -> String {
+        format!("{identity}{}", if self.encodes { " encoded as JSON" } else { "" })
     }
 
     /// Whether the user says that no column has this role.
@@ -234,6 +246,6 @@ impl Shape {
 }
 
 /// Whether a column of this name leaves open what kind of file it is.
-pub(super) fn is_envelope(name: &str) -> bool {
+pub(crate) fn is_envelope(name: &str) -> bool {
     ROLES.iter().any(|(_, usual)| usual.eq_ignore_ascii_case(name)) || BYSTANDERS.contains(&name)
 }

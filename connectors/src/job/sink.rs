@@ -44,6 +44,7 @@ fn files(mut section: Section, base: &Path) -> Result<MakeSink> {
     {
         builder = builder.partition_by(folders);
     }
+    builder = builder.flatten(section.flag("flatten")?.unwrap_or(false));
     section.finish()?;
     let make = builder.build().map_err(|error| error.context("sink"))?.into_maker();
     Ok(Box::new(move || JobSink::Files(make())))

@@ -134,6 +134,7 @@ fn read_options(section: &mut Section) -> Result<ReadOptions> {
     let mut options = ReadOptions::new();
     options.format = section.string("format")?.map(|name| name.parse()).transpose().map_err(section.at("format"))?;
     options.columns = section.pairs("columns")?;
+    options.encodes = section.choice("encode", &[("json", ())])?.is_some();
     options.header = section.strings("header")?;
     options.delimiter = section
         .typed("delimiter", "one ASCII character", |value| <[u8; 1]>::try_from(value.as_str()?.as_bytes()).ok())?

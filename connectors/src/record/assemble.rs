@@ -65,7 +65,7 @@ enum Decoder {
 
 impl Assembler {
     pub(crate) fn new(schema: &RecordSchema) -> Result<Self> {
-        let decoder = match schema.format() {
+        let decoder = match schema.decoding() {
             ValueFormat::Bytes => Decoder::Bytes,
             ValueFormat::Json => Decoder::Json(Box::new(Column::value(schema.value_fields()))),
             ValueFormat::Avro => Decoder::Avro(MessageDecoder::new(schema)),
@@ -89,7 +89,9 @@ impl Assembler {
     /// `place` names the file or partition, for messages about all of it.
     pub(crate) fn assemble(&mut self, parts: Parts<'_>, place: &str) -> Result<(Records, Vec<Fault>)> {
         let Parts { rows, mut timestamp, mut key, mut value, mut faults, .. } = parts;
-        if let Some(bytes) = value.as_ref().filter(|value| value.data_type() == &DataType::Binary) {
+        let messages = value.clone().filter(|value| value.data_type() == &DataType::Binary);
+        let needs_fields = !self.schema.encodes() || self.timestamp_field.or(self.key_field).is_some();
+        if let Some(bytes) = messages.as_ref().filter(|_| needs_fields) {
             value = Some(self.decode(bytes, &mut faults, place)?);
         }
         if let Some(fields) = value.as_ref().and_then(|value| value.as_struct_opt()) {
@@ -111,6 +113,10 @@ impl Assembler {
                     None => keys,
                 });
             }
+        }
+        if self.schema.encodes() {
+            let encoded = messages.map(Ok).or_else(|| value.as_ref().map(to_bytes)).transpose();
+            value = encoded.map_err(|reason| Error::data(format!("{place}: {reason}")))?;
         }
         let topic = parts.topic.or_else(|| Some(self.repeated(parts.one_topic?, rows)));
         let given = [topic, parts.partition, parts.offset, timestamp, key, value, parts.headers];
@@ -147,7 +153,9 @@ impl Assembler {
                 column.finish().map_err(|reason| Error::data(format!("{place}: {reason}")))?
             }
         };
-        self.schema.report_unknown(unknown, place);
+        if !self.schema.encodes() {
+            self.schema.report_unknown(unknown, place);
+        }
         Ok(decoded)
     }
 

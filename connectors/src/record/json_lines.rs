@@ -10,6 +10,11 @@ impl Records {
     ///
     /// Bytes are a string, or go under `key_base64` or `value_base64` if they are not UTF-8.
     pub fn write_json_lines(&self, out: &mut Vec<u8>) {
+        self.write_lines(false, out);
+    }
+
+    /// With `is_flat`, a decoded value's fields stand beside the other columns.
+    pub(crate) fn write_lines(&self, is_flat: bool, out: &mut Vec<u8>) {
         let labels: [&[u8]; 4] = [b"{\"topic\":", b",\"partition\":", b",\"offset\":", b",\"timestamp\":"];
         let leading = [0, 1, 2, 3].map(|column| View::of(self.0.column(column)));
         let (keys, headers) = (self.keys(), self.headers());
@@ -24,6 +29,13 @@ impl Records {
             write_bytes("key", keys.is_valid(row).then(|| keys.value(row)), out);
             match bytes {
                 Some(values) => write_bytes("value", values.is_valid(row).then(|| values.value(row)), out),
+                None if is_flat && self.values().is_null(row) => {}
+                None if is_flat => {
+                    let brace = out.len();
+                    decoded.write_json(row, out);
+                    out[brace] = b',';
+                    out.pop();
+                }
                 None => {
                     out.extend(b",\"value\":");
                     decoded.write_json(row, out);

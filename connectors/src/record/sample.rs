@@ -51,7 +51,7 @@ impl Sample {
     /// Bad messages are passed over here, and named when they are read.
     pub(crate) fn add_message(&mut self, message: &[u8], schema: &RecordSchema) -> Result<()> {
         self.saw_bytes = true;
-        match schema.format() {
+        match schema.decoding() {
             ValueFormat::Bytes => {}
             ValueFormat::Json => {
                 if let Ok(FieldType::Struct(fields)) = json::infer(message) {

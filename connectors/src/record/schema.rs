@@ -8,6 +8,7 @@ use super::notes::Notes;
 use super::partition::PartitionCounters;
 use super::types::{Field, FieldType, MOST_FIELDS, Unit, arrow_fields};
 use super::{OnError, ValueFormat, ValueOptions};
+use crate::ReadOptions;
 use crate::avro::{self, SchemaCache};
 
 pub(crate) const KAFKA_TIME: FieldType = FieldType::Timestamp(Some(Unit::Millis));
@@ -18,6 +19,8 @@ pub struct RecordSchema {
     format: Option<ValueFormat>,
     fields: Vec<Field>,
     inferred: bool,
+    /// Files' columns are decoded as JSON would be, and then handed on as its text.
+    encodes: bool,
     #[serde(skip)]
     run: Run,
 }
@@ -41,17 +44,21 @@ impl Versioned for RecordSchema {
 impl RecordSchema {
     /// How values are encoded.
     pub fn format(&self) -> ValueFormat {
-        self.format.unwrap_or(ValueFormat::Bytes)
+        if self.encodes { ValueFormat::Bytes } else { self.decoding() }
     }
 
     /// The names and type names of a decoded value's fields.
     pub fn fields(&self) -> Vec<(String, String)> {
-        self.fields.iter().map(|field| (field.name.clone(), field.kind.to_string())).collect()
+        let fields = self.fields.iter().filter(|_| !self.encodes);
+        fields.map(|field| (field.name.clone(), field.kind.to_string())).collect()
     }
 
     /// The Arrow schema of every batch.
     pub fn to_arrow(&self) -> SchemaRef {
-        let value = if self.is_decoded() { DataType::Struct(arrow_fields(&self.fields)) } else { DataType::Binary };
+        let value = match self.format() {
+            ValueFormat::Bytes => DataType::Binary,
+            _ => DataType::Struct(arrow_fields(&self.fields)),
+        };
         Arc::new(Schema::new(vec![
             ArrowField::new("topic", DataType::Utf8, true),
             ArrowField::new("partition", DataType::Int32, true),
@@ -75,9 +82,11 @@ impl RecordSchema {
             Some(_) => return Err(Error::config("two sources of the chain have different value options")),
             None => self.run.options = Some(options.clone()),
         }
+        self.check_encoding()?;
         let names_fields =
             !options.fields.is_empty() || options.timestamp_field.is_some() || options.key_field.is_some();
-        let format = options.format.or(self.format).or(names_fields.then_some(ValueFormat::Json));
+        let given = options.format.filter(|_| !self.encodes);
+        let format = given.or(self.format).or(names_fields.then_some(ValueFormat::Json));
         if let Some(stored) = self.format.filter(|&stored| Some(stored) != format) {
             let message = format!("the checkpoint was made with value.format = \"{stored}\", which cannot change");
             return Err(
@@ -96,6 +105,24 @@ impl RecordSchema {
             _ if whole || !self.fields.is_empty() => self.apply_overrides(),
             Some(schema) => self.adopt(Some(avro::fields_of(schema).map_err(|error| error.context("value.schema"))?)),
             None => Ok(()),
+        }
+    }
+
+    /// Takes in the settings of a source of files.
+    pub(crate) fn declare_files(&mut self, read: &ReadOptions, value: Option<&ValueOptions>) -> Result<()> {
+        if read.encodes {
+            (self.encodes, self.format) = (true, Some(ValueFormat::Json));
+        }
+        value.map_or_else(|| Ok(()), |value| self.declare(value)).and_then(|()| self.check_encoding())
+    }
+
+    fn check_encoding(&self) -> Result<()> {
+        match self.options().and_then(|options| options.format) {
+            Some(ValueFormat::Avro) if self.encodes => {
+                Err(Error::config("encode = \"json\" does not go with value.format = \"avro\"")
+                    .with_help("remove one of them; columns cannot be encoded as Avro"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -153,8 +180,17 @@ impl RecordSchema {
         self.named_field("key_field", |options| &options.key_field)
     }
 
+    /// How values are read. It differs from `format` where they are encoded again.
+    pub(crate) fn decoding(&self) -> ValueFormat {
+        self.format.unwrap_or(ValueFormat::Bytes)
+    }
+
     pub(crate) fn is_decoded(&self) -> bool {
-        self.format() != ValueFormat::Bytes
+        self.decoding() != ValueFormat::Bytes
+    }
+
+    pub(crate) fn encodes(&self) -> bool {
+        self.encodes
     }
 
     pub(crate) fn value_fields(&self) -> &[Field] {

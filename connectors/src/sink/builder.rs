@@ -20,6 +20,7 @@ pub struct FileSinkBuilder {
     format: FileFormat,
     roll: u64,
     folders: Option<TimeFolders>,
+    is_flat: bool,
 }
 
 impl FileSinkBuilder {
@@ -29,6 +30,7 @@ impl FileSinkBuilder {
             format: FileFormat::PARQUET,
             roll: 128 << 20,
             folders: None,
+            is_flat: false,
         }
     }
 
@@ -50,6 +52,12 @@ impl FileSinkBuilder {
         self
     }
 
+    /// Writes a decoded value's fields as columns of their own. A tombstone is then a row of nulls.
+    pub fn flatten(mut self, flatten: bool) -> Self {
+        self.is_flat = flatten;
+        self
+    }
+
     /// A setting of the cloud store, such as `endpoint` or `region`. It overrides the environment.
     pub fn option(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.location.options.insert(key.into(), value.into());
@@ -64,7 +72,7 @@ impl FileSinkBuilder {
 
     /// Checks the settings. Nothing is written yet.
     pub fn build(self) -> Result<FileSink> {
-        let Self { location, format, roll, folders } = self;
+        let Self { location, format, roll, folders, is_flat } = self;
         let format = match format.0 {
             Kind::Parquet => Format::Parquet,
             Kind::JsonLines => Format::JsonLines,
@@ -73,7 +81,7 @@ impl FileSinkBuilder {
         if !(1..=LARGEST_ROLL).contains(&roll) {
             return Err(Error::config("`roll` must be from 1 byte to 4 GiB"));
         }
-        let settings = Settings { place: Place::of(&location)?, format, roll, folders };
+        let settings = Settings { place: Place::of(&location)?, format, roll, folders, is_flat };
         Ok(FileSink { settings: Arc::new(settings), run: None })
     }
 }

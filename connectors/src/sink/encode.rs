@@ -46,13 +46,13 @@ impl Format {
         }
     }
 
-    pub(super) fn encode(self, schema: &SchemaRef, batches: &[Records]) -> Result<Chunk> {
+    pub(super) fn encode(self, schema: &SchemaRef, is_flat: bool, batches: &[Records]) -> Result<Chunk> {
         match self {
-            Self::Parquet => row_group(schema, batches).map(Chunk::RowGroup).map_err(unwritable),
+            Self::Parquet => row_group(schema, is_flat, batches).map(Chunk::RowGroup).map_err(unwritable),
             Self::JsonLines => {
                 let mut lines =
                     Vec::with_capacity(batches.iter().map(|batch| batch.data_size() + 160 * batch.len()).sum());
-                batches.iter().for_each(|batch| batch.write_json_lines(&mut lines));
+                batches.iter().for_each(|batch| batch.write_lines(is_flat, &mut lines));
                 Ok(Chunk::Lines(lines))
             }
         }
@@ -88,11 +88,12 @@ impl Joiner {
     }
 }
 
-fn row_group(schema: &SchemaRef, batches: &[Records]) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
+fn row_group(schema: &SchemaRef, is_flat: bool, batches: &[Records]) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
     let mut writers = parquet_writer(std::io::sink(), schema)?.1.create_column_writers(0)?;
     for batch in batches {
         let mut leaves = Vec::with_capacity(writers.len());
-        for (field, column) in schema.fields().iter().zip(batch.as_arrow().columns()) {
+        let columns = if is_flat { super::flat::columns(batch)? } else { batch.as_arrow().columns().to_vec() };
+        for (field, column) in schema.fields().iter().zip(&columns) {
             leaves.extend(compute_leaves(field, column)?);
         }
         writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;

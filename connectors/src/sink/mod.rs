@@ -2,6 +2,7 @@
 
 mod builder;
 mod encode;
+mod flat;
 mod folder;
 mod staging;
 mod time_folders;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use staging::Staging;
 pub use time_folders::TimeFolders;
 
-use crate::Records;
+use crate::{RecordSchema, Records};
 
 /// What a record costs beside its key, value and headers.
 const RECORD_OVERHEAD: usize = 32;
@@ -43,6 +44,13 @@ struct Settings {
     format: Format,
     roll: u64,
     folders: Option<TimeFolders>,
+    is_flat: bool,
+}
+
+impl Settings {
+    fn file_schema(&self, records: &RecordSchema) -> Result<SchemaRef> {
+        if self.is_flat { flat::schema(records) } else { Ok(records.to_arrow()) }
+    }
 }
 
 /// The files that a checkpoint commits.
@@ -57,8 +65,9 @@ impl Versioned for FileSinkState {
 
 struct Run {
     context: SinkContext<Records>,
-    format: Format,
-    schema: SchemaRef,
+    settings: Arc<Settings>,
+    /// Of the records, and of the files.
+    schemas: (SchemaRef, SchemaRef),
     /// By subfolder, the records that wait to fill a chunk, and their size.
     gathered: BTreeMap<String, (Vec<Records>, u64)>,
     encoding: FuturesOrdered<Task<(String, Chunk)>>,
@@ -97,8 +106,8 @@ impl Run {
             let Some((subfolder, (batches, _))) = largest.and_then(|name| self.gathered.remove_entry(&name)) else {
                 break;
             };
-            let (format, schema) = (self.format, self.schema.clone());
-            let encode = move || Ok((subfolder, format.encode(&schema, &batches)?));
+            let (format, is_flat, schema) = (self.settings.format, self.settings.is_flat, self.schemas.1.clone());
+            let encode = move || Ok((subfolder, format.encode(&schema, is_flat, &batches)?));
             self.encoding.push_back(self.context.executor().spawn_blocking(encode));
             self.append_down_to(self.context.parallelism().min(crate::cores())).await?;
         }
@@ -123,19 +132,20 @@ impl Sink for FileSink {
     }
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
+        self.settings.file_schema(context.schema())?;
         let (place, job, is_new) = (self.settings.place.clone(), context.job(), context.is_new());
         let check = move || if place.may_exist() { place.open()?.check_owner(job, is_new) } else { Ok(()) };
         context.executor().spawn_blocking(check).await
     }
 
     async fn open(&mut self, _: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {
-        let (place, schema) = (self.settings.place.clone(), context.schema().to_arrow());
+        let (place, schema) = (self.settings.place.clone(), self.settings.file_schema(context.schema())?);
         let folder = context.executor().spawn_blocking(move || place.open()).await?;
         let staging = Staging::new(self.settings.clone(), folder, schema.clone(), context.job(), context.claim());
         self.run = Some(Run {
             context: context.clone(),
-            format: self.settings.format,
-            schema,
+            settings: self.settings.clone(),
+            schemas: (context.schema().to_arrow(), schema),
             gathered: BTreeMap::new(),
             encoding: FuturesOrdered::new(),
             staging: Arc::new(Mutex::new(staging)),
@@ -151,8 +161,14 @@ impl Sink for FileSink {
     async fn write(&mut self, batch: Records) -> Result<()> {
         let (folders, limit) = (self.settings.folders, self.settings.format.chunk_size().min(self.settings.roll));
         let run = self.run()?;
-        if batch.as_arrow().schema_ref() != &run.schema {
+        if batch.as_arrow().schema_ref() != &run.schemas.0 {
             return Err(Error::config("a transform changed the records' schema, which a files sink cannot follow"));
+        }
+        if run.settings.is_flat
+            && batch.values().null_count() > 0
+            && run.context.schema().notes().is_new("flat tombstones")
+        {
+            tracing::warn!("the sink's `flatten` writes a tombstone as a row whose fields are all null");
         }
         let parts = match folders {
             Some(folders) => folders.split(batch)?,

@@ -1,4 +1,4 @@
-//! Files, Kafka, and the one followed by the other, pass the conformance suite.
+//! Files, an archive, Kafka, and files followed by Kafka pass the conformance suite.
 
 use std::fs::File;
 use std::io::Write;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryArray, Int32Array, Int64Array, RecordBatch, StringArray};
 use hybrid_source::{Boundedness, HybridSource};
-use hybrid_source_connectors::{FileSource, KafkaSource, KafkaStop, Records, ValueOptions};
+use hybrid_source_connectors::{ArchiveSource, FileSource, KafkaSource, KafkaStop, Layout, Records, ValueOptions};
 use hybrid_source_testkit::conformance;
 use hybrid_source_testkit::conformance::Fixture;
 use hybrid_source_testkit::kafka::{Broker, Record, Topic};
@@ -107,6 +107,31 @@ impl<const IS_PARQUET: bool> Fixture for Files<IS_PARQUET> {
     }
 }
 
+struct Archive(Files<PARQUET>);
+
+impl Fixture for Archive {
+    type Source = ArchiveSource;
+    const BATCH_SIZE: i64 = BATCH_SIZE;
+    const LONG_SPLIT: i64 = LONG_SPLIT;
+
+    fn create(splits: usize) -> Self {
+        Self(Files::create(splits))
+    }
+
+    fn append(&mut self, split: usize, ids: Range<i64>) {
+        self.0.append(split, ids);
+    }
+
+    fn source(&self, _: Boundedness) -> ArchiveSource {
+        let builder = ArchiveSource::builder(self.0.folder.path().to_str().unwrap(), Layout::columns());
+        builder.value(ValueOptions::bytes()).build().unwrap()
+    }
+
+    fn records(&self, batch: &Records) -> Vec<(usize, i64)> {
+        places(batch)
+    }
+}
+
 struct Kafka<const IS_REAL: bool>(Topic);
 
 impl<const IS_REAL: bool> Fixture for Kafka<IS_REAL> {
@@ -170,6 +195,7 @@ impl<const IS_REAL: bool> Fixture for FilesThenKafka<IS_REAL> {
 
 conformance!(parquet_files, Files<PARQUET>);
 conformance!(json_lines_files, Files<JSON_LINES>);
+conformance!(archive, Archive);
 conformance!(embedded_kafka, Kafka<EMBEDDED>, unbounded);
 conformance!(files_then_embedded_kafka, FilesThenKafka<EMBEDDED>, unbounded);
 conformance!(

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use hybrid_source::{ErrorKind, Event, HybridSource, Source};
+use hybrid_source_connectors::job::Job;
 use hybrid_source_connectors::{
-    ArchiveSource, ArchiveStart, ArchiveStop, Gap, Handoff, Job, KafkaSourceBuilder, KafkaStart, KafkaStop, Layout,
-    Records, TopicPartition,
+    ArchiveSource, ArchiveStart, ArchiveStop, Gap, Handoff, KafkaSourceBuilder, KafkaStart, KafkaStop, Layout, Records,
+    TopicPartition,
 };
 use hybrid_source_testkit::kafka::{Broker, Record};
 use tempfile::tempdir;

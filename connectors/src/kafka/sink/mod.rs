@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use transactions::Transactions;
 
 use super::cluster::Cluster;
-use crate::{RecordSchema, Records};
+use crate::{RecordSchema, Records, ValueFormat};
 
 /// Writes to a topic in transactions, so that a `read_committed` consumer sees each record once. It
 /// keeps keys, values, headers, timestamps and tombstones as they came, so values must be bytes.
@@ -102,7 +102,7 @@ impl Sink for KafkaSink {
     }
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
-        if context.schema().is_decoded() {
+        if context.schema().format() != ValueFormat::Bytes {
             return Err(refuse_decoded());
         }
         self.settings.transaction_timeout(context.interval())?;
