@@ -15,9 +15,12 @@ use crate::store::Object;
 /// Follows the content. If a quote is left open, it ends up in that cell instead of in a row of its own.
 const SENTINEL: &[u8] = b"\n\0end\0";
 
+/// Precedes the content, or the parser would drop a byte-order mark from whichever row it begins at.
+const LEAD: &[u8] = b"\n";
+
 pub(super) struct Rows {
     object: Object,
-    reader: csv::Reader<Recorded>,
+    reader: csv::Reader<io::Chain<&'static [u8], Recorded>>,
     delimiter: u8,
     line_break: u8,
     keeps_blank_rows: bool,
@@ -79,7 +82,7 @@ impl Rows {
             since_row: 0,
             delimiter,
         };
-        let reader = builder(delimiter).from_reader(content);
+        let reader = builder(delimiter).from_reader(LEAD.chain(content));
         Self { object: object.clone(), reader, delimiter, line_break, keeps_blank_rows: false, start: mark.byte, mark }
     }
 
@@ -91,8 +94,8 @@ impl Rows {
     pub(super) fn read(&mut self, row: &mut Row) -> Result<bool> {
         loop {
             let found = self.reader.read_byte_record(&mut row.cells);
-            let length = (self.start + self.reader.position().byte() - self.mark.byte) as usize;
-            let recorded = self.reader.get_mut();
+            let length = (self.start + self.reader.position().byte() - self.mark.byte) as usize - LEAD.len();
+            let recorded = self.reader.get_mut().get_mut().1;
             let raw = &recorded.bytes[recorded.spent..][..length];
             // The parser passes over empty lines, and leaves CRLF half read.
             let (gap, text) = raw.split_at(raw.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
