@@ -13,6 +13,8 @@ pub(super) struct Dialect {
     pub(super) names: Vec<String>,
     /// The first byte after the header.
     pub(super) body: usize,
+    /// Where the first row begins.
+    start: usize,
     /// Rows above the header.
     pub(super) titles: usize,
     /// A space follows each delimiter.
@@ -68,7 +70,7 @@ impl Dialect {
         let agree = |(own, given): (&String, &String)| own.eq_ignore_ascii_case(given);
         let is_repeated = self.names.len() == names.len() && self.names.iter().zip(&names).all(agree);
         if !(may_have_header && is_repeated && self.titles == 0) {
-            (self.body, self.is_padded) = (0, false);
+            (self.body, self.is_padded) = (self.start, false);
         }
         self.names = names;
     }
@@ -93,11 +95,11 @@ impl Dialect {
         let is_header = |row: &ByteRecord| (filled(row) * 2 > fullest || names_all_but_first(row)) && !is_comment(row);
         let titles = rows.iter().position(|(row, _)| is_header(row)).unwrap_or(0);
         let Some((header, body)) = rows.get(titles) else {
-            return Self { delimiter, body: head.len(), ..Self::default() };
+            return Self { delimiter, start, body: head.len(), ..Self::default() };
         };
         let names = header.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned()).collect();
         let agreeing = if header.len() == width { count(width) } else { 0 };
         let is_padded = header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(b" "));
-        Self { delimiter, names, body: *body, titles, is_padded, may_be_one_column: None, agreeing }
+        Self { delimiter, names, start, body: *body, titles, is_padded, may_be_one_column: None, agreeing }
     }
 }

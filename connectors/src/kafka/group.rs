@@ -1,6 +1,6 @@
 //! Commits a source's positions to a consumer group that it never joins.
 
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use hybrid_source::{Error, Result, StoredSource};
 use rdkafka::consumer::{CommitMode, Consumer};
@@ -9,6 +9,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{Client, Connection, REQUEST_TIMEOUT};
 use super::cluster::Offsets;
+use super::deadline::within;
 use super::{KafkaSplit, KafkaState};
 
 #[derive(Clone)]
@@ -40,7 +41,7 @@ impl Group {
         }
     }
 
-    /// Blocks. librdkafka's own wait has no limit, so it happens on a thread that may be left behind.
+    /// Blocks.
     pub(super) fn commit(&self, offsets: &Offsets) -> Result<()> {
         if offsets.is_empty() {
             return Ok(());
@@ -54,28 +55,19 @@ impl Group {
         }
         let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
         let client = kept.take().map_or_else(|| connection.consumer(&[("group.id", name)]), Ok)?;
-        let (sender, answer) = mpsc::channel();
         let commit = move || {
             client.take_trouble();
-            drop(sender.send(client.commit(&list, CommitMode::Sync).map(|()| client)));
+            client.commit(&list, CommitMode::Sync).map(|()| client)
         };
-        std::thread::Builder::new()
-            .spawn(commit)
-            .map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
-        match answer.recv_timeout(REQUEST_TIMEOUT) {
-            Ok(Ok(client)) => *kept = Some(client),
-            Ok(Err(error))
-                if matches!(
-                    error.rdkafka_error_code(),
-                    Some(Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress)
-                ) =>
-            {
-                return Err(Error::failed(format!("cannot {action}: it has members"))
-                    .with_help("stop the consumers that use it, or give `commit_group` another name"));
+        *kept = Some(within(REQUEST_TIMEOUT, commit).map_err(|error| {
+            match error.rdkafka_error_code() {
+                Some(Code::UnknownMemberId | Code::IllegalGeneration | Code::RebalanceInProgress) => {
+                    Error::failed(format!("cannot {action}: it has members"))
+                        .with_help("stop the consumers that use it, or give `commit_group` another name")
+                }
+                _ => connection.error(&action, &error),
             }
-            Ok(Err(error)) => return Err(connection.error(&action, &error)),
-            Err(_) => return Err(connection.code_error(&action, Code::OperationTimedOut, "")),
-        }
+        })?);
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod builder;
 mod client;
 mod cluster;
+mod deadline;
 mod enumerator;
 mod group;
 mod plan;

@@ -12,9 +12,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use builder::KafkaSinkBuilder;
 use hybrid_source::{Error, ErrorKind, Executor, Recovery, Result, Sink, SinkContext, Task, Versioned};
 use serde::{Deserialize, Serialize};
-use transactions::Transactions;
+use transactions::{GRACE, Transactions};
 
 use super::cluster::Cluster;
+use super::deadline::within;
 use crate::{RecordSchema, Records, ValueFormat};
 
 /// Writes to a topic in transactions, so that a `read_committed` consumer sees each record once. It
@@ -170,11 +171,10 @@ impl Sink for KafkaSink {
     async fn abort(&mut self) {
         let Some(Run { executor, transactions, .. }) = self.run.take() else { return };
         // Dropping the producer blocks too.
-        let abort = move || {
-            transactions.lock().unwrap_or_else(PoisonError::into_inner).abort();
-            Ok(())
-        };
-        let _ = executor.spawn_blocking(abort).await;
+        let abort = move || transactions.lock().unwrap_or_else(PoisonError::into_inner).abort();
+        if let Ok(Err(error)) = executor.spawn_blocking(|| Ok(within(GRACE, abort))).await {
+            tracing::debug!("the transaction is left to the next run: {error}");
+        }
     }
 }
 

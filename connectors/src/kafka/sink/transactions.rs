@@ -6,7 +6,7 @@ use std::time::Duration;
 use arrow::array::{Array, AsArray};
 use hybrid_source::{Error, Result};
 use rdkafka::consumer::Consumer;
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext, PurgeConfig};
 use rdkafka::types::RDKafkaErrorCode as Code;
@@ -15,8 +15,10 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 use super::{Partitioning, Settings};
 use crate::Records;
 use crate::kafka::client::{Client, REQUEST_TIMEOUT};
+use crate::kafka::deadline::within;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const GRACE: Duration = Duration::from_secs(6);
 const BEAT: Duration = Duration::from_millis(2);
 
 type Origin = Box<(Arc<Records>, usize)>;
@@ -47,7 +49,7 @@ impl ProducerContext for Reports {
 
 pub(super) struct Transactions {
     settings: Arc<Settings>,
-    producer: BaseProducer<Reports>,
+    producer: Arc<BaseProducer<Reports>>,
     /// Of the group that holds the token.
     consumer: Client,
     partitions: i32,
@@ -68,10 +70,12 @@ impl Transactions {
         let config = settings.producer_config(id, settings.transaction_timeout(interval)?)?;
         let producer = config
             .create_with_context(Reports::default())
+            .map(Arc::new)
             .map_err(|error| connection.error("use the Kafka options", &error))?;
         let consumer = connection.consumer(&[("group.id", id)])?;
         let this = Self { settings, producer, consumer, partitions, partitioning, is_open: false };
-        this.producer.init_transactions(PATIENCE).map_err(|error| this.error("start transactions", &error))?;
+        this.call(|producer| producer.init_transactions(PATIENCE))
+            .map_err(|error| this.error("start transactions", &error))?;
         Ok(this)
     }
 
@@ -134,24 +138,29 @@ impl Transactions {
         mark.set_metadata(token);
         mark.set_offset(Offset::Offset(0)).map_err(failed)?;
         let group = self.consumer.group_metadata().ok_or_else(|| Error::failed("the Kafka client has no group"))?;
-        self.producer.send_offsets_to_transaction(&list, &group, PATIENCE).map_err(failed)
+        self.call(move |producer| producer.send_offsets_to_transaction(&list, &group, PATIENCE)).map_err(failed)
     }
 
     pub(super) fn commit(&mut self) -> Result<()> {
         self.is_open = false;
-        self.producer.commit_transaction(PATIENCE).map_err(|error| self.error("commit the transaction", &error))
+        self.call(|producer| producer.commit_transaction(PATIENCE))
+            .map_err(|error| self.error("commit the transaction", &error))
     }
 
     /// Lets the topic's readers go on now, and not only at the transaction's timeout.
-    pub(super) fn abort(&mut self) {
-        if std::mem::take(&mut self.is_open) {
-            self.producer.purge(PurgeConfig::default().queue());
-            let aborted = self
-                .producer
-                .flush(Duration::from_secs(2))
-                .and_then(|()| self.producer.abort_transaction(Duration::from_secs(3)));
-            aborted.unwrap_or_else(|error| tracing::debug!("the transaction is left to the next run: {error}"));
+    pub(super) fn abort(&mut self) -> KafkaResult<()> {
+        if !std::mem::take(&mut self.is_open) {
+            return Ok(());
         }
+        self.producer.purge(PurgeConfig::default().queue());
+        self.producer.flush(Duration::from_secs(2))?;
+        self.producer.abort_transaction(Duration::from_secs(3))
+    }
+
+    /// A call that is left behind does no harm: recovery fences its producer before it reads the token.
+    fn call(&self, call: impl FnOnce(&BaseProducer<Reports>) -> KafkaResult<()> + Send + 'static) -> KafkaResult<()> {
+        let producer = self.producer.clone();
+        within(PATIENCE + GRACE, move || call(&producer))
     }
 
     fn begin(&mut self) -> Result<()> {
