@@ -53,6 +53,7 @@ impl ArchiveState {
         self.carried.stop_rule.is_some()
     }
 
+    #[cfg(feature = "kafka")]
     pub(crate) fn handover(&self, finished: &[ArchiveSplit]) -> Handover {
         Handover { cuts: self.cuts(finished), ..self.carried.clone() }
     }

@@ -96,10 +96,12 @@ impl ArchiveSource {
         }))
     }
 
+    #[cfg(feature = "kafka")]
     pub(crate) fn is_sparse(&self) -> bool {
         self.0.sparse
     }
 
+    #[cfg(feature = "kafka")]
     pub(crate) fn has_own_start(&self) -> bool {
         self.0.start.is_some()
     }

@@ -34,7 +34,7 @@ pub(super) struct Pieces {
 
 enum Values {
     File(Box<(FileReader, Assembler)>),
-    Tombstones(Box<(Side, Assembler)>, Files),
+    Tombstones(Box<(Side, Assembler, Files)>),
 }
 
 /// Each row of a side file, as bytes.
@@ -49,7 +49,7 @@ impl Pieces {
         let (entry, sides) = (&files.catalog.files[file as usize], files.catalog.sides.get(&file));
         let assembler = Assembler::new(&files.schema)?;
         let values = match sides.is_some_and(|sides| sides.are_tombstones) {
-            true => Values::Tombstones(Box::new((Side::open(files, entry)?, assembler)), files.clone()),
+            true => Values::Tombstones(Box::new((Side::open(files, entry)?, assembler, files.clone()))),
             false => {
                 let request =
                     Request { want, owner: files.owner.as_ref(), ..Request::whole(&files.archive.read, &files.schema) };
@@ -102,8 +102,8 @@ impl Values {
                     .collect();
                 Ok(Some(Piece { records: chunk.records, faults }))
             }
-            Self::Tombstones(open, files) => {
-                let (side, assembler) = &mut **open;
+            Self::Tombstones(open) => {
+                let (side, assembler, files) = &mut **open;
                 let Some(keys) = side.any()? else { return Ok(None) };
                 let (rows, owner) = (keys.len(), files.owner.as_ref());
                 let partition = owner.map(|owner| {

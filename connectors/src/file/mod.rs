@@ -44,6 +44,7 @@ struct Files {
     read: ReadOptions,
     value: Option<ValueOptions>,
     split_size: u64,
+    #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     sparse: bool,
     /// What `prepare` listed, so that a first run lists once.
     listed: Mutex<Option<Vec<Entry>>>,

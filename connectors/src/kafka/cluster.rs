@@ -226,7 +226,9 @@ impl Cluster {
     /// Partitions with no commit are left out.
     pub(super) fn committed(&self, partitions: &[TopicPartition], group: &str) -> Result<Offsets> {
         let mut list = TopicPartitionList::new();
-        partitions.iter().for_each(|partition| drop(list.add_partition(partition.topic(), partition.partition)));
+        for partition in partitions {
+            list.add_partition(partition.topic(), partition.partition);
+        }
         let committed = self.connection.consumer(&[("group.id", group)])?.committed_offsets(list, REQUEST_TIMEOUT);
         let mut offsets = self.offsets_in(
             &committed.map_err(|error| self.connection.error(&format!("read the group `{group}`"), &error))?,

@@ -60,7 +60,7 @@ pub(crate) struct Assembler {
 enum Decoder {
     Bytes,
     Json(Box<Column>),
-    Avro(MessageDecoder),
+    Avro(Box<MessageDecoder>),
 }
 
 impl Assembler {
@@ -68,7 +68,7 @@ impl Assembler {
         let decoder = match schema.decoding() {
             ValueFormat::Bytes => Decoder::Bytes,
             ValueFormat::Json => Decoder::Json(Box::new(Column::value(schema.value_fields()))),
-            ValueFormat::Avro => Decoder::Avro(MessageDecoder::new(schema)),
+            ValueFormat::Avro => Decoder::Avro(Box::new(MessageDecoder::new(schema))),
         };
         let known = !schema.value_fields().is_empty();
         Ok(Self {

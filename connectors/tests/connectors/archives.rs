@@ -35,7 +35,8 @@ async fn names_are_parsed_from_the_right_and_sorted_as_numbers() {
         offsets.map(|o| base64::prelude::BASE64_STANDARD.encode(order(3, o)) + "\n").collect::<String>()
     };
     let custom = Layout::custom(r"(?P<topic>[^/]+)/p(?P<partition>\d+)/from-(?P<first>\d+)").unwrap();
-    let cases: [(Layout, &dyn Fn(i64, i64) -> String); 6] = [
+    type Naming<'a> = &'a dyn Fn(i64, i64) -> String;
+    let cases: [(Layout, Naming); 6] = [
         (Layout::confluent(), &|first, _| format!("a.b-1_c/partition=3/a.b-1_c+3+{first:010}.json.gz")),
         (Layout::confluent(), &|first, last| format!("a.b-1_c/partition=3/a.b-1_c+3+{first:010}+{last:010}.json")),
         (Layout::aiven(), &|first, _| format!("a.b-1_c-3-{first}.gz")),

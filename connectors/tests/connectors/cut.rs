@@ -24,7 +24,8 @@ async fn archives_that_trap_simpler_rules_give_each_record_once() {
     let topic = Broker::embedded().topic("t", 1);
     fill(&topic, 5);
     let name = topic.name();
-    let cases: [(&[(&str, &str, &[i64])], bool); 7] = [
+    type File<'a> = (&'a str, &'a str, &'a [i64]);
+    let cases: [(&[File], bool); 7] = [
         (&[("a", "0", &[0, 2]), ("b", "1", &[1])], false),
         (&[("a", "0", &[0, 2])], true),
         (&[("b", "1", &[1])], true),

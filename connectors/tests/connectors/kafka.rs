@@ -320,7 +320,7 @@ async fn tls_checks_the_brokers_certificate() {
     let both = ["key.pem", "cert.pem"].map(|name| std::fs::read(folder.path().join(name)).unwrap()).concat();
     let options = BrokerOptions::new().listener("SECURE", "SSL").property("ssl.keystore.type", "PEM");
     let broker =
-        Broker::real_private(options.property("ssl.keystore.location", &url(write(folder.path(), "both.pem", both))));
+        Broker::real_private(options.property("ssl.keystore.location", url(write(folder.path(), "both.pem", both))));
     let topic = broker.topic("orders", 1);
     fill(&topic, 3);
     let secure = || {
