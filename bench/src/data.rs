@@ -93,9 +93,8 @@ pub(crate) fn produce(brokers: &str, records: i64) -> Result<()> {
         settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect::<ClientConfig>().create()?;
     for id in 0..records {
         let (key, value) = (key(id), order(id));
-        producer
-            .send(BaseRecord::to(TOPIC).partition((id % PARTITIONS) as i32).key(&key).payload(&value))
-            .map_err(|(error, _)| error)?;
+        let record = BaseRecord::to(TOPIC).partition((id % PARTITIONS) as i32).timestamp(START_MILLIS + id);
+        producer.send(record.key(&key).payload(&value)).map_err(|(error, _)| error)?;
         if id % 50_000 == 49_999 || id + 1 == records {
             while producer.in_flight_count() > 0 {
                 producer.poll(Duration::from_millis(1));

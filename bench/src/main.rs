@@ -32,6 +32,12 @@ enum Workload {
         #[arg(default_value_t = 10.0)]
         gigabytes: f64,
     },
+    /// The same archive, read with watermarks, and with 30 s of allowed drift
+    EventTime {
+        /// Gigabytes of keys and values, before compression
+        #[arg(default_value_t = 10.0)]
+        gigabytes: f64,
+    },
     /// Parquet files of 20 records each
     SmallFiles {
         #[arg(default_value_t = 100_000)]
@@ -63,11 +69,15 @@ fn main() -> Result<()> {
         let records = write(folder.path())?;
         compare(readers, &folder.path().to_string_lossy(), records, rounds)
     };
+    let large_files = |folder: &Path, gigabytes: f64| {
+        data::parquet(folder, (gigabytes * 1e9 / data::record_bytes() / 500_000.0).ceil() as i64, 500_000)
+    };
     let parquet_readers = [Reader::BareParquet, Reader::Files, Reader::ColumnsArchive];
     match workload {
-        Workload::Parquet { gigabytes } => {
-            let files = (gigabytes * 1e9 / data::record_bytes() / 500_000.0).ceil() as i64;
-            on_disk(&|folder| data::parquet(folder, files, 500_000), &parquet_readers)
+        Workload::Parquet { gigabytes } => on_disk(&|folder| large_files(folder, gigabytes), &parquet_readers),
+        Workload::EventTime { gigabytes } => {
+            let readers = [Reader::ColumnsArchive, Reader::ArchiveWithWatermarks, Reader::AlignedArchive];
+            on_disk(&|folder| large_files(folder, gigabytes), &readers)
         }
         Workload::SmallFiles { files } => on_disk(&|folder| data::parquet(folder, files, 20), &parquet_readers),
         Workload::Archive { files, partitions, rows } => {
@@ -76,7 +86,8 @@ fn main() -> Result<()> {
         Workload::Kafka { records } => {
             let topic = Broker::real().topic_named(data::TOPIC, data::PARTITIONS as i32);
             data::produce(topic.broker().address(), records)?;
-            compare(&[Reader::BareKafka, Reader::Kafka, Reader::KafkaJson], topic.broker().address(), records, rounds)
+            let readers = [Reader::BareKafka, Reader::Kafka, Reader::AlignedKafka, Reader::KafkaJson];
+            compare(&readers, topic.broker().address(), records, rounds)
         }
         Workload::Read { reader, input } => measure::read(reader, &input),
     }

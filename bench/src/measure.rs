@@ -14,9 +14,12 @@ pub(crate) enum Reader {
     BareParquet,
     Files,
     ColumnsArchive,
+    ArchiveWithWatermarks,
+    AlignedArchive,
     ConfluentArchive,
     BareKafka,
     Kafka,
+    AlignedKafka,
     KafkaJson,
 }
 

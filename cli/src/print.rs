@@ -56,10 +56,12 @@ impl Printer {
                 let batch = if self.left < batch.len() as u64 { batch.slice(0, self.left as usize) } else { batch };
                 self.left -= batch.len() as u64;
                 self.status.lock().written(batch.len(), batch.data_size());
+                self.status.lock().late_records = self.stream.late_records();
                 self.output.write(batch).await?;
             }
             Event::CheckpointDue => self.checkpoint().await?,
             Event::Switched(switch) => self.status.lock().switched(switch.to()),
+            Event::Watermark(time) => self.status.lock().watermark = Some(time),
             _ => {}
         }
         Ok(())
@@ -85,6 +87,7 @@ impl Printer {
             (saved, _) => saved?,
         }
         crate::run::report_skipped(self.stream.schema().skipped());
+        crate::run::report_late(self.stream.late_records());
         let exit = outcome?;
         // A checkpoint only warns if the group is not committed, and whoever takes over depends on this one.
         self.stream.notify_committed(self.stream.snapshot()?).await?;

@@ -66,11 +66,14 @@ async fn write(
         PipelineEvent::Written { records, bytes, .. } => observed.lock().written(records, bytes),
         PipelineEvent::Committed { took, .. } => observed.lock().checkpointed(took),
         PipelineEvent::Switched(switch) => observed.lock().switched(switch.to()),
+        PipelineEvent::Watermark(time) => observed.lock().watermark = Some(time),
+        PipelineEvent::Late(records) => observed.lock().late_records += records,
         PipelineEvent::Backlog(backlog) => observed.lock().report(backlog),
         _ => {}
     });
     let outcome = pipeline.run_until(stop).await;
     report_skipped(schema.get().map_or(0, |schema| schema.skipped()));
+    report_late(status.lock().late_records);
     let exit = outcome?.unwrap_or(Exit::Done);
     tracing::info!("{} records written, and the output is committed", HumanCount(status.lock().progress.records));
     Ok(exit)
@@ -79,5 +82,11 @@ async fn write(
 pub(crate) fn report_skipped(count: u64) {
     if count > 0 {
         tracing::warn!("skipped {} bad records, as value.on_error allows", HumanCount(count));
+    }
+}
+
+pub(crate) fn report_late(count: u64) {
+    if count > 0 {
+        tracing::warn!("{} records were older than the watermark, and were written all the same", HumanCount(count));
     }
 }

@@ -44,6 +44,7 @@ mod limits;
 mod record;
 mod sink;
 mod store;
+mod turns;
 
 pub use archive::{
     ArchiveEnumerator, ArchiveSource, ArchiveSourceBuilder, ArchiveSplit, ArchiveStart, ArchiveState, ArchiveStop,

@@ -7,6 +7,7 @@
 //! | Read a source, with checkpoints | [`Source::stream`], [`SourceStream`] |
 //! | Chain sources | [`HybridSource`] |
 //! | Write each record once | [`Pipeline`], [`Sink`] |
+//! | Close windows in event time | [`Watermarks`] |
 //! | Finish records out of order | [`AckStream`] |
 //! | Write a connector | [`Source`], [`SplitReader`], [`QueueEnumerator`], [`OwnerEnumerator`] |
 //! | Wrap or test a connector | [`host`] |
@@ -19,6 +20,7 @@ mod acks;
 mod driver;
 mod enumerators;
 mod error;
+mod event_time;
 mod executor;
 mod hybrid;
 mod reader_base;
@@ -29,6 +31,7 @@ pub use acks::{AckStream, Delivery};
 pub use driver::{Event, Rate, SourceStream, SourceStreamBuilder, StoredSource};
 pub use enumerators::{OwnerEnumerator, QueueEnumerator, QueueState};
 pub use error::{Error, ErrorKind, Result};
+pub use event_time::{Outlook, Timed, TimedBatch, Unread, Watermarks};
 pub use executor::{Executor, Runtime, Task};
 pub use hybrid::{
     HybridSource, HybridSourceBuilder, HybridSourceEnumerator, HybridSourceReader, HybridSourceSplit,

@@ -25,6 +25,11 @@ impl Checkpoint {
         Ok(())
     }
 
+    /// Takes a section out, if there is one of that name.
+    pub fn remove(&mut self, name: &str) -> Option<Encoded> {
+        self.sections.remove(name)
+    }
+
     /// Decodes a section, if there is one of that name.
     pub fn get<T: Versioned>(&self, name: &str) -> Result<Option<T>, StateError> {
         self.section(name).map(Encoded::decode).transpose()

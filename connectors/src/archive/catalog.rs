@@ -132,6 +132,7 @@ impl Catalog {
     }
 
     fn sort(&mut self, archive: &Archive) {
+        self.logs.retain(|partition, _| !archive.leaves_out(partition));
         for log in self.logs.values_mut() {
             log.segments.sort_by_key(|segment| (segment.key(), segment.last, segment.file));
             log.segments.shrink_to_fit();

@@ -1,7 +1,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use hybrid_source::{
-    Backlog, EnumeratorContext, QueueEnumerator, QueueState, ReaderId, Result, SplitEnumerator, SplitId, Versioned,
+    Backlog, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext, SplitEnumerator,
+    SplitId, Unread, Versioned,
 };
 use serde::{Deserialize, Serialize};
 
@@ -9,15 +10,17 @@ use super::Archive;
 use super::catalog::Catalog;
 use super::position::Start;
 use super::split::{ArchiveSplit, Cursor};
-use crate::Cut;
-use crate::handoff::Handover;
+use crate::handoff::{Handover, as_time};
+use crate::{Cut, Records};
 
-/// Gives each reader that asks the next partition.
+/// Gives each reader that asks the next partition. With watermarks, it deals them all at once.
 #[derive(Debug)]
 pub struct ArchiveEnumerator {
     queue: QueueEnumerator<ArchiveSplit>,
     carried: Handover,
     is_restored: bool,
+    live_from: i64,
+    has_watermarks: bool,
 }
 
 /// The partitions that no reader has taken yet, and the positions that pass through unchanged.
@@ -27,6 +30,8 @@ pub struct ArchiveState {
     carried: Handover,
     /// Files may have come since some partitions ended, so they have not yet had their last chance.
     is_restored: bool,
+    /// How early Kafka's records may be, in the partitions that no split stands for.
+    live_from: i64,
 }
 
 impl Versioned for ArchiveState {
@@ -61,7 +66,12 @@ impl ArchiveState {
 
 impl ArchiveEnumerator {
     /// Blocks.
-    pub(super) fn plan(archive: &Archive, catalog: &Catalog, start: Start) -> Result<Self> {
+    pub(super) fn plan(
+        archive: &Archive,
+        catalog: &Catalog,
+        start: Start,
+        run: &SourceContext<Records>,
+    ) -> Result<Self> {
         let is_returning = matches!(start, Start::Returning(_));
         let mut carried = match start {
             Start::Earliest => Handover::default(),
@@ -75,7 +85,16 @@ impl ArchiveEnumerator {
             let oldest = log.segments.first().map_or((0, 0), |segment| (segment.first.unwrap_or(0), segment.key()));
             (
                 cut.partition.clone(),
-                Cursor { cut: Cut { doubt: None, ..cut }, is_started, is_done: false, floor: None, reach, oldest },
+                Cursor {
+                    cut: Cut { doubt: None, ..cut },
+                    is_started,
+                    is_done: false,
+                    floor: None,
+                    reach,
+                    oldest,
+                    time: None,
+                    sequel: None,
+                },
             )
         };
         for mut cut in std::mem::take(&mut carried.cuts) {
@@ -102,6 +121,14 @@ impl ArchiveEnumerator {
                 cursors.extend([cursor(Cut { seeking: carried.seeking, ..Cut::new(partition.clone(), 0) }, false)]);
             }
         }
+        let mut live_from = Unread::Nothing;
+        if let Some(live) = archive.live.as_deref().filter(|_| run.has_watermarks()) {
+            let offsets: BTreeMap<_, _> = carried.cuts.iter().map(|cut| (&cut.partition, cut.offset)).collect();
+            for partition in live.partitions()?.iter().filter(|partition| !cursors.contains_key(partition)) {
+                let offset = offsets.get(partition).copied().unwrap_or(0);
+                live_from = live_from.min(live.times_from(partition, Some(offset), run));
+            }
+        }
         let mut groups: BTreeMap<usize, Vec<Cursor>> = BTreeMap::new();
         for (group, cursor) in catalog.groups(cursors.keys()).into_iter().zip(cursors.into_values()) {
             groups.entry(group).or_default().push(cursor);
@@ -116,11 +143,30 @@ impl ArchiveEnumerator {
             let files: HashSet<_> = unread.map(|segment| segment.file).collect();
             ArchiveSplit { bytes: files.into_iter().map(|file| catalog.files[file as usize].size).sum(), cursors }
         };
-        Ok(Self { queue: QueueEnumerator::new(groups.into_values().map(split)), carried, is_restored: false })
+        let (queue, live_from) = (QueueEnumerator::new(groups.into_values().map(split)), as_time(live_from));
+        Ok(Self { queue, carried, is_restored: false, live_from, has_watermarks: run.has_watermarks() })
     }
 
-    pub(super) fn restore(state: ArchiveState) -> Result<Self> {
-        Ok(Self { queue: QueueEnumerator::restore(state.queue)?, carried: state.carried, is_restored: true })
+    pub(super) fn restore(state: ArchiveState, run: &SourceContext<Records>) -> Result<Self> {
+        let ArchiveState { queue, carried, live_from, .. } = state;
+        let queue = QueueEnumerator::restore(queue)?;
+        Ok(Self { queue, carried, is_restored: true, live_from, has_watermarks: run.has_watermarks() })
+    }
+
+    /// The largest go first, each to the reader that has least.
+    fn deal_all(&mut self, readers: impl Iterator<Item = ReaderId>, context: &mut EnumeratorContext<Self>) {
+        let mut splits: Vec<_> = std::iter::from_fn(|| self.queue.pop()).collect();
+        splits.sort_by_key(|split| std::cmp::Reverse(split.bytes));
+        let mut hands: Vec<_> = readers.map(|reader| (0, reader, Vec::new())).collect();
+        for split in splits {
+            if let Some((bytes, _, hand)) = hands.iter_mut().min_by_key(|(bytes, ..)| *bytes) {
+                *bytes += split.bytes.max(1);
+                hand.push(split);
+            }
+        }
+        for (_, reader, hand) in hands.into_iter().filter(|(.., hand)| !hand.is_empty()) {
+            context.assign(reader, hand);
+        }
     }
 }
 
@@ -128,7 +174,17 @@ impl SplitEnumerator for ArchiveEnumerator {
     type Split = ArchiveSplit;
     type State = ArchiveState;
 
+    fn start(&mut self, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        if self.has_watermarks {
+            self.deal_all(context.readers(), context);
+        }
+        Ok(())
+    }
+
     fn handle_split_request(&mut self, reader: ReaderId, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        if self.has_watermarks {
+            self.deal_all([reader].into_iter(), context);
+        }
         self.queue.serve(reader, context);
         Ok(())
     }
@@ -143,10 +199,20 @@ impl SplitEnumerator for ArchiveEnumerator {
     }
 
     fn snapshot(&self) -> Result<ArchiveState> {
-        Ok(ArchiveState { queue: self.queue.snapshot()?, carried: self.carried.clone(), is_restored: self.is_restored })
+        Ok(ArchiveState {
+            queue: self.queue.snapshot()?,
+            carried: self.carried.clone(),
+            is_restored: self.is_restored,
+            live_from: self.live_from,
+        })
     }
 
     fn backlog(&self) -> Backlog {
         self.queue.backlog()
+    }
+
+    fn outlook(&self) -> Outlook {
+        let waiting = self.queue.splits().next().map_or(Unread::Nothing, |_| Unread::Unknown);
+        Outlook::new(waiting, Unread::From(self.live_from))
     }
 }

@@ -117,7 +117,7 @@ impl Loader {
     fn read_ahead(&mut self) {
         let (cores, at_work) = (crate::cores(), Arc::strong_count(&self.share).saturating_sub(1).max(1));
         let own = match self.files.archive.store.is_remote() {
-            true => REMOTE_SLOTS.max(2 * cores) / at_work,
+            true => (REMOTE_SLOTS.max(2 * cores) / at_work).max(1),
             // With every core busy, decoding ahead would only take memory.
             false if at_work >= cores => 0,
             false => 2 * cores / at_work,

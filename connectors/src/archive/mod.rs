@@ -128,7 +128,7 @@ impl Archive {
         Ok(self.listed().current.insert(Arc::new(catalog)).clone())
     }
 
-    fn live_for(&self, partition: &TopicPartition) -> Option<&dyn LiveLog> {
+    fn live_for(&self, partition: &TopicPartition) -> Option<&(dyn LiveLog + 'static)> {
         self.live.as_deref().filter(|live| live.reads(partition.topic()))
     }
 
@@ -139,6 +139,11 @@ impl Archive {
             _ if !self.topics.is_empty() => self.topics.iter().any(|wanted| wanted == topic),
             live => live.as_ref().is_none_or(|live| live.reads(topic)),
         }
+    }
+
+    /// Where the live source reads only some partitions of a topic, so does its history.
+    fn leaves_out(&self, partition: &TopicPartition) -> bool {
+        self.live_for(partition).and_then(LiveLog::only).is_some_and(|only| !only.contains(partition))
     }
 
     /// Passing over every file would look like an empty history.
@@ -225,7 +230,7 @@ impl Source for ArchiveSource {
             if catalog.logs.is_empty() {
                 tracing::warn!("there are no files to read in {}", archive.store.name(""));
             }
-            ArchiveEnumerator::plan(&archive, &catalog, start)
+            ArchiveEnumerator::plan(&archive, &catalog, start, &run)
         };
         context.executor().spawn_blocking(plan).await
     }
@@ -243,10 +248,10 @@ impl Source for ArchiveSource {
         }
         let (archive, run) = (self.0.clone(), context.clone());
         context.executor().spawn_blocking(move || archive.relist(run.schema())).await?;
-        ArchiveEnumerator::restore(state)
+        ArchiveEnumerator::restore(state, context)
     }
 
     fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {
-        Ok(SourceReaderBase::blocking(reader::ArchiveSplitReader::new(self.0.clone(), context.schema().clone())))
+        Ok(SourceReaderBase::blocking(reader::ArchiveSplitReader::new(self.0.clone(), context)))
     }
 }

@@ -1,7 +1,6 @@
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result};
+use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result, SourceContext, Unread};
 
 use super::Archive;
 use super::catalog::Segment;
@@ -11,17 +10,16 @@ use super::loader::Files;
 use super::merge::Merger;
 use super::split::{ArchiveSplit, Cursor};
 use super::values::ValueReader;
-use crate::{RecordSchema, Records};
+use crate::Records;
+use crate::turns::Turns;
 
 type Context = FetchContext<ArchiveSplit, Records>;
 
-/// Reads its splits one after another, so memory does not grow with the number of partitions.
+/// Keeps only a few splits open, so memory does not grow with the number of partitions.
 pub(super) struct ArchiveSplitReader {
     archive: Arc<Archive>,
-    schema: RecordSchema,
-    splits: VecDeque<ArchiveSplit>,
-    /// The work on the first split.
-    work: Option<Work>,
+    run: SourceContext<Records>,
+    turns: Turns<ArchiveSplit, Work>,
 }
 
 enum Work {
@@ -29,15 +27,36 @@ enum Work {
     Values(Box<ValueReader>),
 }
 
+impl Work {
+    fn judges(&self) -> Vec<&Judge> {
+        match self {
+            Self::Offsets(merger) => merger.judges().collect(),
+            Self::Values(reader) => vec![reader.judge()],
+        }
+    }
+}
+
 impl ArchiveSplitReader {
-    pub(super) fn new(archive: Arc<Archive>, schema: RecordSchema) -> Self {
-        Self { archive, schema, splits: VecDeque::new(), work: None }
+    pub(super) fn new(archive: Arc<Archive>, run: &SourceContext<Records>) -> Self {
+        Self { archive, run: run.clone(), turns: Turns::new(run) }
+    }
+
+    /// So that a partition whose history ends early does not hold the watermark for longer than it must.
+    fn ask_for_sequels(&self, split: &mut ArchiveSplit) {
+        for cursor in split.cursors.iter_mut().filter(|cursor| cursor.is_done && cursor.sequel.is_none()) {
+            cursor.sequel = Some(match self.archive.live_for(&cursor.cut.partition) {
+                Some(live) => live.times_from(&cursor.cut.partition, Some(cursor.cut.offset), &self.run),
+                None if self.run.is_followed() && self.archive.live.is_none() => Unread::Unknown,
+                None => Unread::Nothing,
+            });
+        }
     }
 
     fn begin(&self, split: &mut ArchiveSplit, context: &Context) -> Result<Work> {
         let (archive, catalog) = (&self.archive, self.archive.catalog()?);
         let owner = split.cuts().next().filter(|_| archive.layout.has_names()).map(|cut| cut.partition.clone());
-        let files = Files { archive: archive.clone(), catalog: catalog.clone(), schema: self.schema.clone(), owner };
+        let files =
+            Files { archive: archive.clone(), catalog: catalog.clone(), schema: self.run.schema().clone(), owner };
         let judge = |cursor: &Cursor| {
             let (partition, log) = (&cursor.cut.partition, catalog.logs.get(&cursor.cut.partition));
             let reach = log
@@ -56,7 +75,7 @@ impl ArchiveSplitReader {
                 .with_help("put it back"));
             }
             let is_unbroken = log.is_some_and(|log| log.unbroken);
-            let mut judge = Judge::new(archive.clone(), partition.clone(), is_unbroken, &self.schema, reach)?;
+            let mut judge = Judge::new(archive.clone(), partition.clone(), is_unbroken, self.run.schema(), reach)?;
             let oldest_now = log.and_then(|log| log.segments.first()).map(Segment::key);
             if let Some(now) = oldest_now.filter(|&now| now > cursor.oldest.1 && !cursor.is_started && !cursor.is_done)
             {
@@ -98,13 +117,17 @@ impl BlockingSplitReader for ArchiveSplitReader {
     type Batch = Records;
 
     fn add_splits(&mut self, splits: Vec<ArchiveSplit>) -> Result<()> {
-        self.splits.extend(splits);
+        for split in splits {
+            let time = split.time();
+            self.turns.add(split, time);
+        }
         Ok(())
     }
 
     fn fetch(&mut self, context: &Context) -> Result<()> {
-        let Some(mut split) = self.splits.pop_front() else { return Ok(()) };
-        let mut work = self.work.take().map_or_else(|| self.begin(&mut split, context), Ok)?;
+        let Some(mut turn) = self.turns.take(context) else { return Ok(()) };
+        let split = &mut turn.split;
+        let mut work = turn.work.take().map_or_else(|| self.begin(split, context), Ok)?;
         let mut emitted = false;
         while !emitted && !split.cursors.iter().all(|cursor| cursor.is_done) {
             let mut emit = |split: &ArchiveSplit, records| {
@@ -112,28 +135,26 @@ impl BlockingSplitReader for ArchiveSplitReader {
                 emitted = true;
             };
             match &mut work {
-                Work::Offsets(merger) => merger.step(&mut split, emit)?,
-                Work::Values(reader) => reader.step(&mut split)?.into_iter().for_each(|records| emit(&split, records)),
+                Work::Offsets(merger) => merger.step(split, emit)?,
+                Work::Values(reader) => reader.step(split)?.into_iter().for_each(|records| emit(split, records)),
             }
             if context.is_woken() {
                 break;
             }
         }
-        let judges: Vec<_> = match &work {
-            Work::Offsets(merger) => merger.judges().collect(),
-            Work::Values(reader) => vec![reader.judge()],
-        };
-        split
-            .cursors
-            .iter_mut()
-            .zip(&judges)
-            .for_each(|(cursor, judge)| cursor.cut.accepted_risk |= judge.accepted_risk);
+        for (cursor, judge) in split.cursors.iter_mut().zip(work.judges()) {
+            cursor.cut.accepted_risk |= judge.accepted_risk;
+        }
+        if self.run.has_watermarks() {
+            self.ask_for_sequels(split);
+        }
         if split.cursors.iter().all(|cursor| cursor.is_done) {
-            judges.into_iter().for_each(Judge::report);
-            context.finish(split);
+            work.judges().into_iter().for_each(Judge::report);
+            context.finish(turn.split);
         } else {
-            self.splits.push_front(split);
-            self.work = Some(work);
+            let time = split.time();
+            turn.work = Some(work);
+            self.turns.put_back(turn, time).iter().flat_map(Work::judges).for_each(Judge::report);
         }
         Ok(())
     }

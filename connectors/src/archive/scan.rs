@@ -1,7 +1,6 @@
 //! Finds which offsets a file holds, where its name does not say.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::Array;
@@ -13,8 +12,6 @@ use crate::format::{FileReader, Request, Role, Want};
 use crate::record::assemble::Assembler;
 use crate::store::Entry;
 use crate::{RecordSchema, TopicPartition};
-
-const REMOTE_THREADS: usize = 16;
 
 type Shares = Box<[(TopicPartition, Segment)]>;
 
@@ -50,24 +47,17 @@ pub(super) fn scan_all(
     let (mut earlier, mut scans) = (earlier.unwrap_or_default().0, HashMap::with_capacity(files.len()));
     files.retain(|(entry, _)| earlier.remove(entry).map(|shares| scans.insert((*entry).clone(), shares)).is_none());
     drop(earlier);
-    let (next, scans) = (AtomicUsize::new(0), Mutex::new(scans));
-    let work = || {
-        let (mut assembler, mut topics) = (Assembler::new(schema)?, Vec::new());
-        while let Some((entry, owner)) = files.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let shares = scan(archive, &mut assembler, entry, *owner, &mut topics)
-                .inspect_err(|_| next.store(files.len(), Ordering::Relaxed))?;
-            scans.lock().unwrap_or_else(PoisonError::into_inner).insert((*entry).clone(), shares);
-        }
-        Ok(())
+    let scans = Mutex::new(scans);
+    let worker = || {
+        let (mut assembler, mut topics, scans) = (Assembler::new(schema)?, Vec::new(), &scans);
+        Ok(move |(entry, owner): (&Entry, _)| {
+            let shares = scan(archive, &mut assembler, entry, owner, &mut topics)?;
+            scans.lock().unwrap_or_else(PoisonError::into_inner).insert(entry.clone(), shares);
+            Ok(())
+        })
     };
-    let threads = if archive.store.is_remote() { REMOTE_THREADS } else { crate::cores() };
-    std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads.min(files.len())).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-    })
-    .map(|()| Scans(scans.into_inner().unwrap_or_else(PoisonError::into_inner)))
+    archive.store.in_parallel(files.into_iter(), worker)?;
+    Ok(Scans(scans.into_inner().unwrap_or_else(PoisonError::into_inner)))
 }
 
 fn scan(

@@ -1,9 +1,10 @@
 use std::ops::Range;
 
 use arrow::array::Array;
-use hybrid_source::{Backlog, Error, Result, Split, SplitId, Versioned};
+use hybrid_source::{Backlog, Error, Outlook, Result, Split, SplitId, Unread, Versioned};
 use serde::{Deserialize, Serialize};
 
+use crate::handoff::as_time;
 use crate::record::fingerprint::Fingerprint;
 use crate::{Cut, Records};
 
@@ -29,12 +30,28 @@ pub(super) struct Cursor {
     pub(super) reach: i64,
     /// The oldest file that it showed: the lowest offset that this may hold, and the one in its name.
     pub(super) oldest: (i64, i64),
+    /// The event time of the last record.
+    pub(super) time: Option<i64>,
+    /// What the next source has of this partition. It is asked for once the cursor is done.
+    #[serde(skip)]
+    pub(super) sequel: Option<Unread>,
 }
 
 impl ArchiveSplit {
     /// How far each of its partitions has been read. For a finished split, these are the cuts.
     pub fn cuts(&self) -> impl Iterator<Item = &Cut> {
         self.cursors.iter().map(|cursor| &cursor.cut)
+    }
+
+    fn slowest(&self) -> Unread {
+        let ahead =
+            |cursor: &Cursor| cursor.time.map_or(Unread::Unknown, Unread::From).max(cursor.sequel.unwrap_or_default());
+        self.cursors.iter().map(ahead).min().unwrap_or(Unread::Nothing)
+    }
+
+    /// The time that its slowest partition has reached.
+    pub(super) fn time(&self) -> i64 {
+        as_time(self.slowest())
     }
 }
 
@@ -49,6 +66,15 @@ impl Split for ArchiveSplit {
 
     fn backlog(&self) -> Backlog {
         Backlog::of_bytes(self.bytes)
+    }
+
+    fn is_behind(&self) -> bool {
+        true
+    }
+
+    fn outlook(&self) -> Outlook {
+        let outlook = Outlook::new(Unread::Unknown, self.slowest());
+        if self.cursors.len() > 1 { outlook.held_to(self.time()) } else { outlook }
     }
 }
 
@@ -86,6 +112,7 @@ impl Cursor {
     pub(super) fn delivered(&mut self, records: &Records, last: Option<i64>, file: String) {
         self.cut.records += records.len() as u64;
         self.cut.file = Some(file);
+        self.time = records.last_event_time().or(self.time);
         self.cut.last =
             last.zip(records.len().checked_sub(1)).map(|(offset, row)| (offset, Fingerprint::of(records, row)));
     }

@@ -1,8 +1,10 @@
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use hybrid_source::{Error, Result};
 use object_store::ObjectStore;
 
+use super::watch::Watch;
 use super::{Ending, FileSource, Files};
 use crate::store::{Location, Store};
 use crate::{ReadOptions, ValueOptions};
@@ -15,6 +17,9 @@ pub struct FileSourceBuilder {
     value: Option<ValueOptions>,
     split_size: u64,
     sparse: bool,
+    time_ordered: bool,
+    watch: Option<Duration>,
+    forget_after: Option<Duration>,
 }
 
 impl FileSourceBuilder {
@@ -25,6 +30,9 @@ impl FileSourceBuilder {
             value: None,
             split_size: 64 << 20,
             sparse: false,
+            time_ordered: false,
+            watch: None,
+            forget_after: None,
         }
     }
 
@@ -65,15 +73,45 @@ impl FileSourceBuilder {
         self
     }
 
+    /// Says that each file's rows are in time order, and that no file begins earlier than one whose
+    /// name sorts before it, both within the watermarks' delay. The watermark then moves as they are read.
+    pub fn time_ordered(mut self, time_ordered: bool) -> Self {
+        self.time_ordered = time_ordered;
+        self
+    }
+
+    /// Never ends, and looks for new files this often. A file must not change once it has been read.
+    pub fn watch(mut self, interval: Duration) -> Self {
+        self.watch = Some(interval);
+        self
+    }
+
+    /// Lets a watching source forget the files that are this much older than the newest. The default is never.
+    pub fn forget_after(mut self, age: Duration) -> Self {
+        self.forget_after = Some(age);
+        self
+    }
+
     /// Checks the settings. No file is read yet.
     pub fn build(self) -> Result<FileSource> {
-        let Self { location, read, value, split_size, sparse } = self;
+        let Self { location, read, value, split_size, sparse, time_ordered, watch, forget_after } = self;
         read.validate()?;
         if split_size == 0 {
             return Err(Error::config("split_size must be above 0"));
         }
+        match (watch, forget_after) {
+            (Some(interval), _) if interval < Duration::from_millis(10) => {
+                return Err(Error::config("`watch` must be at least 10ms"));
+            }
+            (_, Some(age)) if watch.is_none_or(|interval| age < interval) => {
+                return Err(Error::config("`forget_after` needs `watch`, and must not be shorter than it"));
+            }
+            _ => {}
+        }
+        let watch = watch.map(|interval| Watch { interval, forget_after });
         let (store, identity) = (Store::open(&location)?, location.identity().to_owned());
-        let files = Files { identity, store, read, value, split_size, sparse, listed: Mutex::default() };
-        Ok(FileSource { files: Arc::new(files), ending: Ending::Open, time_field: None })
+        let files =
+            Files { identity, store, read, value, split_size, sparse, time_ordered, watch, listed: Mutex::default() };
+        Ok(FileSource { files: Arc::new(files), ending: Ending::Open, time_field: None, live: None })
     }
 }

@@ -5,16 +5,18 @@ mod enumerator;
 mod reader;
 mod sampling;
 mod split;
+mod watch;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use builder::FileSourceBuilder;
 pub use enumerator::{FileEnumerator, FileStart, FileState};
-use hybrid_source::{Boundedness, Error, Result, Source, SourceContext, SourceReaderBase};
+use hybrid_source::{Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
 pub(crate) use sampling::sample_files;
 pub use split::{FileSplit, OffsetRange};
 
 use crate::format::{FileReader, Kind, Request, Role, is_compressed, unknown_format};
+use crate::handoff::{LiveLog, as_time};
 use crate::record::time::show_millis;
 use crate::store::{Entry, Store};
 use crate::{ReadOptions, RecordSchema, Records, ValueOptions, unblock};
@@ -36,6 +38,7 @@ pub struct FileSource {
     ending: Ending,
     /// Both sides of a handoff by time must be cut by the same field, in every run.
     time_field: Option<String>,
+    live: Option<Arc<dyn LiveLog>>,
 }
 
 struct Files {
@@ -46,6 +49,8 @@ struct Files {
     split_size: u64,
     #[cfg_attr(not(feature = "kafka"), allow(dead_code))]
     sparse: bool,
+    time_ordered: bool,
+    watch: Option<watch::Watch>,
     /// What `prepare` listed, so that a first run lists once.
     listed: Mutex<Option<Vec<Entry>>>,
 }
@@ -68,9 +73,9 @@ impl FileSource {
     }
 
     #[cfg(feature = "kafka")]
-    pub(crate) fn ending(self, ending: Ending, live: Option<&ValueOptions>) -> Self {
-        let time_field = self.files.value.as_ref().or(live).and_then(|value| value.timestamp_field.clone());
-        Self { ending, time_field, ..self }
+    pub(crate) fn ending(self, ending: Ending, live: &crate::KafkaSource) -> Self {
+        let time_field = self.files.value.as_ref().or(live.value()).and_then(|value| value.timestamp_field.clone());
+        Self { ending, time_field, live: (ending == Ending::Offsets).then(|| live.log()), ..self }
     }
 
     #[cfg(feature = "kafka")]
@@ -78,22 +83,54 @@ impl FileSource {
         self.files.sparse
     }
 
-    fn splits(&self, entries: impl IntoIterator<Item = Entry>) -> Result<Vec<FileSplit>> {
-        let mut splits = Vec::new();
+    /// Blocks.
+    fn splits(&self, entries: Vec<Entry>, run: &SourceContext<Records>) -> Result<Vec<FileSplit>> {
+        let (mut splits, mut with_statistics) = (Vec::new(), Vec::new());
+        // A later part of one file may begin after the next file does.
+        let by_names = run.has_watermarks() && self.files.time_ordered;
         for entry in entries.into_iter().filter(|entry| entry.size > 0) {
             let name = self.files.store.name(&entry.path);
             let kind = self.files.read.format.clone().map(|format| format.0).or_else(|| Kind::of_name(&name));
-            let is_splittable = kind.ok_or_else(|| unknown_format(&name))?.is_splittable() && !is_compressed(&name);
+            let kind = kind.ok_or_else(|| unknown_format(&name))?;
+            let is_splittable = kind.is_splittable() && !is_compressed(&name) && !by_names;
             let parts = if is_splittable { entry.size.div_ceil(self.files.split_size) } else { 1 };
             let start = |part| if part == parts { u64::MAX } else { entry.size / parts * part };
             splits.extend((0..parts).map(|part| FileSplit::new(entry.clone(), start(part)..start(part + 1))));
+            with_statistics.resize(splits.len(), matches!(kind, Kind::Parquet));
+        }
+        if run.has_watermarks() && !by_names {
+            let date = |(split, has_statistics): (&mut FileSplit, bool)| {
+                let request = Request { part: split.part.clone(), ..Request::whole(&self.files.read, run.schema()) };
+                match has_statistics.then(|| FileReader::open(&self.files.store, &split.entry, &request)) {
+                    Some(Err(error)) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                    // A bad file is its reader's to report.
+                    file => split.least_time = file.and_then(|file| file.ok()?.least_time(run.schema())),
+                }
+                Ok(())
+            };
+            self.files.store.in_parallel(splits.iter_mut().zip(with_statistics), || Ok(date))?;
         }
         Ok(splits)
     }
 
-    fn plan(&self, schema: &RecordSchema, is_followed: bool) -> Result<FileEnumerator> {
+    fn plan(&self, run: &SourceContext<Records>) -> Result<FileEnumerator> {
+        let (mut enumerator, schema) = (FileEnumerator::new(self.clone(), run.clone())?, run.schema());
+        if self.live.as_ref().is_some_and(|live| live.only().is_some()) {
+            return Err(Error::config(
+                "plain files are read whole, so the Kafka source after them cannot have `partitions`",
+            )
+            .with_help("use type = \"archive\", which then reads only those partitions"));
+        }
+        if let Some(live) = self.live.as_deref().filter(|_| run.has_watermarks()) {
+            let oldest = |partition| (as_time(live.times_from(&partition, None, run)), partition);
+            enumerator.live_times =
+                live.partitions()?.into_iter().map(oldest).map(|(time, partition)| (partition, time)).collect();
+        }
         let Files { store, read, listed, .. } = &*self.files;
         let entries = listed.lock().unwrap_or_else(PoisonError::into_inner).take().map_or_else(|| store.list(), Ok)?;
+        if self.files.watch.is_some() {
+            return Ok(enumerator);
+        }
         if let Ending::Before(at) = self.ending
             && at > chrono::Utc::now().timestamp_millis()
         {
@@ -103,7 +140,7 @@ impl FileSource {
             ))
             .with_help("set it to the time of the export, and mind the time zone"));
         }
-        let splits = self.splits(entries)?;
+        let splits = self.splits(entries, run)?;
         match splits.first() {
             None => tracing::warn!("there are no files to read in {}", self.files.identity),
             // Better now than after the whole backfill.
@@ -118,19 +155,24 @@ impl FileSource {
             }
             Some(_) => {}
         }
-        FileEnumerator::new(splits, is_followed)
+        if run.has_watermarks() && !self.files.time_ordered && splits.iter().any(|split| split.least_time.is_none()) {
+            tracing::info!(
+                "the watermark waits for the files that do not give their least time; if their names and rows are in time order, set `time_ordered`"
+            );
+        }
+        enumerator.extend(splits).map(|()| enumerator)
     }
 
     /// Lets restored or newly archived files close a gap. If a file has gone, a new one may hold its rows.
-    fn add_new_files(&self, enumerator: &mut FileEnumerator) -> Result<()> {
+    fn add_new_files(&self, enumerator: &mut FileEnumerator, run: &SourceContext<Records>) -> Result<()> {
         let Some(mut known) = enumerator.known_paths()? else { return Ok(()) };
         let mut entries = match self.files.store.list() {
-            Err(error) if error.kind() != hybrid_source::ErrorKind::Unavailable => return Ok(()),
+            Err(error) if error.kind() != ErrorKind::Unavailable => return Ok(()),
             listed => listed?,
         };
         entries.retain(|entry| !known.remove(&entry.path));
         match known.first() {
-            None => enumerator.extend(self.splits(entries)?),
+            None => enumerator.extend(self.splits(entries, run)?),
             Some(gone) if !entries.is_empty() => {
                 tracing::warn!(
                     "leaving out {} new files, because {} has gone and they may hold its rows",
@@ -155,6 +197,7 @@ impl Source for FileSource {
         let (files, field) =
             (self.files.read.qualify(&self.files.identity), self.time_field.as_deref().unwrap_or("timestamp"));
         match self.ending {
+            _ if self.files.watch.is_some() => format!("watched files {files}"),
             Ending::Before(at) => format!("files {files} with `{field}` before {}", show_millis(at)),
             Ending::Newest => format!("files {files} up to their newest `{field}`"),
             Ending::Open | Ending::Offsets => format!("files {files}"),
@@ -162,7 +205,7 @@ impl Source for FileSource {
     }
 
     fn boundedness(&self) -> Boundedness {
-        Boundedness::Bounded
+        if self.files.watch.is_some() { Boundedness::Unbounded } else { Boundedness::Bounded }
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
@@ -189,15 +232,18 @@ impl Source for FileSource {
         context: &SourceContext<Records>,
     ) -> Result<FileEnumerator> {
         let (source, run) = (self.clone(), context.clone());
-        let mut enumerator =
-            context.executor().spawn_blocking(move || source.plan(run.schema(), run.is_followed())).await?;
+        let mut enumerator = context.executor().spawn_blocking(move || source.plan(&run)).await?;
         enumerator.earlier = start.unwrap_or_default();
         Ok(enumerator)
     }
 
     async fn restore_enumerator(&self, state: FileState, context: &SourceContext<Records>) -> Result<FileEnumerator> {
-        let (source, mut enumerator) = (self.clone(), FileEnumerator::restore(state)?);
-        context.executor().spawn_blocking(move || source.add_new_files(&mut enumerator).map(|()| enumerator)).await
+        let (source, run) = (self.clone(), context.clone());
+        let mut enumerator = FileEnumerator::restore(source.clone(), run.clone(), state)?;
+        context
+            .executor()
+            .spawn_blocking(move || source.add_new_files(&mut enumerator, &run).map(|()| enumerator))
+            .await
     }
 
     fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {

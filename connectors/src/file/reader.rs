@@ -1,5 +1,3 @@
-use std::collections::VecDeque;
-
 use arrow::array::{Array, BooleanArray};
 use hybrid_source::{BlockingSplitReader, Error, ErrorKind, FetchContext, Result, SourceContext};
 
@@ -8,28 +6,35 @@ use crate::Records;
 use crate::format::{Chunk, FileReader, Position, Request, prefix_checksum};
 use crate::record::assemble::{Assembler, Fault, screen};
 use crate::store::changed;
+use crate::turns::Turns;
 
 type Context = FetchContext<FileSplit, Records>;
 
-/// Reads its splits one after another, a batch at a time.
+/// Reads a batch at a time.
 pub(super) struct FileSplitReader {
     source: FileSource,
     assembler: Assembler,
     keeps_summary: bool,
-    splits: VecDeque<FileSplit>,
-    /// The file of the first split.
-    open: Option<FileReader>,
+    turns: Turns<FileSplit, FileReader>,
+    /// How far in time the split that was read last has come.
+    reached: i64,
 }
 
 impl FileSplitReader {
     pub(super) fn new(source: FileSource, context: &SourceContext<Records>) -> Result<Self> {
         let assembler = Assembler::new(context.schema())?;
-        Ok(Self { source, assembler, keeps_summary: context.is_followed(), splits: VecDeque::new(), open: None })
+        Ok(Self {
+            source,
+            assembler,
+            keeps_summary: context.is_followed(),
+            turns: Turns::new(context),
+            reached: i64::MIN,
+        })
     }
 
     /// False at the split's end.
-    fn read(&mut self, split: &mut FileSplit, context: &Context) -> Result<bool> {
-        let mut file = match self.open.take() {
+    fn read(&mut self, split: &mut FileSplit, open: &mut Option<FileReader>, context: &Context) -> Result<bool> {
+        let mut file = match open.take() {
             Some(file) => file,
             None if split.mendable.is_some() && !self.follow_mending(split)? => return Ok(false),
             None => {
@@ -56,8 +61,9 @@ impl FileSplitReader {
             }
             _ => screened.records,
         };
+        self.reached = records.last_event_time().filter(|_| split.is_ordered).or(split.least_time).unwrap_or(i64::MIN);
         context.emit(split.clone(), records);
-        self.open = Some(file);
+        *open = Some(file);
         screened.stop.map_or(Ok(true), |(_, error)| Err(error))
     }
 
@@ -111,22 +117,27 @@ impl BlockingSplitReader for FileSplitReader {
     type Batch = Records;
 
     fn add_splits(&mut self, splits: Vec<FileSplit>) -> Result<()> {
-        self.splits.extend(splits);
+        for split in splits {
+            let time = split.least_time.unwrap_or(i64::MIN);
+            self.turns.add(FileSplit { is_ordered: self.source.files.time_ordered, ..split }, time);
+        }
         Ok(())
     }
 
     fn fetch(&mut self, context: &Context) -> Result<()> {
-        let Some(mut split) = self.splits.pop_front() else { return Ok(()) };
-        match self.read(&mut split, context) {
-            Ok(true) => self.splits.push_front(split),
-            Ok(false) => context.finish(split),
+        let Some(mut turn) = self.turns.take(context) else { return Ok(()) };
+        let outcome = self.read(&mut turn.split, &mut turn.work, context);
+        let split = &mut turn.split;
+        match outcome {
+            Ok(true) => drop(self.turns.put_back(turn, self.reached)),
+            Ok(false) => context.finish(turn.split),
             Err(error)
                 if matches!(error.kind(), ErrorKind::Data | ErrorKind::Config)
-                    && self.allow_mending(&mut split).is_some() =>
+                    && self.allow_mending(split).is_some() =>
             {
                 let mend =
                     if split.rows() == 0 { "correct or remove the file" } else { "correct the file from there on" };
-                context.advance(split);
+                context.advance(turn.split);
                 let help = error
                     .help()
                     .map_or(format!("{mend}, and run again"), |help| format!("{mend} and run again, or {help}"));

@@ -1,6 +1,6 @@
 use std::ops::{Range, RangeInclusive};
 
-use hybrid_source::{Backlog, Split, SplitId, Versioned};
+use hybrid_source::{Backlog, Outlook, Split, SplitId, Unread, Versioned};
 use serde::{Deserialize, Serialize};
 
 use crate::format::Position;
@@ -21,6 +21,11 @@ pub struct FileSplit {
     /// Reading stopped at bad input. The file may change, if the bytes before the position keep this checksum.
     pub(super) mendable: Option<u32>,
     pub(crate) summary: Summary,
+    /// The least event time that the file's statistics give.
+    pub(super) least_time: Option<i64>,
+    /// The user says that its rows are in time order.
+    #[serde(skip)]
+    pub(super) is_ordered: bool,
     #[serde(skip)]
     pub(super) progress: f32,
 }
@@ -64,11 +69,29 @@ impl Split for FileSplit {
         let bytes = self.part.end.min(self.entry.size).saturating_sub(self.part.start);
         Backlog::of_bytes((bytes as f64 * f64::from(1.0 - self.progress)) as u64)
     }
+
+    fn is_behind(&self) -> bool {
+        true
+    }
+
+    fn outlook(&self) -> Outlook {
+        let outlook = Outlook::new(self.least_time.map_or(Unread::Unknown, Unread::From), Unread::Nothing);
+        if self.is_ordered { outlook } else { outlook.held_to(self.least_time.unwrap_or(i64::MIN)) }
+    }
 }
 
 impl FileSplit {
     pub(super) fn new(entry: Entry, part: Range<u64>) -> Self {
-        Self { entry, part, position: Position::default(), mendable: None, summary: Summary::default(), progress: 0.0 }
+        Self {
+            entry,
+            part,
+            position: Position::default(),
+            mendable: None,
+            summary: Summary::default(),
+            least_time: None,
+            is_ordered: false,
+            progress: 0.0,
+        }
     }
 
     pub(super) fn is_whole(&self) -> bool {

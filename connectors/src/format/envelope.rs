@@ -35,6 +35,16 @@ pub(super) fn folders(path: &str) -> Vec<(String, Option<String>)> {
     pairs
 }
 
+impl Shape {
+    pub(super) fn times(&self, column: &ArrayRef) -> Result<ArrayRef, String> {
+        let own = match column.data_type() {
+            DataType::Timestamp(..) => KAFKA_TIME,
+            _ => self.time_type(),
+        };
+        conform(&conform(column, &own, &mut Vec::new())?, &KAFKA_TIME, &mut Vec::new())
+    }
+}
+
 pub(super) struct Unwrapper<'a> {
     pub(super) shape: &'a Shape,
     pub(super) constants: &'a Constants,
@@ -64,7 +74,7 @@ impl<'a> Unwrapper<'a> {
             rows,
             topic: typed(Role::Topic, &FieldType::String)?.filter(|topics| topics.null_count() < rows),
             one_topic: self.constants.topic.as_deref().or(self.schema.default_topic().filter(|_| offset.is_some())),
-            timestamp: self.role(table, Role::Timestamp, |column| self.times(column))?,
+            timestamp: self.role(table, Role::Timestamp, |column| self.shape.times(column))?,
             partition,
             offset,
             faults,
@@ -102,14 +112,6 @@ impl<'a> Unwrapper<'a> {
             headers: self.role(table, Role::Headers, to_headers)?,
             ..self.positions(table, faults)?
         })
-    }
-
-    fn times(&self, column: &ArrayRef) -> Result<ArrayRef, String> {
-        let own = match column.data_type() {
-            DataType::Timestamp(..) => KAFKA_TIME,
-            _ => self.shape.time_type(),
-        };
-        conform(&conform(column, &own, &mut Vec::new())?, &KAFKA_TIME, &mut Vec::new())
     }
 
     fn role(

@@ -13,6 +13,7 @@ mod kinds;
 mod parquet;
 mod reader;
 mod shape;
+mod statistics;
 mod text;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -83,6 +84,11 @@ trait Tables: Send {
 
     /// Members that the decoder has passed over.
     fn take_unknown(&mut self, _unknown: &mut Vec<String>) {}
+
+    /// The least event time in the part, if the file says.
+    fn least_time(&self, _schema: &RecordSchema) -> Option<i64> {
+        None
+    }
 
     /// The share of the part that is behind `position`, from 0 to 1.
     fn progress(&self, _position: Position) -> Option<f64> {

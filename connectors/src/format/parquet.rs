@@ -31,6 +31,8 @@ pub(super) struct ParquetFile {
     object: Object,
     batches: ParquetRecordBatchReader,
     shape: Shape,
+    metadata: ArrowReaderMetadata,
+    groups: Vec<usize>,
     pub(super) rows_before: u64,
     rows: u64,
     /// Rows that the footer promises, and that have yet to come.
@@ -44,7 +46,7 @@ pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile
         .map_err(|reason| object.io_error(format!("it is not a whole Parquet file ({reason})")))?;
     let names: Vec<_> = metadata.schema().fields().iter().map(|field| field.name().clone()).collect();
     let shape = request.shape(object, &names, false)?;
-    let (mut rows_before, mut rows) = (0, 0);
+    let (mut rows_before, mut rows, mut groups) = (0, 0, Vec::new());
     let batches = guarded(|| {
         let all = metadata.metadata().row_groups();
         // Some writers leave the total at 0.
@@ -52,7 +54,7 @@ pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile
         if total < metadata.metadata().file_metadata().num_rows() || all.iter().any(|group| group.num_rows() < 0) {
             return Err(ParquetError::General("its footer is damaged: the row groups lack some of the rows".into()));
         }
-        let (mut groups, mut skip, mut widest) = (Vec::new(), request.from.rows, 1);
+        let (mut skip, mut widest) = (request.from.rows, 1);
         for (index, group) in all.iter().enumerate() {
             let (start, length) = (start_of(group).min(object.size() - 1), group.num_rows().max(0) as u64);
             rows_before += if start < request.part.start { length } else { 0 };
@@ -77,7 +79,7 @@ pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile
         let projection = ProjectionMask::roots(metadata.parquet_schema(), roots);
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, metadata.clone())
             .with_projection(projection)
-            .with_row_groups(groups)
+            .with_row_groups(groups.clone())
             .with_batch_size((2 * BATCH_BYTES / widest as usize).clamp(1, BATCH_ROWS));
         if skip > 0 { builder.with_offset(skip as usize).build() } else { builder.build() }
     });
@@ -86,6 +88,8 @@ pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile
         object: object.clone(),
         batches,
         shape,
+        metadata,
+        groups,
         rows_before,
         rows,
         rows_left: rows.saturating_sub(request.from.rows),
@@ -146,6 +150,12 @@ impl Tables for ParquetFile {
         let rows = if self.shape.has_value { self.next()? } else { None };
         let columns = rows.map_or_else(|| RecordBatch::new_empty(self.batches.schema()).into(), |table| table.columns);
         envelope::sample_table(&columns, &self.shape, sample, schema)
+    }
+
+    fn least_time(&self, schema: &RecordSchema) -> Option<i64> {
+        let least =
+            || Ok::<_, String>(super::statistics::least_time(&self.metadata, &self.groups, &self.shape, schema));
+        guarded(least).ok()?
     }
 
     fn progress(&self, position: Position) -> Option<f64> {

@@ -144,6 +144,10 @@ impl FileReader {
         self.tables.as_ref().filter(|tables| !tables.is_empty()).map(|tables| tables.shape().column(role).is_some())
     }
 
+    pub(crate) fn least_time(&self, schema: &RecordSchema) -> Option<i64> {
+        self.tables.as_ref()?.least_time(schema)
+    }
+
     pub(crate) fn next(&mut self, assembler: &mut Assembler) -> Result<Option<Chunk>> {
         let Some(tables) = &mut self.tables else { return Ok(None) };
         let Some(table) = tables.next()? else { return Ok(None) };

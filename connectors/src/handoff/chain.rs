@@ -34,7 +34,7 @@ pub(crate) fn prepare_files(files: FileSource, live: &KafkaSource) -> FileSource
         None if live.has_own_start() => Ending::Open,
         None => Ending::Offsets,
     };
-    files.ending(ending, live.value())
+    files.ending(ending, live)
 }
 
 pub(crate) fn prepare_archive(archive: ArchiveSource, live: &KafkaSource) -> ArchiveSource {

@@ -1,6 +1,7 @@
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use hybrid_source::Result;
+use hybrid_source::{Result, SourceContext, Unread};
 
 use crate::{RecordSchema, Records, TopicPartition};
 
@@ -17,6 +18,36 @@ pub(crate) trait LiveLog: Send + Sync + 'static {
 
     /// Whether the live source reads this topic.
     fn reads(&self, topic: &str) -> bool;
+
+    /// The partitions that the live source reads.
+    fn partitions(&self) -> Result<Vec<TopicPartition>>;
+
+    /// The partitions that the live source was limited to, if it was.
+    fn only(&self) -> Option<&BTreeSet<TopicPartition>> {
+        None
+    }
+}
+
+impl dyn LiveLog {
+    /// How early the records from an offset on may be, or those from the log's start. Whatever
+    /// cannot be found out is unknown, which only makes the watermark wait for the switch.
+    pub(crate) fn times_from(
+        &self,
+        partition: &TopicPartition,
+        offset: Option<i64>,
+        run: &SourceContext<Records>,
+    ) -> Unread {
+        let ask = || {
+            let log = self.bounds(partition).ok()??;
+            let from = offset.or(Some(log.start)).filter(|from| (log.start..=log.end).contains(from))?;
+            let next = (from < log.end).then(|| self.next(partition, from, Isolation::Committed, run.schema()));
+            match next.transpose().ok()?.unwrap_or(Next::NoneBelow(from)) {
+                Next::Record(_, record) => record?.last_event_time().map(Unread::From),
+                Next::NoneBelow(end) => (end >= log.end && run.has_idleness()).then_some(Unread::Nothing),
+            }
+        };
+        ask().unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,5 +74,14 @@ impl Next {
 
     pub(crate) fn time(&self) -> Option<i64> {
         if let Self::Record(_, Some(record)) = self { record.timestamp(0) } else { None }
+    }
+}
+
+/// For a checkpoint. [`Unread::From`] this time holds the watermark just as far.
+pub(crate) fn as_time(unread: Unread) -> i64 {
+    match unread {
+        Unread::From(time) => time,
+        Unread::Nothing => i64::MAX,
+        _ => i64::MIN,
     }
 }

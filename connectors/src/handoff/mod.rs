@@ -15,7 +15,7 @@ pub(crate) use by_time::{TimeCut, newest_time};
 pub use cut::Cut;
 pub(crate) use cut::{Handover, Within};
 pub(crate) use from_files::{Span, after_files};
-pub(crate) use live::{Isolation, LiveLog, Next};
+pub(crate) use live::{Isolation, LiveLog, Next, as_time};
 pub(crate) use policy::At;
 pub use policy::{Gap, Handoff, OnGap, OnOverlap};
 pub(crate) use switch::{beyond_the_log, check_switch};

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use check::{CheckReport, PartitionReport};
-use hybrid_source::{CheckpointStore, Error, HybridSource, Rate, Result, Source, SourceStreamBuilder};
+use hybrid_source::{CheckpointStore, Error, HybridSource, Rate, Result, Source, SourceStreamBuilder, Watermarks};
 use section::Section;
 pub use sink::JobSink;
 use sources::{AnySource, Shared};
@@ -40,6 +40,7 @@ pub struct Job {
     checkpoints: Option<CheckpointStore>,
     interval: Option<Duration>,
     rate: Option<Rate>,
+    watermarks: Option<Watermarks<Records>>,
     sink: Option<sink::MakeSink>,
 }
 
@@ -83,6 +84,7 @@ impl Job {
         let (checkpoints, interval) =
             root.section("checkpoint")?.map(|section| settings::checkpoint(section, base)).transpose()?.unzip();
         let rate = root.string("rate")?.map(|rate| rate.parse()).transpose().map_err(root.at("rate"))?;
+        let watermarks = root.section("event_time")?.map(settings::event_time).transpose()?;
         let sink = root.section("sink")?.map(|section| sink::sink(section, base)).transpose()?.flatten();
         let tables =
             |value: Value| value.as_array()?.iter().map(|table| table.as_table().cloned()).collect::<Option<Vec<_>>>();
@@ -94,7 +96,17 @@ impl Job {
         let sources: Vec<_> = tables.into_iter().zip(1..).map(source).collect::<Result<_>>()?;
         let source = chain::join(sources.clone(), &handoff)?;
         source.declare(&mut Default::default())?;
-        Ok(Self { source, sources, parallelism, retry_for, checkpoints, interval: interval.flatten(), rate, sink })
+        Ok(Self {
+            source,
+            sources,
+            parallelism,
+            retry_for,
+            checkpoints,
+            interval: interval.flatten(),
+            rate,
+            watermarks,
+            sink,
+        })
     }
 
     /// Its sources, joined.
@@ -117,6 +129,7 @@ impl Job {
         let builder = self.configure(self.source.clone().stream());
         let builder = self.interval.into_iter().fold(builder, SourceStreamBuilder::checkpoint_interval);
         let builder = self.rate.into_iter().fold(builder, SourceStreamBuilder::rate);
+        let builder = self.watermarks.clone().into_iter().fold(builder, SourceStreamBuilder::watermarks);
         self.checkpoints.clone().into_iter().fold(builder, SourceStreamBuilder::checkpoints)
     }
 

@@ -1,15 +1,15 @@
-//! The `[value]`, `[handoff]` and `[checkpoint]` tables.
+//! The `[value]`, `[handoff]`, `[event_time]` and `[checkpoint]` tables.
 
 use std::path::Path;
 use std::time::Duration;
 
-use hybrid_source::{CheckpointStore, Error, Result};
+use hybrid_source::{CheckpointStore, Error, Result, Watermarks};
 use toml::Value;
 
 use super::section::Section;
 use crate::record::time::parse_time;
 use crate::store::open_cloud;
-use crate::{Handoff, OnError, OnGap, OnOverlap, Registry, TopicPartition, ValueFormat, ValueOptions};
+use crate::{Handoff, OnError, OnGap, OnOverlap, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
 
 pub(super) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
     let formats =
@@ -88,6 +88,15 @@ pub(super) fn handoff(mut section: Section) -> Result<Handoff> {
         handoff = handoff.lookback(lookback);
     }
     section.finish().map(|()| handoff)
+}
+
+pub(super) fn event_time(mut section: Section) -> Result<Watermarks<Records>> {
+    let delay = section.duration("delay")?;
+    let watermarks = Watermarks::bounded_delay(section.required("delay", delay)?);
+    let watermarks = section.duration("max_drift")?.into_iter().fold(watermarks, Watermarks::max_drift);
+    let watermarks = section.duration("max_jump")?.into_iter().fold(watermarks, Watermarks::max_jump);
+    let watermarks = section.duration("idle_after")?.into_iter().fold(watermarks, Watermarks::idle_after);
+    section.finish().map(|()| watermarks)
 }
 
 pub(super) fn time(value: &Value) -> Result<i64> {

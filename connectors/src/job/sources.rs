@@ -51,6 +51,9 @@ fn files(section: &mut Section, shared: &Shared<'_>, _: usize) -> Result<Box<dyn
     if let Some(bytes) = section.count("split_size")? {
         builder = builder.split_size(bytes);
     }
+    builder = builder.time_ordered(section.flag("time_ordered")?.unwrap_or(false));
+    builder = section.duration("watch")?.into_iter().fold(builder, |builder, interval| builder.watch(interval));
+    builder = section.duration("forget_after")?.into_iter().fold(builder, |builder, age| builder.forget_after(age));
     Ok(Box::new(|| builder.build().map(AnySource::Files)))
 }
 
@@ -107,6 +110,13 @@ fn kafka(section: &mut Section, shared: &Shared<'_>, number: usize) -> Result<Bo
     if let Some(pattern) = section.string("pattern")? {
         builder = builder.pattern(pattern);
     }
+    for name in section.strings("partitions")?.unwrap_or_default() {
+        let parse = || name.rsplit_once('/').and_then(|(topic, number)| Some((topic, number.parse().ok()?)));
+        let unlike = || section.error("partitions", format!("has \"{name}\", which is not like \"orders/2\""));
+        builder =
+            builder.partition(parse().map(|(topic, number)| TopicPartition::new(topic, number)).ok_or_else(unlike)?);
+    }
+    builder = builder.drop_deleted_topics(section.flag("drop_deleted_topics")?.unwrap_or(false));
     if let Some(interval) = section.duration("discover")? {
         builder = builder.discover(interval);
     }

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,14 +9,16 @@ use super::client::Connection;
 use super::cluster::{Cluster, Topics};
 use super::group::Group;
 use super::{KafkaSource, KafkaStart, KafkaStop, Settings};
-use crate::{Handoff, ValueOptions};
+use crate::{Handoff, TopicPartition, ValueOptions};
 
 /// The settings of a [`KafkaSource`].
 #[must_use = "call `build` to get the source"]
 pub struct KafkaSourceBuilder {
     connection: Connection,
     topics: Vec<String>,
+    partitions: BTreeSet<TopicPartition>,
     pattern: Option<String>,
+    drops_deleted_topics: bool,
     start: Option<KafkaStart>,
     stop: KafkaStop,
     value: Option<ValueOptions>,
@@ -30,7 +33,9 @@ impl KafkaSourceBuilder {
         Self {
             connection: Connection { brokers, ..Connection::default() },
             topics: Vec::new(),
+            partitions: BTreeSet::new(),
             pattern: None,
+            drops_deleted_topics: false,
             start: None,
             stop: KafkaStop::never(),
             value: None,
@@ -44,6 +49,20 @@ impl KafkaSourceBuilder {
     /// Adds a topic.
     pub fn topic(mut self, topic: impl Into<String>) -> Self {
         self.topics.push(topic.into());
+        self
+    }
+
+    /// Adds a partition, in place of whole topics. No others are read, now or later, and an archive
+    /// before this source reads only these too.
+    pub fn partition(mut self, partition: TopicPartition) -> Self {
+        self.partitions.insert(partition);
+        self
+    }
+
+    /// Goes on with a warning when a topic of the pattern is deleted, though it may have had unread
+    /// records. The default is to stop.
+    pub fn drop_deleted_topics(mut self, drops: bool) -> Self {
+        self.drops_deleted_topics = drops;
         self
     }
 
@@ -108,6 +127,15 @@ impl KafkaSourceBuilder {
         if self.discover < Duration::from_millis(10) {
             return Err(Error::config("`discover` must be at least 10ms"));
         }
+        let kinds = [!self.topics.is_empty(), !self.partitions.is_empty(), self.pattern.is_some()];
+        if kinds.into_iter().filter(|&is_given| is_given).count() != 1 {
+            return Err(Error::config("a Kafka source needs one of `topics`, `partitions` and `pattern`"));
+        }
+        if self.drops_deleted_topics && self.pattern.is_none() {
+            return Err(Error::config("`drop_deleted_topics` needs a `pattern`: a topic that is named must exist"));
+        }
+        let partitions = self.partitions.iter().map(ToString::to_string).collect::<Vec<_>>();
+        self.topics.extend(self.partitions.iter().map(|partition| partition.topic().to_owned()));
         self.topics.sort();
         self.topics.dedup();
         let is_legal = |topic: &&String| {
@@ -119,23 +147,25 @@ impl KafkaSourceBuilder {
                 topic.escape_debug()
             )));
         }
-        let (identity, topics) = match (self.pattern, &self.topics[..]) {
-            (None, [_, ..]) => (format!("kafka {}", self.topics.join(" ")), Topics::Named(self.topics)),
-            (Some(pattern), []) => {
+        let (identity, topics) = match self.pattern {
+            None if partitions.is_empty() => (format!("kafka {}", self.topics.join(" ")), Topics::Named(self.topics)),
+            None => (format!("kafka {}", partitions.join(" ")), Topics::Named(self.topics)),
+            Some(pattern) => {
                 let whole = Regex::new(&pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
                 (
                     format!("kafka matching /{pattern}/"),
                     Topics::Matching(whole.map_err(|error| Error::config(format!("`pattern`: {error}")))?),
                 )
             }
-            _ => return Err(Error::config("a Kafka source needs either `topics` or a `pattern`")),
         };
         let commit_group = self.commit_group.take().map(|name| Group::new(name, &self.connection)).transpose()?;
         let Self { start, stop, value, handoff, discover, .. } = self;
-        let cluster = Arc::new(Cluster::new(self.connection, topics, self.compacted));
+        let mut cluster = Cluster::new(self.connection, topics, self.compacted);
+        cluster.only = self.partitions;
         let settings = Settings {
             identity,
-            cluster,
+            cluster: Arc::new(cluster),
+            drops_deleted_topics: self.drops_deleted_topics,
             start: start.map(|start| start.0),
             stop: stop.0,
             value,

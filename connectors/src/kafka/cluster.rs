@@ -1,6 +1,6 @@
 //! Questions to the cluster about the source's topics. Every call blocks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -35,6 +35,8 @@ pub(super) enum Topics {
 pub(super) struct Cluster {
     pub(super) connection: Connection,
     pub(super) topics: Topics,
+    /// If there are any, no other partitions are read.
+    pub(super) only: BTreeSet<TopicPartition>,
     /// What the user says, for clusters that may not be asked.
     compacted: Option<bool>,
     /// It reads uncommitted, or a log's end would stop at the first open transaction.
@@ -60,6 +62,7 @@ impl Cluster {
         Self {
             connection,
             topics,
+            only: BTreeSet::new(),
             compacted,
             client: Mutex::default(),
             broker: Mutex::default(),
@@ -126,20 +129,45 @@ impl Cluster {
         Ok(self.metadata(None)?.topics().iter().map(|topic| topic.name().to_owned()).collect())
     }
 
+    /// A broker that has just started may not know the topic yet, so it is asked twice.
+    fn partitions_for_sure(&self, topic: &str) -> Result<Option<Vec<TopicPartition>>> {
+        let again = || {
+            std::thread::sleep(Duration::from_secs(1));
+            self.partitions_of(topic)
+        };
+        self.partitions_of(topic)?.map_or_else(again, |found| Ok(Some(found)))
+    }
+
+    pub(super) fn deleted_among<'a>(&self, topics: impl Iterator<Item = &'a str>) -> Result<BTreeSet<String>> {
+        let (listed, mut deleted) = (BTreeSet::from_iter(self.all_topics()?), BTreeSet::new());
+        for topic in BTreeSet::from_iter(topics).into_iter().filter(|topic| !listed.contains(*topic)) {
+            deleted.extend(self.partitions_for_sure(topic)?.is_none().then(|| topic.to_owned()));
+        }
+        Ok(deleted)
+    }
+
     pub(super) fn describe(&self) -> Result<Described> {
+        let mut described = self.describe_whole()?;
+        if let Some(missing) = self.only.iter().find(|wanted| described.partitions.binary_search(wanted).is_err()) {
+            return Err(Error::config(format!("`partitions` names {missing}, which does not exist")));
+        }
+        described.partitions.retain(|partition| self.only.is_empty() || self.only.contains(partition));
+        Ok(described)
+    }
+
+    /// With the partitions that the source leaves out.
+    pub(super) fn describe_whole(&self) -> Result<Described> {
         let names = match &self.topics {
             Topics::Named(names) => names.clone(),
             Topics::Matching(_) => self.all_topics()?.into_iter().filter(|name| self.reads(name)).collect(),
         };
         let mut described = Described { ids: BTreeMap::new(), partitions: Vec::new() };
         for name in names {
-            // A broker that has just started may not know the topic yet.
-            let again = || {
-                std::thread::sleep(Duration::from_secs(1));
-                self.partitions_of(&name)
-            };
-            let partitions = self.partitions_of(&name)?.map_or_else(again, |found| Ok(Some(found)))?;
-            described.partitions.extend(partitions.ok_or_else(|| self.no_such_topic(&name))?);
+            match (self.partitions_for_sure(&name)?, &self.topics) {
+                (Some(partitions), _) => described.partitions.extend(partitions),
+                (None, Topics::Matching(_)) => continue,
+                (None, Topics::Named(_)) => return Err(self.no_such_topic(&name)),
+            }
             described.ids.insert(name.clone(), self.topic_id(&name)?);
         }
         described.partitions.sort();
@@ -291,6 +319,14 @@ impl LiveLog for Cluster {
             Some(known) => Ok(known),
             None => Ok(*policies.entry(topic.to_owned()).or_insert(self.ask_if_compacted(topic)?)),
         }
+    }
+
+    fn partitions(&self) -> Result<Vec<TopicPartition>> {
+        Ok(self.describe()?.partitions)
+    }
+
+    fn only(&self) -> Option<&BTreeSet<TopicPartition>> {
+        Some(&self.only).filter(|only| !only.is_empty())
     }
 
     fn reads(&self, topic: &str) -> bool {

@@ -22,6 +22,8 @@ pub struct KafkaState {
     pub(super) waiting: Vec<KafkaSplit>,
     /// Kept so that a later run with a later stop can go on.
     pub(super) finished: Vec<KafkaSplit>,
+    /// Where the partitions of deleted topics stopped, in case such a topic was only out of sight.
+    deleted: Vec<KafkaSplit>,
     pub(super) stop_rule: String,
     pub(super) not_before: Option<i64>,
     pub(super) cuts: Vec<Cut>,
@@ -38,6 +40,7 @@ impl KafkaState {
             known: BTreeSet::new(),
             waiting: Vec::new(),
             finished: Vec::new(),
+            deleted: Vec::new(),
             stop_rule,
             not_before: None,
             cuts: Vec::new(),
@@ -57,7 +60,15 @@ impl KafkaState {
     pub(super) fn add(&mut self, partition: TopicPartition, next: i64, end: End, log_end: Option<i64>) {
         let topic_id = self.topic_ids.get(partition.topic()).copied().unwrap_or(0);
         self.known.insert(partition.clone());
-        self.waiting.push(KafkaSplit { partition, topic_id, next, end, not_before: self.not_before, log_end });
+        self.waiting.push(KafkaSplit {
+            partition,
+            topic_id,
+            next,
+            end,
+            not_before: self.not_before,
+            is_deleted: false,
+            log_end,
+        });
     }
 
     pub(super) fn check_ids(&self, now: &BTreeMap<String, u128>) -> Result<()> {
@@ -72,9 +83,21 @@ impl KafkaState {
         for partition in described.partitions {
             if !self.known.contains(&partition) {
                 tracing::info!("found the new partition {partition}");
-                self.add(partition.clone(), 0, end(&partition), None);
+                let id = self.topic_ids.get(partition.topic()).copied();
+                let earlier = self.deleted.extract_if(.., |split| split.partition == partition).last();
+                let next = earlier.filter(|split| Some(split.topic_id) == id).map_or(0, |split| split.next);
+                self.add(partition.clone(), next, end(&partition), None);
             }
         }
+    }
+
+    fn forget(&mut self, split: KafkaSplit) {
+        let topic = split.partition.topic();
+        self.known.remove(&split.partition);
+        if !self.known.iter().any(|known| known.topic() == topic) {
+            self.topic_ids.remove(topic);
+        }
+        self.deleted.push(split);
     }
 
     /// Every position, for the archive to go on from. `held` are the readers' splits.
@@ -82,7 +105,7 @@ impl KafkaState {
         // A split that a new stop reopened is here twice.
         let mut furthest: BTreeMap<&TopicPartition, &KafkaSplit> = BTreeMap::new();
         let progress = |split: &KafkaSplit| (split.next, !split.is_done());
-        for split in held.iter().chain(self.unassigned()) {
+        for split in held.iter().filter(|split| !split.is_deleted).chain(self.unassigned()) {
             furthest
                 .entry(&split.partition)
                 .and_modify(|known| *known = std::cmp::max_by_key(*known, split, |split| progress(split)))
@@ -163,7 +186,10 @@ impl SplitEnumerator for KafkaEnumerator {
     }
 
     fn handle_finished_split(&mut self, split: KafkaSplit, _: &mut EnumeratorContext<Self>) -> Result<()> {
-        self.state.finished.push(split);
+        match split.is_deleted {
+            true => self.state.forget(split),
+            false => self.state.finished.push(split),
+        }
         Ok(())
     }
 

@@ -54,6 +54,7 @@ struct Settings {
     value: Option<ValueOptions>,
     handoff: Handoff,
     discover: Duration,
+    drops_deleted_topics: bool,
     commit_group: Option<group::Group>,
 }
 
@@ -111,7 +112,9 @@ impl Source for KafkaSource {
             schema.offer_topic(topic);
         }
         let cluster = self.settings.cluster.clone();
-        schema.offer_partition_counts(move |_| Ok(crate::record::count_partitions(&cluster.describe()?.partitions)));
+        schema.offer_partition_counts(move |_| {
+            Ok(crate::record::count_partitions(&cluster.describe_whole()?.partitions))
+        });
         self.settings.value.iter().try_for_each(|value| schema.declare(value))
     }
 
@@ -166,6 +169,6 @@ impl Source for KafkaSource {
     }
 
     fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {
-        Ok(SourceReaderBase::blocking(reader::KafkaSplitReader::new(self.clone(), context.schema())?))
+        Ok(SourceReaderBase::blocking(reader::KafkaSplitReader::new(self.clone(), context)?))
     }
 }

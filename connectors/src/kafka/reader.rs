@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::BooleanArray;
-use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result};
+use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result, SourceContext, Split};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
+use super::cluster::Topics;
 use super::probe::list_of;
 use super::raw::{Queue, RawMessage};
 use super::split::End;
@@ -30,11 +31,13 @@ type Context = FetchContext<KafkaSplit, Records>;
 pub(super) struct KafkaSplitReader {
     source: KafkaSource,
     schema: RecordSchema,
+    has_watermarks: bool,
     builder: RecordsBuilder,
     queue: Option<Arc<Queue>>,
     unassigned: Vec<KafkaSplit>,
     reading: BTreeMap<TopicPartition, Reading>,
     confirmed: HashMap<Arc<str>, Instant>,
+    topics_checked: Option<Instant>,
     /// How many messages make about a batch, going by the last ones.
     appetite: usize,
 }
@@ -45,15 +48,18 @@ struct Reading {
 }
 
 impl KafkaSplitReader {
-    pub(super) fn new(source: KafkaSource, schema: &RecordSchema) -> Result<Self> {
+    pub(super) fn new(source: KafkaSource, run: &SourceContext<Records>) -> Result<Self> {
+        let schema = run.schema();
         Ok(Self {
             source,
+            has_watermarks: run.has_watermarks(),
             schema: schema.clone(),
             builder: RecordsBuilder::new(schema)?,
             queue: None,
             unassigned: Vec::new(),
             reading: BTreeMap::new(),
             confirmed: HashMap::new(),
+            topics_checked: None,
             appetite: 256,
         })
     }
@@ -76,6 +82,8 @@ impl KafkaSplitReader {
     fn assign(&mut self, context: &Context) -> Result<()> {
         let (done, open): (Vec<_>, Vec<_>) = self.unassigned.drain(..).partition(KafkaSplit::is_done);
         done.into_iter().for_each(|split| context.finish(split));
+        let (open, unwanted): (Vec<_>, _) = open.into_iter().partition(|split| context.wants(&split.id()));
+        self.unassigned = unwanted;
         if !open.is_empty() {
             let queue = self.queue(context)?;
             let list = list_of(open.iter().map(|split| (&split.partition, split.next)));
@@ -89,6 +97,51 @@ impl KafkaSplitReader {
     fn release(&self, queue: &Queue, split: &KafkaSplit) -> Result<()> {
         let list = list_of([(&split.partition, split.next)]);
         list.and_then(|list| queue.client.incremental_unassign(&list)).map_err(|error| self.failed(&error))
+    }
+
+    /// Stops fetching the partitions that are far ahead in event time.
+    fn set_aside(&mut self, context: &Context) -> Result<()> {
+        let Some(queue) = self.queue.clone().filter(|_| self.has_watermarks) else { return Ok(()) };
+        let is_ahead = |_: &_, reading: &mut Reading| !reading.at_end && !context.wants(&reading.split.id());
+        for (_, Reading { split, .. }) in self.reading.extract_if(.., is_ahead).collect::<Vec<_>>() {
+            self.release(&queue, &split)?;
+            self.unassigned.push(split);
+        }
+        Ok(())
+    }
+
+    /// A pattern just stops matching a deleted topic, so nothing else would notice.
+    fn check_for_deleted_topics(&mut self, context: &Context) -> Result<()> {
+        let settings = self.source.settings.clone();
+        let is_due = self.topics_checked.is_none_or(|when| when.elapsed() >= settings.discover);
+        if !is_due || !matches!(settings.cluster.topics, Topics::Matching(_)) {
+            return Ok(());
+        }
+        let held = self.reading.keys().chain(self.unassigned.iter().map(KafkaSplit::partition));
+        let deleted = settings.cluster.deleted_among(held.map(TopicPartition::topic))?;
+        self.topics_checked = Some(Instant::now());
+        let is_deleted = |split: &KafkaSplit| deleted.contains(split.partition.topic());
+        let mut splits: Vec<_> = self.unassigned.extract_if(.., |split| is_deleted(split)).collect();
+        for (_, Reading { split, .. }) in
+            self.reading.extract_if(.., |_, reading| is_deleted(&reading.split)).collect::<Vec<_>>()
+        {
+            self.queue.iter().try_for_each(|queue| self.release(queue, &split))?;
+            splits.push(split);
+        }
+        for split in splits {
+            let (partition, next) = (&split.partition, split.next);
+            let news = format!("the topic of {partition} was deleted, with whatever it held from offset {next} on");
+            if !settings.drops_deleted_topics {
+                return Err(Error::handoff(news).with_help("to go on without it, set drop_deleted_topics = true"));
+            }
+            // Without an id, a new topic of the same name could not be told from this one.
+            if split.topic_id == 0 {
+                return Err(Error::handoff(news).with_help("going on without it needs Kafka 2.8 or later"));
+            }
+            tracing::warn!("{news}");
+            context.finish(KafkaSplit { is_deleted: true, ..split });
+        }
+        Ok(())
     }
 
     fn confirm_topic(&mut self, split: &KafkaSplit) -> Result<()> {
@@ -255,10 +308,13 @@ impl BlockingSplitReader for KafkaSplitReader {
 
     fn add_splits(&mut self, splits: Vec<KafkaSplit>) -> Result<()> {
         self.unassigned.extend(splits);
+        self.topics_checked = None;
         Ok(())
     }
 
     fn fetch(&mut self, context: &Context) -> Result<()> {
+        self.check_for_deleted_topics(context)?;
+        self.set_aside(context)?;
         self.assign(context)?;
         let Some(queue) = self.queue.clone().filter(|_| !self.reading.is_empty()) else { return Ok(()) };
         let messages = queue.consume(if context.is_woken() { Duration::ZERO } else { WAIT }, self.appetite);

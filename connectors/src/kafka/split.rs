@@ -12,6 +12,8 @@ pub struct KafkaSplit {
     pub(super) end: End,
     /// After a handoff by time, rows before this one came from the files.
     pub(super) not_before: Option<i64>,
+    /// It has finished because its topic was deleted.
+    pub(super) is_deleted: bool,
     /// The log's end when it was last seen.
     #[serde(skip)]
     pub(super) log_end: Option<i64>,
@@ -66,5 +68,9 @@ impl Split for KafkaSplit {
             .or(self.log_end)
             .map(|end| Backlog::of_records(end.saturating_sub(self.next).max(0) as u64))
             .unwrap_or_default()
+    }
+
+    fn is_behind(&self) -> bool {
+        self.log_end.is_none_or(|end| self.next < end)
     }
 }

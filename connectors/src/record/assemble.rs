@@ -103,6 +103,7 @@ impl Assembler {
             };
             if let Some(index) = self.timestamp_field {
                 let times = event_times(&field(index)?, &self.schema.value_fields()[index].kind, &mut faults)?;
+                self.require_times(Some(&times), value.as_ref(), &mut faults);
                 timestamp = Some(first_present(times, timestamp)?);
             }
             if let Some(index) = self.key_field {
@@ -114,6 +115,7 @@ impl Assembler {
                 });
             }
         }
+        self.require_times(timestamp.as_ref(), value.as_ref(), &mut faults);
         if self.schema.encodes() {
             let encoded = messages.map(Ok).or_else(|| value.as_ref().map(to_bytes)).transpose();
             value = encoded.map_err(|reason| Error::data(format!("{place}: {reason}")))?;
@@ -126,6 +128,17 @@ impl Assembler {
         faults.sort_by_key(|fault| fault.row);
         faults.dedup_by_key(|fault| fault.row);
         Ok((Records(RecordBatch::try_new(self.arrow.clone(), columns).map_err(arrow_bug)?), faults))
+    }
+
+    fn require_times(&self, times: Option<&ArrayRef>, values: Option<&ArrayRef>, faults: &mut Vec<Fault>) {
+        let may_lack = self.schema.requires_times() && times.is_none_or(|times| times.null_count() > 0);
+        let Some(values) = values.filter(|_| may_lack) else { return };
+        let reason = match self.timestamp_field {
+            Some(index) => format!("its event time `{}` is null", self.schema.value_fields()[index].name),
+            None => "it has no event time; name the field in value.timestamp_field".to_owned(),
+        };
+        let lacks = |&row: &usize| values.is_valid(row) && times.is_none_or(|times| times.is_null(row));
+        faults.extend((0..values.len()).filter(lacks).map(|row| Fault { row, reason: reason.clone() }));
     }
 
     fn decode(&mut self, bytes: &ArrayRef, faults: &mut Vec<Fault>, place: &str) -> Result<ArrayRef> {
@@ -180,7 +193,7 @@ fn without_quotes(json: &ArrayRef) -> ArrayRef {
     Arc::new(json.as_string::<i32>().iter().map(|text| text.map(content)).collect::<StringArray>())
 }
 
-fn event_times(field: &ArrayRef, kind: &FieldType, faults: &mut Vec<Fault>) -> Result<ArrayRef> {
+pub(crate) fn event_times(field: &ArrayRef, kind: &FieldType, faults: &mut Vec<Fault>) -> Result<ArrayRef> {
     let convert = |field: &ArrayRef| {
         let times = match kind {
             FieldType::Timestamp(_) => field.clone(),

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use arrow::array::{
@@ -6,7 +7,7 @@ use arrow::array::{
 };
 use arrow::compute::{concat_batches, filter_record_batch, interleave_record_batch, take_record_batch};
 use arrow::datatypes::DataType;
-use hybrid_source::{Batch, Error, ErrorKind, Result};
+use hybrid_source::{Batch, Error, ErrorKind, Result, TimedBatch};
 
 use super::{RecordSchema, TopicPartition};
 
@@ -38,6 +39,30 @@ impl Batch for Records {
     /// Keys, values and headers, without the rest of any buffer that they are a slice of.
     fn data_size(&self) -> usize {
         self.0.columns()[4..].iter().map(|column| used_bytes(column)).sum()
+    }
+}
+
+/// Tombstones are left out: they have no field to take a time from.
+impl TimedBatch for Records {
+    fn event_times(&self) -> Cow<'_, [i64]> {
+        match self.timestamps().null_count() + self.values().null_count() {
+            0 => Cow::Borrowed(self.timestamps().values()),
+            _ => (0..self.len()).filter_map(|row| self.event_time(row)).collect(),
+        }
+    }
+
+    fn require_times(schema: &mut RecordSchema) {
+        schema.require_times();
+    }
+}
+
+impl Records {
+    fn event_time(&self, row: usize) -> Option<i64> {
+        self.timestamp(row).filter(|_| self.values().is_valid(row))
+    }
+
+    pub(crate) fn last_event_time(&self) -> Option<i64> {
+        (0..self.len()).rev().find_map(|row| self.event_time(row))
     }
 }
 

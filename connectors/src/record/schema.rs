@@ -33,6 +33,7 @@ struct Run {
     overrides: Vec<Field>,
     topic: Option<String>,
     counters: PartitionCounters,
+    requires_times: bool,
     notes: Arc<Notes>,
     avro_schemas: Arc<SchemaCache>,
 }
@@ -174,6 +175,14 @@ impl RecordSchema {
 
     pub(crate) fn timestamp_field(&self) -> Result<Option<usize>> {
         self.named_field("timestamp_field", |options| &options.timestamp_field)
+    }
+
+    pub(super) fn require_times(&mut self) {
+        self.run.requires_times = true;
+    }
+
+    pub(super) fn requires_times(&self) -> bool {
+        self.run.requires_times
     }
 
     pub(crate) fn key_field(&self) -> Result<Option<usize>> {

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt};
 use hybrid_source::{Error, Result};
 use object_store::path::Path as ObjectPath;
@@ -83,7 +84,8 @@ impl Store {
                 let path = relative
                     .ok_or_else(|| Error::failed(format!("the name of {} is not UTF-8", found.path().display())))?;
                 let path = path.replace(std::path::MAIN_SEPARATOR, "/").into();
-                entries.push(Entry { path, size: metadata.len(), version: local_version(&metadata) });
+                let modified = metadata.modified().map_or(0, |time| DateTime::<Utc>::from(time).timestamp_millis());
+                entries.push(Entry { path, size: metadata.len(), version: local_version(&metadata), modified });
             }
         }
         Ok(entries)
@@ -93,7 +95,12 @@ impl Store {
 async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath) -> Result<Vec<Entry>> {
     let entry = |meta: object_store::ObjectMeta| {
         let path = meta.location.as_ref().strip_prefix(prefix.as_ref()).unwrap_or_default().trim_start_matches('/');
-        Entry { path: path.into(), size: meta.size, version: remote_version(&meta) }
+        Entry {
+            path: path.into(),
+            size: meta.size,
+            version: remote_version(&meta),
+            modified: meta.last_modified.timestamp_millis(),
+        }
     };
     let mut tries = 1..BROKEN_BODY_TRIES;
     let mut entries: Vec<_> = loop {

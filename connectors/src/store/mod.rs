@@ -8,8 +8,9 @@ mod settings;
 mod tables;
 
 use std::collections::BTreeMap;
+use std::panic::resume_unwind;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 #[cfg(feature = "registry")]
 pub(crate) use cloud::with_causes;
@@ -21,14 +22,31 @@ use object_store::ObjectStore;
 use object_store::path::Path as ObjectPath;
 use serde::{Deserialize, Serialize};
 
+const REMOTE_THREADS: usize = 16;
+
 /// A listed file, pinned to the content that it had then.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     /// Below the store's root, with `/` between folders.
     pub(crate) path: Arc<str>,
     pub(crate) size: u64,
     /// The local modification time, or a hash of the ETag.
     pub(crate) version: u64,
+    /// In milliseconds, as a listing gave it. It is no part of the pin.
+    #[serde(skip)]
+    pub(crate) modified: i64,
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.path, self.size, self.version) == (&other.path, other.size, other.version)
+    }
+}
+
+impl std::hash::Hash for Entry {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.path.hash(state);
+    }
 }
 
 /// The settings that name some files.
@@ -105,6 +123,23 @@ impl Store {
 
     pub(crate) fn is_remote(&self) -> bool {
         matches!(self.backend, Backend::Objects(..))
+    }
+
+    /// Shares `items` out among as many threads as suit the store. `worker` gives each thread its work.
+    pub(crate) fn in_parallel<T, W: FnMut(T) -> Result<()>>(
+        &self,
+        items: impl ExactSizeIterator<Item = T> + Send,
+        worker: impl Fn() -> Result<W> + Sync,
+    ) -> Result<()> {
+        let threads = if self.is_remote() { REMOTE_THREADS } else { crate::cores() }.min(items.len());
+        let items = Mutex::new(Some(items));
+        let rest = || items.lock().unwrap_or_else(PoisonError::into_inner);
+        let work =
+            || std::iter::from_fn(|| rest().as_mut()?.next()).try_for_each(worker()?).inspect_err(|_| *rest() = None);
+        std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        })
     }
 }
 

@@ -52,7 +52,7 @@ impl Store {
 
     /// The file as it is now, if it is still there.
     pub(crate) fn current(&self, entry: &Entry) -> Result<Option<Entry>> {
-        let now = |size, version| Ok(Some(Entry { path: entry.path.clone(), size, version }));
+        let now = |size, version| Ok(Some(Entry { size, version, ..entry.clone() }));
         match &self.backend {
             Backend::Local(root) => match root.join(&*entry.path).metadata() {
                 Ok(metadata) => now(metadata.len(), local_version(&metadata)),

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, BinaryArray, Int32Array, Int64Array, RecordBatch, StringArray};
 use hybrid_source::{Boundedness, HybridSource};
@@ -31,6 +32,10 @@ fn value(offset: i64) -> String {
     offset.to_string() + &"x".repeat(VALUE_BYTES)
 }
 
+fn time(offset: i64) -> i64 {
+    1_767_225_600_000 + offset * 1000
+}
+
 /// Also checks that each value is still with its offset.
 fn places(batch: &Records) -> Vec<(usize, i64)> {
     let values: &BinaryArray = batch.values().as_any().downcast_ref().unwrap();
@@ -43,10 +48,11 @@ fn places(batch: &Records) -> Vec<(usize, i64)> {
 }
 
 fn write_parquet(path: &Path, topic: &str, partition: usize, offsets: Range<i64>) {
-    let columns: [(_, ArrayRef); 4] = [
+    let columns: [(_, ArrayRef); 5] = [
         ("topic", Arc::new(StringArray::from_iter_values(offsets.clone().map(|_| topic)))),
         ("partition", Arc::new(Int32Array::from_iter_values(offsets.clone().map(|_| partition as i32)))),
         ("offset", Arc::new(Int64Array::from_iter_values(offsets.clone()))),
+        ("timestamp", Arc::new(Int64Array::from_iter_values(offsets.clone().map(time)))),
         ("value", Arc::new(BinaryArray::from_iter_values(offsets.map(value)))),
     ];
     let batch = RecordBatch::try_from_iter(columns).unwrap();
@@ -61,8 +67,10 @@ fn write_parquet(path: &Path, topic: &str, partition: usize, offsets: Range<i64>
 fn write_json_lines(path: &Path, topic: &str, partition: usize, offsets: Range<i64>) {
     let mut file = File::create(path).unwrap();
     for offset in offsets {
-        let line =
-            format!(r#"{{"topic":"{topic}","partition":{partition},"offset":{offset},"value":"{}"}}"#, value(offset));
+        let (time, value) = (time(offset), value(offset));
+        let line = format!(
+            r#"{{"topic":"{topic}","partition":{partition},"offset":{offset},"timestamp":{time},"value":"{value}"}}"#
+        );
         file.write_all((line + "\n").as_bytes()).unwrap();
     }
 }
@@ -91,15 +99,18 @@ impl<const IS_PARQUET: bool> Fixture for Files<IS_PARQUET> {
     }
 
     fn append(&mut self, split: usize, ids: Range<i64>) {
-        let path = self.folder.path().join(format!("{split}-{}", ids.start));
-        match IS_PARQUET {
-            true => write_parquet(&path.with_extension("parquet"), &self.topic, split, ids),
-            false => write_json_lines(&path.with_extension("jsonl"), &self.topic, split, ids),
-        }
+        let name = format!("{split}-{}.{}", ids.start, if IS_PARQUET { "parquet" } else { "jsonl" });
+        let (unfinished, write) =
+            (self.folder.path().join(".new"), if IS_PARQUET { write_parquet } else { write_json_lines });
+        write(&unfinished, &self.topic, split, ids);
+        std::fs::rename(unfinished, self.folder.path().join(name)).unwrap();
     }
 
-    fn source(&self, _: Boundedness) -> FileSource {
-        FileSource::builder(self.folder.path().to_str().unwrap()).value(ValueOptions::bytes()).build().unwrap()
+    fn source(&self, boundedness: Boundedness) -> FileSource {
+        let builder = FileSource::builder(self.folder.path().to_str().unwrap()).value(ValueOptions::bytes());
+        if boundedness == Boundedness::Bounded { builder } else { builder.watch(Duration::from_millis(200)) }
+            .build()
+            .unwrap()
     }
 
     fn records(&self, batch: &Records) -> Vec<(usize, i64)> {
@@ -146,7 +157,7 @@ impl<const IS_REAL: bool> Fixture for Kafka<IS_REAL> {
     }
 
     fn append(&mut self, split: usize, ids: Range<i64>) {
-        let offsets = self.0.produce(ids.clone().map(|id| Record::new(split as i32, value(id))));
+        let offsets = self.0.produce(ids.clone().map(|id| Record::new(split as i32, value(id)).timestamp(time(id))));
         assert!(offsets.into_iter().eq(ids));
     }
 
@@ -193,20 +204,22 @@ impl<const IS_REAL: bool> Fixture for FilesThenKafka<IS_REAL> {
     }
 }
 
-conformance!(parquet_files, Files<PARQUET>);
-conformance!(json_lines_files, Files<JSON_LINES>);
-conformance!(archive, Archive);
-conformance!(embedded_kafka, Kafka<EMBEDDED>, unbounded);
-conformance!(files_then_embedded_kafka, FilesThenKafka<EMBEDDED>, unbounded);
+conformance!(parquet_files, Files<PARQUET>, timed);
+conformance!(json_lines_files, Files<JSON_LINES>, unbounded, timed);
+conformance!(archive, Archive, timed);
+conformance!(embedded_kafka, Kafka<EMBEDDED>, unbounded, timed);
+conformance!(files_then_embedded_kafka, FilesThenKafka<EMBEDDED>, unbounded, timed);
 conformance!(
     #[ignore = "needs Java and Maven"]
     real_kafka,
     Kafka<REAL>,
-    unbounded
+    unbounded,
+    timed
 );
 conformance!(
     #[ignore = "needs Java and Maven"]
     files_then_real_kafka,
     FilesThenKafka<REAL>,
-    unbounded
+    unbounded,
+    timed
 );

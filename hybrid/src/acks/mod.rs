@@ -257,7 +257,7 @@ impl<S: Source> AckStream<S> {
                 return Poll::Ready(Ok(self.next_fresh(now)));
             }
             Some(Ok(Event::CheckpointDue)) => self.pending.add_snapshot(self.stream.snapshot()?),
-            Some(Ok(Event::Switched(_))) => {}
+            Some(Ok(Event::Switched(_) | Event::Watermark(_))) => {}
             Some(Err(error)) => {
                 self.stop_reading().map_err(|_| error.clone())?;
                 self.input_error = Some(error);

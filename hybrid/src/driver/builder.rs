@@ -1,14 +1,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::protocol::Protocol;
+use super::protocol::{Protocol, Timing};
 use super::rate::Throttle;
 use super::retry::Backoff;
 use super::saver::Saver;
 use super::sections::{self, StoredSource};
+use crate::event_time::{Marks, Tracker};
 use crate::{
     Batch, Checkpoint, CheckpointStore, Encoded, Error, Executor, Pipeline, Rate, Result, Sink, Source, SourceContext,
-    SourceStream,
+    SourceStream, Watermarks,
 };
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
@@ -16,7 +17,7 @@ const MOST_READERS: usize = 1024;
 
 /// The settings of one run. [`Source::stream`] makes it.
 #[must_use = "call `start` to run the source"]
-pub struct SourceStreamBuilder<S> {
+pub struct SourceStreamBuilder<S: Source> {
     pub(crate) source: Arc<S>,
     parallelism: Option<usize>,
     pub(crate) store: Option<CheckpointStore>,
@@ -25,6 +26,7 @@ pub struct SourceStreamBuilder<S> {
     pub(crate) interval: Option<Duration>,
     pub(crate) patience: Duration,
     rate: Option<Rate>,
+    watermarks: Option<Watermarks<S::Batch>>,
     pub(crate) executor: Option<Executor>,
 }
 
@@ -39,6 +41,7 @@ impl<S: Source> SourceStreamBuilder<S> {
             interval: None,
             patience: Duration::from_secs(300),
             rate: None,
+            watermarks: None,
             executor: None,
         }
     }
@@ -85,6 +88,12 @@ impl<S: Source> SourceStreamBuilder<S> {
     /// Limits how fast batches are handed on. The default is no limit.
     pub fn rate(mut self, rate: Rate) -> Self {
         self.rate = Some(rate);
+        self
+    }
+
+    /// Yields [watermarks](crate::Event::Watermark) between batches, and reads history in step with them.
+    pub fn watermarks(mut self, watermarks: Watermarks<S::Batch>) -> Self {
+        self.watermarks = Some(watermarks);
         self
     }
 
@@ -143,7 +152,14 @@ impl<S: Source> SourceStreamBuilder<S> {
         context: SourceContext<S::Batch>,
         saver: Option<Saver>,
     ) -> Result<SourceStream<S>> {
-        let (enumerator, splits) = match StoredSource::of(&state)? {
+        let context = context.timed_by(self.watermarks.as_ref());
+        let marks = state.get(sections::WATERMARK)?;
+        // A run without watermarks would let these go stale.
+        state.remove(sections::WATERMARK);
+        let stored = StoredSource::of(&state)?;
+        let marks = marks.unwrap_or_else(if stored.is_some() { Marks::unknown } else { Marks::fresh });
+        let timing = self.watermarks.clone().map(|strategy| Timing::new(Tracker::new(strategy, marks)));
+        let (enumerator, splits) = match stored {
             Some(stored) => {
                 let splits = stored.splits().iter().map(Encoded::decode).collect::<Result<_, _>>()?;
                 (self.source.restore_enumerator(stored.enumerator().decode()?, &context).await?, splits)
@@ -154,11 +170,13 @@ impl<S: Source> SourceStreamBuilder<S> {
         sections::set_run(&mut state, self.source.identity(), context.schema())?;
 
         let interval = self.interval.or(self.store.as_ref().map(|_| DEFAULT_INTERVAL));
-        let protocol = Protocol::start(self.source.clone(), context, enumerator, splits, Backoff::new(self.patience))?;
+        let protocol =
+            Protocol::start(self.source.clone(), context, enumerator, splits, Backoff::new(self.patience), timing)?;
         Ok(SourceStream::new(protocol, state, saver, interval, Throttle::new(self.rate)))
     }
 
     pub(crate) fn validate(&self) -> Result<usize> {
+        self.watermarks.iter().try_for_each(Watermarks::validate)?;
         if self.given.is_some() && self.store.is_some() {
             return Err(Error::config("a stream resumes from `restore` or from `checkpoints`, not from both"));
         }
@@ -182,6 +200,7 @@ impl<S: Source> SourceStreamBuilder<S> {
 
     pub(crate) async fn agree_on_schema(&self, state: &Checkpoint) -> Result<<S::Batch as Batch>::Schema> {
         let mut schema = sections::stored_schema::<S::Batch>(state)?;
+        self.watermarks.iter().for_each(|watermarks| (watermarks.require_times)(&mut schema));
         self.source.declare(&mut schema)?;
         self.source.prepare(&mut schema).await?;
         Ok(schema)

@@ -26,6 +26,14 @@ impl Ledger {
         })
     }
 
+    pub(super) fn owner(&self, id: &SplitId) -> Option<ReaderId> {
+        self.owners.get(id).copied()
+    }
+
+    pub(super) fn owners(&self) -> &BTreeMap<SplitId, ReaderId> {
+        &self.owners
+    }
+
     pub(super) fn check_holds(&self, reader: ReaderId, id: &SplitId) -> Result<()> {
         match self.owners.get(id) == Some(&reader) {
             true => Ok(()),

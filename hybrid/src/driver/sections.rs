@@ -7,6 +7,7 @@ use crate::{Batch, Checkpoint, Encoded, Error, ErrorKind, Result, Split, Version
 const CHAIN: &str = "chain";
 const SCHEMA: &str = "schema";
 const SOURCE: &str = "source";
+pub(super) const WATERMARK: &str = "watermark";
 pub(crate) const SINK: &str = "sink";
 /// Keeps the caller's sections apart from ours, present and future.
 const ATTACHED: &str = "operators/";

@@ -9,6 +9,7 @@ use super::protocol::Protocol;
 use super::rate::Throttle;
 use super::saver::{self, Save, Saver};
 use super::sections;
+use crate::event_time::Tracker;
 use crate::{AckStream, Backlog, Batch, Checkpoint, Error, Executor, Result, Source, Switch, Versioned};
 
 /// What a [`SourceStream`] yields.
@@ -22,6 +23,12 @@ pub enum Event<B> {
     CheckpointDue,
     /// A [`HybridSource`](crate::HybridSource) has moved to another source.
     Switched(Switch),
+    /// No record that is still to come should be older than this, in milliseconds since 1970. One
+    /// that is, is late: it is handed on, counted and warned of.
+    ///
+    /// It comes only with [`watermarks`](crate::SourceStreamBuilder::watermarks). It rises, resumes
+    /// from its checkpoint, and is `i64::MAX` at the source's end, which a checkpoint does not keep.
+    Watermark(i64),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -136,6 +143,11 @@ impl<S: Source> SourceStream<S> {
         self.protocol.backlog()
     }
 
+    /// How many records of this run were older than the watermark.
+    pub fn late_records(&self) -> u64 {
+        self.protocol.tracker().map_or(0, Tracker::late)
+    }
+
     /// Stops the readers, and waits for the saves already begun. It takes no checkpoint.
     pub async fn close(self) -> Result<()> {
         drop(self.protocol);
@@ -148,7 +160,12 @@ impl<S: Source> SourceStream<S> {
     fn capture(&self) -> Result<impl FnOnce() -> Result<Checkpoint> + Send + use<S>> {
         let (state, splits) = self.protocol.snapshot()?;
         let mut checkpoint = self.sections.clone();
-        Ok(move || sections::set_source(&mut checkpoint, &state, &splits).map(|()| checkpoint))
+        let marks = self.protocol.tracker().map(Tracker::marks);
+        Ok(move || {
+            sections::set_source(&mut checkpoint, &state, &splits)?;
+            marks.iter().try_for_each(|marks| checkpoint.set(sections::WATERMARK, marks))?;
+            Ok(checkpoint)
+        })
     }
 
     fn poll_saves(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {

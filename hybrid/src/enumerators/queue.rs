@@ -2,7 +2,9 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Backlog, Encoded, EnumeratorContext, ReaderId, Result, Split, SplitEnumerator, SplitId, Versioned};
+use crate::{
+    Backlog, Encoded, EnumeratorContext, Outlook, ReaderId, Result, Split, SplitEnumerator, SplitId, Unread, Versioned,
+};
 
 /// Gives each reader that asks the next split of a fixed list. It suits splits that end, such as files.
 #[derive(Debug)]
@@ -44,6 +46,11 @@ impl<S: Split> QueueEnumerator<S> {
         splits.into_iter().rev().for_each(|split| self.queue.push_front(split));
     }
 
+    /// Takes the next split.
+    pub fn pop(&mut self) -> Option<S> {
+        self.queue.pop_front()
+    }
+
     /// Answers a request with the next split, or says that there are no more.
     pub fn serve<E: SplitEnumerator<Split = S>>(&mut self, reader: ReaderId, context: &mut EnumeratorContext<E>) {
         match self.queue.pop_front() {
@@ -77,5 +84,9 @@ impl<S: Split> SplitEnumerator for QueueEnumerator<S> {
 
     fn backlog(&self) -> Backlog {
         self.queue.iter().map(Split::backlog).sum()
+    }
+
+    fn outlook(&self) -> Outlook {
+        Outlook::new(if self.queue.is_empty() { Unread::Nothing } else { Unread::Unknown }, Unread::Nothing)
     }
 }

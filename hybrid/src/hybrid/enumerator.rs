@@ -8,7 +8,8 @@ use super::events::Signal;
 use super::switch::{Edge, Ending};
 use super::{HybridSource, HybridSourceSplit, SourceReaderFinishedEvent, Switch, SwitchSourceEvent};
 use crate::{
-    Backlog, Batch, Encoded, Error, ReaderId, Result, SourceContext, SourceEvent, SplitEnumerator, SplitId, Versioned,
+    Backlog, Batch, Encoded, Error, Outlook, ReaderId, Result, SourceContext, SourceEvent, SplitEnumerator, SplitId,
+    Versioned,
 };
 
 /// Where a chain is, and the state of its current source's enumerator.
@@ -172,6 +173,10 @@ impl<B: Batch> SplitEnumerator for HybridSourceEnumerator<B> {
         self.forward(Input::AddReader(reader), context)
     }
 
+    fn handle_split_request(&mut self, reader: ReaderId, context: &mut ChainContext<B>) -> Result<()> {
+        self.forward(Input::SplitRequest(reader), context)
+    }
+
     fn add_splits_back(&mut self, splits: Vec<HybridSourceSplit>, context: &mut ChainContext<B>) -> Result<()> {
         HybridSourceSplit::check_turn(&splits, self.turn.switch_count)?;
         let (kept, unread): (Vec<_>, Vec<_>) =
@@ -225,5 +230,10 @@ impl<B: Batch> SplitEnumerator for HybridSourceEnumerator<B> {
 
     fn backlog(&self) -> Backlog {
         self.current.backlog()
+    }
+
+    fn outlook(&self) -> Outlook {
+        let current = self.current.outlook();
+        Outlook { is_followed: current.is_followed || !self.chain.is_last(self.turn.source_index), ..current }
     }
 }

@@ -11,8 +11,8 @@ use super::events::Signal;
 use super::{HybridSourceEnumerator, HybridSourceSplit};
 use crate::host::{BackgroundCall, Callback, EnumeratorAction};
 use crate::{
-    Backlog, Batch, Boundedness, Encoded, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Result, Source,
-    SourceContext, SourceEvent, SourceReader, SplitEnumerator, SplitId, StoredSource,
+    Backlog, Batch, Boundedness, Encoded, EnumeratorContext, Outlook, ReaderContext, ReaderId, ReaderOutput, Result,
+    Source, SourceContext, SourceEvent, SourceReader, SplitEnumerator, SplitId, StoredSource,
 };
 
 pub(super) type ChainContext<B> = EnumeratorContext<HybridSourceEnumerator<B>>;
@@ -85,6 +85,7 @@ pub(super) trait AnyEnumerator<B: Batch>: Send {
     fn pending_splits(&self) -> Vec<SplitId>;
     fn snapshot(&self) -> Result<Encoded>;
     fn backlog(&self) -> Backlog;
+    fn outlook(&self) -> Outlook;
 }
 
 pub(super) fn enumerator<E: SplitEnumerator, B: Batch>(
@@ -168,6 +169,10 @@ impl<E: SplitEnumerator, B: Batch> AnyEnumerator<B> for ErasedEnumerator<E> {
     fn backlog(&self) -> Backlog {
         self.enumerator.backlog()
     }
+
+    fn outlook(&self) -> Outlook {
+        self.enumerator.outlook()
+    }
 }
 
 fn wrap_all<S: crate::Split>(splits: &[S], switch_count: u64) -> Result<Vec<HybridSourceSplit>> {
@@ -221,5 +226,17 @@ impl<R: SourceReader> SourceReader for ErasedReader<R> {
 
     fn backlog(&self) -> Backlog {
         self.reader.backlog()
+    }
+
+    fn outlook(&self, split: &SplitId) -> Outlook {
+        self.reader.outlook(split)
+    }
+
+    fn set_paused(&mut self, split: &SplitId, paused: bool) {
+        self.reader.set_paused(split, paused);
+    }
+
+    fn take_silent(&mut self) -> Vec<SplitId> {
+        self.reader.take_silent()
     }
 }

@@ -6,7 +6,8 @@ use super::split::FinishedSplits;
 use super::{HybridSource, HybridSourceSplit, SourceReaderFinishedEvent, SwitchSourceEvent};
 use crate::host::ReaderAction;
 use crate::{
-    Backlog, Batch, Error, ReaderContext, ReaderOutput, Result, SourceContext, SourceEvent, SourceReader, Split,
+    Backlog, Batch, Error, Outlook, ReaderContext, ReaderOutput, Result, SourceContext, SourceEvent, SourceReader,
+    Split, SplitId,
 };
 
 /// Wraps a reader of the chain's current source, and keeps the splits that it finishes until the switch.
@@ -172,6 +173,26 @@ impl<B: Batch> SourceReader for HybridSourceReader<B> {
         match &self.activity {
             Activity::Reading(reader, _) => reader.backlog(),
             _ => Backlog::default(),
+        }
+    }
+
+    fn outlook(&self, split: &SplitId) -> Outlook {
+        match &self.activity {
+            Activity::Reading(reader, _) => reader.outlook(split),
+            _ => Outlook::default(),
+        }
+    }
+
+    fn set_paused(&mut self, split: &SplitId, paused: bool) {
+        if let Activity::Reading(reader, _) = &mut self.activity {
+            reader.set_paused(split, paused);
+        }
+    }
+
+    fn take_silent(&mut self) -> Vec<SplitId> {
+        match &mut self.activity {
+            Activity::Reading(reader, _) => reader.take_silent(),
+            _ => Vec::new(),
         }
     }
 }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Encoded, Error, Result, Split, SplitId, Versioned};
+use crate::{Encoded, Error, Outlook, Result, Split, SplitId, Versioned};
 
 const CHUNK_LENGTH: usize = 512;
 
@@ -12,6 +12,8 @@ pub struct HybridSourceSplit {
     switch_count: u64,
     id: SplitId,
     content: Content,
+    #[serde(skip)]
+    outlook: Outlook,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,6 +35,10 @@ impl Split for HybridSourceSplit {
         self.id.clone()
     }
 
+    fn outlook(&self) -> Outlook {
+        self.outlook
+    }
+
     fn is_finished(&self) -> bool {
         !matches!(self.content, Content::Single { finished: false, .. })
     }
@@ -49,7 +55,7 @@ impl HybridSourceSplit {
 
     pub(super) fn wrap<S: Split>(split: &S, switch_count: u64) -> Result<Self> {
         let content = Content::Single { split: Encoded::new(split)?, finished: split.is_finished() };
-        Ok(Self { switch_count, id: split.id(), content })
+        Ok(Self { switch_count, id: split.id(), content, outlook: split.outlook() })
     }
 
     pub(super) fn unwrap_all<S: Split>(splits: &[Self]) -> Result<Vec<S>> {
@@ -97,6 +103,11 @@ impl FinishedSplits {
 
     fn open_chunk(&self) -> Option<HybridSourceSplit> {
         let content = Content::Finished(self.open.iter().flat_map(HybridSourceSplit::wrapped).cloned().collect());
-        self.open.first().map(|first| HybridSourceSplit { switch_count: first.switch_count, id: first.id(), content })
+        self.open.first().map(|first| HybridSourceSplit {
+            switch_count: first.switch_count,
+            id: first.id(),
+            content,
+            outlook: Outlook::default(),
+        })
     }
 }

@@ -1,15 +1,12 @@
 //! What a reader and its fetcher share: splits go one way, and what was fetched comes back.
 
-use std::collections::VecDeque;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use crate::Batch;
-
-/// A fetch begins only while less than this waits, so one batch of any size always passes.
-const READ_AHEAD_BYTES: usize = 8 << 20;
-const READ_AHEAD_ITEMS: usize = 256;
+use super::lanes::Lanes;
+use crate::{Batch, Split, SplitId};
 
 pub(super) enum Fetched<S, B> {
     Progress(S, Option<B>),
@@ -31,10 +28,10 @@ pub(super) struct Mailbox<S, B> {
 
 struct State<S, B> {
     new_splits: Vec<S>,
-    /// Splits that the split reader has taken and not finished.
-    active: usize,
-    fetched: VecDeque<(Fetched<S, B>, usize)>,
-    fetched_bytes: usize,
+    lanes: Lanes<Fetched<S, B>>,
+    /// Splits that the split reader was told to leave. It is woken when one is wanted again.
+    refused: BTreeSet<SplitId>,
+    is_wanted_again: bool,
     pushes: u64,
     closed: bool,
     reader: Option<Waker>,
@@ -47,11 +44,7 @@ struct State<S, B> {
 
 impl<S, B> State<S, B> {
     fn is_woken(&self) -> bool {
-        self.closed || !self.new_splits.is_empty()
-    }
-
-    fn has_room(&self) -> bool {
-        self.fetched_bytes < READ_AHEAD_BYTES && self.fetched.len() < READ_AHEAD_ITEMS
+        self.closed || !self.new_splits.is_empty() || self.is_wanted_again
     }
 }
 
@@ -59,9 +52,9 @@ impl<S, B> Mailbox<S, B> {
     pub(super) fn new() -> Self {
         let state = State {
             new_splits: Vec::new(),
-            active: 0,
-            fetched: VecDeque::new(),
-            fetched_bytes: 0,
+            lanes: Lanes::new(),
+            refused: BTreeSet::new(),
+            is_wanted_again: false,
             pushes: 0,
             closed: false,
             reader: None,
@@ -87,10 +80,34 @@ impl<S, B> Mailbox<S, B> {
         }
     }
 
-    pub(super) fn add_splits(&self, splits: Vec<S>) {
+    /// Wakes the fetcher if a change to the lanes has given it work.
+    fn offer_work(&self, mut state: MutexGuard<'_, State<S, B>>) {
+        if !state.is_wanted_again && state.refused.iter().any(|split| state.lanes.wants(split)) {
+            state.is_wanted_again = true;
+            return self.interrupt(state);
+        }
+        let has_work = state.resting_fetcher.is_some() && state.lanes.wants_any();
+        let fetcher = state.resting_fetcher.take_if(|_| has_work);
+        drop(state);
+        fetcher.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn set_paused(&self, split: &SplitId, paused: bool) {
         let mut state = self.lock();
-        state.new_splits.extend(splits);
-        self.interrupt(state);
+        state.lanes.set_paused(split, paused);
+        self.offer_work(state);
+    }
+
+    pub(super) fn wants(&self, split: &SplitId) -> bool {
+        let mut state = self.lock();
+        state.lanes.wants(split) || {
+            state.refused.insert(split.clone());
+            false
+        }
+    }
+
+    pub(super) fn take_silent(&self) -> Vec<SplitId> {
+        self.lock().lanes.take_silent()
     }
 
     pub(super) fn close(&self) {
@@ -99,23 +116,20 @@ impl<S, B> Mailbox<S, B> {
         self.interrupt(state);
     }
 
-    pub(super) fn take_fetched(&self, cx: &Context<'_>) -> Option<Fetched<S, B>> {
+    pub(super) fn take_fetched(&self, cx: &Context<'_>, ignores_pauses: bool) -> Option<Fetched<S, B>> {
         let mut state = self.lock();
-        let Some((fetched, bytes)) = state.fetched.pop_front() else {
+        let Some(fetched) = state.lanes.pop(ignores_pauses) else {
             state.reader = Some(cx.waker().clone());
             return None;
         };
-        state.fetched_bytes -= bytes;
-        let fetcher = if state.has_room() { state.resting_fetcher.take() } else { None };
-        drop(state);
-        fetcher.into_iter().for_each(Waker::wake);
+        self.offer_work(state);
         Some(fetched)
     }
 
     /// Ready with true when a fetch may begin, and with false when the reader is gone.
     pub(super) fn poll_turn(&self, cx: &Context<'_>) -> Poll<bool> {
         let mut state = self.lock();
-        if state.closed || (state.has_room() && state.active + state.new_splits.len() > 0) {
+        if state.closed || state.lanes.wants_any() {
             return Poll::Ready(!state.closed);
         }
         state.resting_fetcher = Some(cx.waker().clone());
@@ -124,12 +138,14 @@ impl<S, B> Mailbox<S, B> {
 
     pub(super) fn may_fetch(&self) -> bool {
         let state = self.lock();
-        !state.closed && state.has_room() && state.active + state.new_splits.len() > 0
+        !state.closed && state.lanes.wants_any()
     }
 
+    /// Called before each fetch.
     pub(super) fn take_new_splits(&self) -> Vec<S> {
         let mut state = self.lock();
-        state.active += state.new_splits.len();
+        state.refused.clear();
+        state.is_wanted_again = false;
         std::mem::take(&mut state.new_splits)
     }
 
@@ -159,18 +175,22 @@ impl<S, B> Mailbox<S, B> {
     }
 }
 
-impl<S, B: Batch> Mailbox<S, B> {
+impl<S: Split, B: Batch> Mailbox<S, B> {
+    pub(super) fn add_splits(&self, splits: Vec<S>) {
+        let mut state = self.lock();
+        splits.iter().for_each(|split| state.lanes.open(split.id()));
+        state.new_splits.extend(splits);
+        self.interrupt(state);
+    }
+
     pub(super) fn push(&self, fetched: Fetched<S, B>) {
         let bytes = match &fetched {
-            Fetched::Progress(_, Some(batch)) => batch.memory_size(),
-            _ => 0,
+            Fetched::Progress(_, batch) => batch.as_ref().map(Batch::memory_size),
+            Fetched::Finished(_) => None,
         };
+        let (split, is_last) = (fetched.split().id(), matches!(fetched, Fetched::Finished(_)));
         let mut state = self.lock();
-        if matches!(fetched, Fetched::Finished(_)) {
-            state.active = state.active.saturating_sub(1);
-        }
-        state.fetched.push_back((fetched, bytes));
-        state.fetched_bytes += bytes;
+        state.lanes.push(split, fetched, bytes, is_last);
         state.pushes += 1;
         let reader = state.reader.take();
         drop(state);

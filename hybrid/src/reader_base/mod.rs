@@ -1,6 +1,7 @@
 //! A ready [`SourceReader`] that runs a connector's [`SplitReader`] in the background.
 
 mod fetcher;
+mod lanes;
 mod mailbox;
 mod split_reader;
 
@@ -13,7 +14,9 @@ use futures::future::BoxFuture;
 use mailbox::{Fetched, Mailbox};
 pub use split_reader::{BlockingSplitReader, FetchContext, SplitReader};
 
-use crate::{Backlog, Batch, Error, ReaderContext, ReaderOutput, Result, SourceReader, Split, SplitId, Task};
+use crate::{
+    Backlog, Batch, Error, ErrorKind, Outlook, ReaderContext, ReaderOutput, Result, SourceReader, Split, SplitId, Task,
+};
 
 /// A reader asks for more splits while those it holds are smaller than this, so that tiny files do
 /// not cost a round trip each. Splits of unknown size are taken one at a time.
@@ -123,7 +126,9 @@ impl<S: Split, B: Batch> SourceReader for SourceReaderBase<S, B> {
 
     fn poll_next(&mut self, cx: &mut Context<'_>, context: &mut ReaderContext) -> Poll<Result<ReaderOutput<S, B>>> {
         for _ in 0..STEPS_PER_POLL {
-            if let Some(fetched) = self.mailbox.take_fetched(cx) {
+            // The stream is about to stop, and should do so at the bad input.
+            let is_over = matches!(&self.fetcher, Fetcher::Stopped(error) if is_final(error));
+            if let Some(fetched) = self.mailbox.take_fetched(cx, is_over) {
                 match self.apply(fetched, context)? {
                     Some(output) => return Poll::Ready(Ok(output)),
                     None => continue,
@@ -155,6 +160,25 @@ impl<S: Split, B: Batch> SourceReader for SourceReaderBase<S, B> {
     fn backlog(&self) -> Backlog {
         self.splits.values().map(Split::backlog).sum()
     }
+
+    fn outlook(&self, split: &SplitId) -> Outlook {
+        self.splits.get(split).map(Split::outlook).unwrap_or_default()
+    }
+
+    fn set_paused(&mut self, split: &SplitId, paused: bool) {
+        self.mailbox.set_paused(split, paused);
+    }
+
+    fn take_silent(&mut self) -> Vec<SplitId> {
+        let mut silent = self.mailbox.take_silent();
+        let is_running = matches!(self.fetcher, Fetcher::Running(_));
+        silent.retain(|id| is_running && self.splits.get(id).is_some_and(|split| !split.is_behind()));
+        silent
+    }
+}
+
+fn is_final(error: &Error) -> bool {
+    error.kind() != ErrorKind::Unavailable && !error.is_position_lost()
 }
 
 impl<S, B> Drop for SourceReaderBase<S, B> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::mailbox::{Fetched, Mailbox};
-use crate::{Batch, Executor, Result, Split};
+use crate::{Batch, Executor, Result, Split, SplitId};
 
 /// Does a reader's I/O and decoding, in the background.
 pub trait SplitReader: Send + 'static {
@@ -71,7 +71,15 @@ impl<S: Split, B: Batch> FetchContext<S, B> {
         &self.executor
     }
 
-    /// Whether the fetch should return soon, because splits have come or the reader is closing.
+    /// False while a split is so far ahead in event time that enough of it is waiting. Leave it
+    /// until the next fetch: there is one when it is wanted again.
+    ///
+    /// A split reader that does not ask stays exact, but may exceed [`max_drift`](crate::Watermarks::max_drift).
+    pub fn wants(&self, split: &SplitId) -> bool {
+        self.mailbox.wants(split)
+    }
+
+    /// Whether the fetch should return soon, because there is other work or the reader is closing.
     pub fn is_woken(&self) -> bool {
         self.mailbox.is_woken()
     }

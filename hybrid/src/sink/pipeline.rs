@@ -41,6 +41,10 @@ pub enum PipelineEvent<'a, B: Batch> {
     },
     /// A [`HybridSource`](crate::HybridSource) has moved to another source.
     Switched(Switch),
+    /// The source's [watermark](crate::Event::Watermark) has moved.
+    Watermark(i64),
+    /// So many more records were older than the watermark. They are written like any other.
+    Late(u64),
     /// What the current source has left. It comes a few times a second.
     Backlog(Backlog),
 }

@@ -49,6 +49,7 @@ struct Flow<S: Source> {
     /// The snapshot up to which the output is committed, and the sink's state then.
     committed: Option<(Checkpoint, Encoded)>,
     has_records: bool,
+    late_records: u64,
 }
 
 enum Input<B> {
@@ -136,7 +137,8 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
             from.set(SINK, &())?;
         }
         let stream = settings.resume(from, self.context.run.clone()).await?;
-        let mut flow = Flow { stream, transforming: FuturesOrdered::new(), committed: None, has_records: false };
+        let mut flow =
+            Flow { stream, transforming: FuturesOrdered::new(), committed: None, has_records: false, late_records: 0 };
         let snapshot = self.commit(&mut flow).await?;
         self.pipeline.settings.from_number = None;
         self.pipeline.report(PipelineEvent::Started { from: &snapshot, schema: flow.stream.schema() });
@@ -148,6 +150,10 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
     }
 
     async fn handle(&mut self, event: Event<S::Batch>, flow: &mut Flow<S>) -> Result<()> {
+        let late = flow.stream.late_records();
+        if late > flow.late_records {
+            self.pipeline.report(PipelineEvent::Late(late - std::mem::replace(&mut flow.late_records, late)));
+        }
         flow.has_records |= matches!(event, Event::Batch(_));
         match (event, self.pipeline.transform.clone()) {
             (Event::Batch(batch), Some(transform)) => {
@@ -163,6 +169,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
                 notify_or_warn(&*self.pipeline.settings.source, &snapshot).await;
             }
             (Event::Switched(switch), _) => self.pipeline.report(PipelineEvent::Switched(switch)),
+            (Event::Watermark(time), _) => self.pipeline.report(PipelineEvent::Watermark(time)),
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::{Backlog, ReaderId, Result, SourceEvent, Split, SplitId, Switch, Versioned};
+use crate::{Backlog, Outlook, ReaderId, Result, SourceEvent, Split, SplitId, Switch, Unread, Versioned};
 
 /// Finds splits and assigns them. It is a state machine: it does no I/O and reads no clock.
 ///
@@ -64,6 +64,13 @@ pub trait SplitEnumerator: Sized + Send + 'static {
     /// How much is in the splits that it holds.
     fn backlog(&self) -> Backlog {
         Backlog::default()
+    }
+
+    /// What it knows of the event times in the splits that it holds. It is asked after each of its
+    /// steps, if the run has watermarks. By default the watermark waits until it holds none.
+    fn outlook(&self) -> Outlook {
+        let unread = if self.pending_splits().is_empty() { Unread::Nothing } else { Unread::Unknown };
+        Outlook::new(unread, Unread::Nothing)
     }
 }
 

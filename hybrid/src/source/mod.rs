@@ -14,7 +14,7 @@ pub use event::SourceEvent;
 pub use reader::{ReaderAction, ReaderContext, ReaderId, ReaderOutput, SourceReader};
 pub use split::{Backlog, Split, SplitId};
 
-use crate::{Executor, Result, SourceStreamBuilder, StoredSource};
+use crate::{Executor, Result, SourceStreamBuilder, StoredSource, Watermarks};
 
 /// Whether a source comes to an end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -100,12 +100,21 @@ pub struct SourceContext<B: Batch> {
     executor: Executor,
     parallelism: usize,
     followed: bool,
+    has_watermarks: bool,
+    has_idleness: bool,
 }
 
 impl<B: Batch> SourceContext<B> {
     /// The context of a source on its own.
     pub fn new(schema: B::Schema, executor: Executor, parallelism: usize) -> Self {
-        Self { schema: Arc::new(schema), executor, parallelism, followed: false }
+        Self {
+            schema: Arc::new(schema),
+            executor,
+            parallelism,
+            followed: false,
+            has_watermarks: false,
+            has_idleness: false,
+        }
     }
 
     /// The schema that all sources of the chain agreed on.
@@ -126,6 +135,21 @@ impl<B: Batch> SourceContext<B> {
     /// Whether another source takes over when this one ends.
     pub fn is_followed(&self) -> bool {
         self.followed
+    }
+
+    /// Whether the run has [`Watermarks`], so that splits should advance together in time.
+    pub fn has_watermarks(&self) -> bool {
+        self.has_watermarks
+    }
+
+    /// Whether the watermark [goes on](Watermarks::idle_after) without a split that is silent.
+    pub fn has_idleness(&self) -> bool {
+        self.has_idleness
+    }
+
+    pub(crate) fn timed_by(self, watermarks: Option<&Watermarks<B>>) -> Self {
+        let has_idleness = watermarks.is_some_and(|watermarks| watermarks.idle_after.is_some());
+        Self { has_watermarks: watermarks.is_some(), has_idleness, ..self }
     }
 
     pub(crate) fn followed_if(&self, followed: bool) -> Self {

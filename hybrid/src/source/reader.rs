@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::task::{Context, Poll};
 
-use crate::{Backlog, Batch, Executor, Result, SourceEvent, Split, SplitId};
+use crate::{Backlog, Batch, Executor, Outlook, Result, SourceEvent, Split, SplitId};
 
 /// One of a run's readers, counted from 0. State never holds it, so parallelism may change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +68,20 @@ pub trait SourceReader: Send + 'static {
     /// How much of its splits is unread.
     fn backlog(&self) -> Backlog {
         Backlog::default()
+    }
+
+    /// The [outlook](Split::outlook) of a split, as of the last batch that it returned.
+    fn outlook(&self, _split: &SplitId) -> Outlook {
+        Outlook::default()
+    }
+
+    /// Asks it to hold back a split that is ahead in event time, or lets the split go on.
+    fn set_paused(&mut self, _split: &SplitId, _paused: bool) {}
+
+    /// The splits that had nothing to give in all the time since the last call, though they were
+    /// neither paused nor held up by the consumer. Only these can become idle.
+    fn take_silent(&mut self) -> Vec<SplitId> {
+        Vec::new()
     }
 }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Versioned;
+use crate::{Outlook, Versioned};
 
 /// A unit of work, such as a file or a partition, with the position reached in it.
 pub trait Split: Versioned + Clone {
@@ -13,6 +13,17 @@ pub trait Split: Versioned + Clone {
     /// How much of it is unread, if that is known.
     fn backlog(&self) -> Backlog {
         Backlog::default()
+    }
+
+    /// Whether it is known to have records left, so that it cannot be idle.
+    fn is_behind(&self) -> bool {
+        let Backlog { bytes, records } = self.backlog();
+        bytes.max(records) > Some(0)
+    }
+
+    /// What it knows of the event times ahead. The default is nothing.
+    fn outlook(&self) -> Outlook {
+        Outlook::default()
     }
 
     /// Whether it is only a record of work done, which a reader keeps but does not read.

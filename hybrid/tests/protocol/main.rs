@@ -2,6 +2,7 @@
 
 mod acks;
 mod checkpoints;
+mod event_time;
 mod handing_back;
 mod job;
 mod ledger;

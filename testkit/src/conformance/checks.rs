@@ -6,12 +6,13 @@
 /// |---|---|
 /// | `conformance!(name, MyFixture)` | The checks of a bounded source |
 /// | `conformance!(name, MyFixture, unbounded)` | Those, and the checks of an unbounded one |
+/// | `conformance!(name, MyFixture, timed)` | Also the checks of watermarks, with or without `unbounded` |
 /// | `conformance!(#[ignore = "needs a server"] name, MyFixture)` | The same, with these attributes on each test |
 ///
 /// Golden states are kept in the calling crate's `tests/golden/name/`.
 #[macro_export]
 macro_rules! conformance {
-    ($(#[$attribute:meta])* $name:ident, $fixture:ty $(, $unbounded:ident)? $(,)?) => {
+    ($(#[$attribute:meta])* $name:ident, $fixture:ty $(, $more:ident)* $(,)?) => {
         mod $name {
             #[allow(unused_imports)]
             use super::*;
@@ -48,11 +49,16 @@ macro_rules! conformance {
                 $crate::conformance::golden_states_still_decode::<$fixture>(::std::path::Path::new(folder));
             }
 
-            $crate::conformance! { @more [$(#[$attribute])*] $fixture: $($unbounded)? }
+            $crate::conformance! { @more [$(#[$attribute])*] $fixture: $($more)* }
         }
     };
     (@more $attributes:tt $fixture:ty:) => {};
-    (@more $attributes:tt $fixture:ty: unbounded) => {
+    (@more $attributes:tt $fixture:ty: timed $($more:ident)*) => {
+        $crate::conformance! { @more $attributes $fixture: $($more)* }
+        $crate::conformance! { @tests $attributes $fixture: has_no_late_records ends_when_aligned }
+    };
+    (@more $attributes:tt $fixture:ty: unbounded $($more:ident)*) => {
+        $crate::conformance! { @more $attributes $fixture: $($more)* }
         $crate::conformance! { @tests $attributes $fixture:
             delivers_records_written_later
             delivers_records_written_while_down

@@ -7,6 +7,7 @@
 
 mod chains;
 mod checks;
+mod event_time;
 mod failures;
 mod meter;
 mod probe;
@@ -21,6 +22,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use chains::*;
+pub use event_time::*;
 pub use failures::*;
 use hybrid_source::{Boundedness, Source};
 pub use reading::*;

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 
 use hybrid_source::{
-    Backlog, Batch, Boundedness, Error, ReaderContext, ReaderOutput, Result, Source, SourceContext, SourceEvent,
-    SourceReader, Split, SplitId, StateOf,
+    Backlog, Batch, Boundedness, Error, Outlook, ReaderContext, ReaderOutput, Result, Source, SourceContext,
+    SourceEvent, SourceReader, Split, SplitId, StateOf,
 };
 
 use crate::lock;
@@ -184,5 +184,17 @@ impl<R: SourceReader> SourceReader for ProbeReader<R> {
 
     fn backlog(&self) -> Backlog {
         self.reader.backlog()
+    }
+
+    fn outlook(&self, split: &SplitId) -> Outlook {
+        self.reader.outlook(split)
+    }
+
+    fn set_paused(&mut self, split: &SplitId, paused: bool) {
+        self.reader.set_paused(split, paused);
+    }
+
+    fn take_silent(&mut self) -> Vec<SplitId> {
+        self.reader.take_silent()
     }
 }

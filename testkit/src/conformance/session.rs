@@ -8,6 +8,7 @@ use hybrid_source::{Boundedness, Checkpoint, Executor, Result, Source, SourceStr
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Fixture;
+use super::event_time::Timing;
 use super::meter::Meter;
 use super::probe::{Probe, Shared};
 use crate::{Checker, Report, lock};
@@ -24,7 +25,8 @@ pub(super) fn check<F: Fixture>(rule: &'static str, parts: &[&[i64]], body: impl
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.expect("could not start a Tokio runtime");
     let run = async {
-        let mut session = Session { rule, parts: Vec::new(), controls: Shared::default(), meter: Meter::new() };
+        let mut session =
+            Session { rule, parts: Vec::new(), controls: Shared::default(), meter: Meter::new(), timing: None };
         for (part, lengths) in parts.iter().enumerate() {
             session.parts.push(Part { fixture: F::create(lengths.len()), lengths: vec![0; lengths.len()] });
             lengths.iter().enumerate().for_each(|(split, &length)| session.append(part, split, length));
@@ -37,11 +39,12 @@ pub(super) fn check<F: Fixture>(rule: &'static str, parts: &[&[i64]], body: impl
     outcome.unwrap_or_else(|panic| resume_unwind(panic));
 }
 
-pub(super) struct Session<F> {
+pub(super) struct Session<F: Fixture> {
     rule: &'static str,
     parts: Vec<Part<F>>,
     pub(super) controls: Shared,
     pub(super) meter: Meter,
+    pub(super) timing: Option<Timing<BatchOf<F>>>,
 }
 
 struct Part<F> {
@@ -57,11 +60,13 @@ pub(super) type Delivered = (usize, usize, i64);
 pub(super) struct Saved {
     pub(super) checkpoint: Checkpoint,
     pub(super) delivered: Vec<Delivered>,
+    watermark: Option<i64>,
 }
 
 pub(super) struct Run<S: Source> {
     pub(super) stream: SourceStream<S>,
     pub(super) delivered: Vec<Delivered>,
+    pub(super) watermark: Option<i64>,
     /// How it began, for messages.
     pub(super) story: String,
 }
@@ -107,17 +112,26 @@ impl<F: Fixture> Session<F> {
         self.start(self.source(0, Boundedness::Unbounded), readers, from).await
     }
 
-    pub(super) async fn start<S: Source>(&self, source: S, readers: usize, from: Option<&Saved>) -> Run<S> {
+    pub(super) async fn start<S: Source<Batch = BatchOf<F>>>(
+        &self,
+        source: S,
+        readers: usize,
+        from: Option<&Saved>,
+    ) -> Run<S> {
         let story = match from {
             Some(saved) => format!("with parallelism {readers}, restored after {} records", saved.delivered.len()),
             None => format!("with parallelism {readers}"),
         };
-        let Saved { checkpoint, delivered } = from.cloned().unwrap_or_default();
+        let Saved { checkpoint, delivered, watermark } = from.cloned().unwrap_or_default();
         let builder = source.stream().executor(Executor::new(self.meter.clone())).parallelism(readers);
+        let builder = self.timing.iter().fold(builder, |builder, timing| builder.watermarks(timing.watermarks.clone()));
         match timeout(F::PATIENCE, builder.retry_for(F::PATIENCE / 2).restore(checkpoint).start()).await {
-            Ok(started) => {
-                Run { stream: self.must(format_args!("{story}, it did not start"), started), delivered, story }
-            }
+            Ok(started) => Run {
+                stream: self.must(format_args!("{story}, it did not start"), started),
+                delivered,
+                watermark,
+                story,
+            },
             Err(_) => self.broken(format_args!("{story}, it had not started after {:?}", F::PATIENCE)),
         }
     }
@@ -139,7 +153,7 @@ impl<F: Fixture> Session<F> {
         sleep(Duration::from_millis(3)).await;
         let bytes = self.must(format_args!("{}, a checkpoint failed", run.story), run.stream.snapshot()).to_bytes();
         let checkpoint = self.must("the checkpoint is unreadable", Checkpoint::from_bytes(&bytes).map_err(Into::into));
-        Saved { checkpoint, delivered: run.delivered.clone() }
+        Saved { checkpoint, delivered: run.delivered.clone(), watermark: run.watermark }
     }
 
     pub(super) fn records(&self, batch: &BatchOf<F>) -> impl Iterator<Item = Delivered> + use<F> {

@@ -32,6 +32,7 @@ impl<F: Fixture> Session<F> {
             let event = timeout_at(deadline, next).await.ok()?.transpose();
             return Some(match self.must(format_args!("{}, it stopped", run.story), event) {
                 Some(Event::Batch(batch)) => {
+                    self.check_punctual(run, &batch);
                     run.delivered.extend(self.records(&batch));
                     if run.delivered.len() > 2 * self.written() {
                         self.verify(run);
@@ -39,6 +40,10 @@ impl<F: Fixture> Session<F> {
                     Step::Batch
                 }
                 Some(Event::Switched(_)) => Step::Switch,
+                Some(Event::Watermark(watermark)) => {
+                    self.advance(run, watermark);
+                    continue;
+                }
                 Some(_) => continue,
                 None if run.stream.source().boundedness() == Boundedness::Unbounded => {
                     self.broken(format_args!("{}, an unbounded source ended", run.story))

@@ -1,6 +1,8 @@
+use std::time::Duration;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use hybrid_source::{Error, ErrorKind, HybridSource, Result, SourceSwitchContext};
+use hybrid_source::{Error, ErrorKind, HybridSource, Result, SourceSwitchContext, Timed, Watermarks};
 
 use super::{Chaos, World};
 use crate::doubles::{LogRecord, LogSource, MemoryLog, Positions};
@@ -19,6 +21,9 @@ pub struct ChainWorld {
     grows: bool,
     retention: Retention,
     nesting: Nesting,
+    has_watermarks: bool,
+    /// A partition that is added later may be late, and so may any where splits can be idle.
+    punctual_partitions: usize,
 }
 
 struct Link {
@@ -75,7 +80,10 @@ impl World for ChainWorld {
         };
         let sources = (0..length).map(link).collect();
 
-        let world = Self { chaos: chaos.clone(), log, sources, grows, retention, nesting };
+        let (has_watermarks, punctual_partitions) =
+            (chaos.one_in(2), if chaos.one_in(3) { 0 } else { log.partitions() });
+        let world =
+            Self { chaos: chaos.clone(), log, sources, grows, retention, nesting, has_watermarks, punctual_partitions };
         for partition in 0..world.log.partitions() {
             (0..chaos.pick(0..5)).for_each(|_| world.write(partition));
             world.log.archive_before(partition, world.offset_up_to(world.log.bounds(partition).end));
@@ -109,6 +117,23 @@ impl World for ChainWorld {
 
     fn expected(&self, split: usize) -> Vec<i64> {
         self.log.offsets(split)
+    }
+
+    fn watermarks(&self) -> Option<Watermarks<Vec<LogRecord>>> {
+        let (chaos, idles) = (&self.chaos, self.punctual_partitions == 0);
+        let mut watermarks = Watermarks::bounded_delay(Duration::ZERO);
+        if idles {
+            watermarks = watermarks.idle_after(Duration::from_millis(chaos.pick(100..400)));
+        }
+        // Alignment rightly waits for a silent partition for ever.
+        if (idles || !self.grows) && !chaos.one_in(3) {
+            watermarks = watermarks.max_drift(Duration::from_secs(chaos.pick(0..8)));
+        }
+        (self.has_watermarks && !chaos.one_in(10)).then_some(watermarks)
+    }
+
+    fn punctual_time(&self, partition: usize, offset: i64) -> Option<i64> {
+        (partition < self.punctual_partitions).then(|| LogRecord { partition, offset }.event_time())
     }
 
     fn disturb(&self) {

@@ -10,13 +10,14 @@ use hybrid_source::{
     Boundedness, Checkpoint, CheckpointStore, Error, ErrorKind, Event, Source, SourceStream, SourceStreamBuilder, Task,
 };
 
-use super::oracle::{Output, check_owners};
+use super::oracle::{Output, Reached, check_owners};
 use super::sink::Target;
 use super::{Chaos, Consumer, World, describe_panic};
 use crate::doubles::FaultyStore;
 use crate::lock;
 
 const OUTPUT: &str = "output";
+const WATERMARK: &str = "watermark";
 
 /// What outlives a run.
 pub(super) struct Job<W> {
@@ -100,6 +101,7 @@ impl<W: World> Job<W> {
         chaos.note("start", format_args!("run {run}, {readers} readers"));
         let builder = self.world.source().stream().executor(chaos.executor().clone()).parallelism(readers);
         let builder = builder.checkpoint_interval(Duration::from_millis(1 + chaos.magnitude(8)));
+        let builder = self.world.watermarks().into_iter().fold(builder, SourceStreamBuilder::watermarks);
         self.store.clone().into_iter().fold(builder, SourceStreamBuilder::checkpoints)
     }
 
@@ -140,12 +142,18 @@ impl<W: World> Job<W> {
         if chaos.one_in(2) {
             builder = builder.checkpoint_interval(Duration::from_millis(5 + chaos.magnitude(9)));
         }
+        let watermarks = self.world.watermarks();
+        let has_watermarks = watermarks.is_some();
+        builder = watermarks.into_iter().fold(builder, SourceStreamBuilder::watermarks);
         let stream = match (&self.store, snapshot) {
             (Some(store), _) => builder.checkpoints(store.clone()),
             (None, Some(bytes)) => builder.restore(Checkpoint::from_bytes(&bytes)?),
             (None, None) => builder,
         };
-        let stream = stream.start().await?;
+        let mut stream = stream.start().await?;
+        if !has_watermarks {
+            stream.attach(WATERMARK, &Reached(None))?;
+        }
         let output: Output = stream.attached(OUTPUT)?.unwrap_or_default();
         chaos.note("recovered", format_args!("run {run}, after {} records", output.0.len()));
         output.check_extends(&committed, "a run began").map_err(Stop::BrokenRule)?;
@@ -156,7 +164,7 @@ impl<W: World> Job<W> {
     async fn consume(self: &Arc<Self>, run: usize) -> Result<(), Stop> {
         let (chaos, executor) = (&self.chaos, self.chaos.executor());
         let mut stream = self.recover(run).await?;
-        let mut saves = Vec::new();
+        let (mut saves, mut reached) = (Vec::new(), stream.attached::<Reached>(WATERMARK)?.unwrap_or_default());
         // A consumer that never looks up is the one that a lost wake-up hangs.
         let mut cancellations = if chaos.one_in(2) { chaos.pick(0..100) } else { 0 };
         let (eagerness, dawdles) = (chaos.pick(1..8), chaos.one_in(3));
@@ -181,11 +189,19 @@ impl<W: World> Job<W> {
                 Some(Event::Batch(batch)) => {
                     let records = self.world.records(&batch);
                     chaos.note("batch", format_args!("run {run}, {records:?}"));
+                    reached.check_punctual(&self.world, &records).map_err(Stop::BrokenRule)?;
                     lock(&self.record).runs[run].output.accept(&self.world, records).map_err(Stop::BrokenRule)?;
                 }
                 Some(Event::Switched(switch)) => {
                     let kind = if switch.is_back() { "handed back" } else { "switched" };
                     chaos.note(kind, format_args!("run {run}, from source {} to {}", switch.from(), switch.to()));
+                }
+                Some(Event::Watermark(watermark)) => {
+                    chaos.note("watermark", format_args!("run {run}, {watermark}"));
+                    reached.advance(watermark).map_err(Stop::BrokenRule)?;
+                    if watermark < i64::MAX {
+                        stream.attach(WATERMARK, &reached)?;
+                    }
                 }
                 Some(Event::CheckpointDue) => self.checkpoint(run, &mut stream, &mut saves).await?,
                 Some(_) => {}

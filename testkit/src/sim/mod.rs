@@ -32,7 +32,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use chain::ChainWorld;
 pub use chaos::Chaos;
-use hybrid_source::{Error, Source};
+use hybrid_source::{Error, Source, Watermarks};
 
 use crate::doubles::VirtualRuntime;
 
@@ -58,6 +58,16 @@ pub trait World: Sized + Send + Sync + 'static {
 
     /// The offsets that a split must give so far, rising. The list may only grow, and only at its end.
     fn expected(&self, split: usize) -> Vec<i64>;
+
+    /// The watermarks of the next run, if it is to have any.
+    fn watermarks(&self) -> Option<Watermarks<<Self::Source as Source>::Batch>> {
+        None
+    }
+
+    /// The event time of a record that must not be late.
+    fn punctual_time(&self, _split: usize, _offset: i64) -> Option<i64> {
+        None
+    }
 
     /// Changes something, such as by writing records. It is called at random steps, and between runs.
     fn disturb(&self) {}

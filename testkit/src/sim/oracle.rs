@@ -75,6 +75,37 @@ impl Output {
     }
 }
 
+/// The last watermark. It is attached to each checkpoint, as a consumer's closed windows would be.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Reached(pub(super) Option<i64>);
+
+impl Versioned for Reached {
+    const KIND: &'static str = "simulated-watermark";
+}
+
+impl Reached {
+    pub(super) fn advance(&mut self, watermark: i64) -> Verdict {
+        match self.0.replace(watermark) {
+            Some(before) if before > watermark => {
+                Err(format!("the watermark must never fall, but went from {before} to {watermark}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn check_punctual(self, world: &impl World, records: &[(usize, i64)]) -> Verdict {
+        let is_late = |&&(split, offset): &&(usize, i64)| {
+            world.punctual_time(split, offset).is_some_and(|time| Some(time) < self.0)
+        };
+        match records.iter().find(is_late).zip(self.0) {
+            Some(((split, offset), watermark)) => Err(format!(
+                "the watermark must not pass an unread record, but was {watermark} before offset {offset} of split {split}"
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
 /// The driver's ledger checks the enumerator's share. This looks at what was really stored.
 pub(super) fn check_owners<S: Source>(checkpoint: &Checkpoint) -> hybrid_source::Result<Verdict> {
     let mut held = BTreeSet::new();

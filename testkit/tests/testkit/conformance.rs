@@ -70,6 +70,6 @@ impl Fixture for Chain {
     }
 }
 
-conformance!(async_log, Log<false>, unbounded);
-conformance!(blocking_log, Log<true>, unbounded);
-conformance!(chain, Chain, unbounded);
+conformance!(async_log, Log<false>, unbounded, timed);
+conformance!(blocking_log, Log<true>, unbounded, timed);
+conformance!(chain, Chain, unbounded, timed);

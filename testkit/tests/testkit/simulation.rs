@@ -24,6 +24,7 @@ fn the_seeds_reach_every_kind_of_trouble() {
         "handed back",
         "justified stop",
         "partition added",
+        "watermark",
         "end",
     ];
     for kind in kinds {

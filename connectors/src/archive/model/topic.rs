@@ -64,6 +64,10 @@ impl Topic {
 }
 
 impl LiveLog for Topic {
+    fn partitions(&self) -> Result<Vec<TopicPartition>> {
+        Ok((0..self.lock().len()).map(|number| TopicPartition::new("t", number as i32)).collect())
+    }
+
     fn bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>> {
         Ok(self.lock().get(partition.partition as usize).map(|log| log.start..log.end()))
     }

@@ -2,12 +2,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hybrid_source::{
-    Backlog, EnumeratorContext, Executor, OwnerEnumerator, QueueEnumerator, QueueState, ReaderId, Result,
-    SplitEnumerator, SplitId, Versioned,
+    Backlog, EnumeratorContext, Executor, Outlook, OwnerEnumerator, QueueEnumerator, QueueState, ReaderId, Result,
+    SplitEnumerator, SplitId, Timed, Unread, Versioned,
 };
 use serde::{Deserialize, Serialize};
 
-use super::{LogRequest, LogSource, LogSplit, Positions};
+use super::{LogRecord, LogRequest, LogSource, LogSplit, Positions};
 
 const DISCOVERY_PERIOD: Duration = Duration::from_millis(500);
 
@@ -128,5 +128,10 @@ impl SplitEnumerator for LogEnumerator {
 
     fn backlog(&self) -> Backlog {
         self.queue.backlog()
+    }
+
+    fn outlook(&self) -> Outlook {
+        let time = |split: &LogSplit| LogRecord { partition: split.partition, offset: split.next }.event_time();
+        Outlook::new(self.queue.splits().map(time).min().map_or(Unread::Nothing, Unread::From), Unread::Nothing)
     }
 }

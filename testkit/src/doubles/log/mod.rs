@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use enumerator::{LogEnumerator, LogState};
-use hybrid_source::{Error, Result};
+use hybrid_source::{Error, Result, Timed};
 pub use source::{LogSource, LogSplit, Positions};
 
 use crate::lock;
@@ -21,6 +21,13 @@ pub struct LogRecord {
     pub partition: usize,
     /// Its offset.
     pub offset: i64,
+}
+
+/// A record's time is its offset, in seconds.
+impl Timed for LogRecord {
+    fn event_time(&self) -> i64 {
+        self.offset.saturating_mul(1000)
+    }
 }
 
 /// Which copy of a log is read.

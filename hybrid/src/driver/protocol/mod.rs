@@ -1,15 +1,19 @@
 //! Steps one enumerator and its readers. Every step ends with all messages delivered.
 
+mod timing;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryFutureExt};
+pub(super) use timing::Timing;
 
 use super::ledger::{Ledger, unfinished_ids};
 use super::retry::{Backoff, until_done};
+use crate::event_time::Tracker;
 use crate::host::{Callback, EnumeratorAction, ReaderAction};
 use crate::{
     Backlog, Batch, EnumeratorContext, Error, Event, ReaderContext, ReaderId, ReaderOutput, Result, Source,
@@ -23,7 +27,10 @@ pub(super) struct Protocol<S: Source> {
     context: SourceContext<S::Batch>,
     enumerator: S::Enumerator,
     enumerator_context: EnumeratorContext<S::Enumerator>,
-    background: FuturesUnordered<Task<Callback<S::Enumerator>>>,
+    /// Each with whether it is urgent, which is one that was asked for with no delay.
+    background: FuturesUnordered<Task<(Callback<S::Enumerator>, bool)>>,
+    urgent_calls: usize,
+    timing: Option<Timing<S::Batch>>,
     slots: Vec<Slot<S::Reader>>,
     next_reader: usize,
     ledger: Ledger,
@@ -62,6 +69,7 @@ impl<S: Source> Protocol<S> {
         enumerator: S::Enumerator,
         restored: Vec<S::Split>,
         backoff: Backoff,
+        timing: Option<Timing<S::Batch>>,
     ) -> Result<Self> {
         let enumerator_context = EnumeratorContext::new(context.parallelism());
         let slots = enumerator_context.readers().map(|id| Slot::start(&*source, &context, id, backoff.clone()));
@@ -72,6 +80,8 @@ impl<S: Source> Protocol<S> {
             enumerator,
             enumerator_context,
             background: FuturesUnordered::new(),
+            urgent_calls: 0,
+            timing,
             next_reader: 0,
             ledger: Ledger::default(),
             backoff,
@@ -82,22 +92,24 @@ impl<S: Source> Protocol<S> {
             enumerator.start(context)?;
             context.readers().try_for_each(|reader| enumerator.add_reader(reader, context))
         })?;
+        this.forget_vanished_splits();
+        this.settle()?;
         Ok(this)
     }
 
     /// `None` once every reader has ended.
     pub(super) fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Event<S::Batch>>>> {
         for _ in 0..ROUNDS_PER_POLL {
-            let mut active = self.poll_background(cx)?;
+            let mut active = self.poll_background(cx)? | self.poll_tick(cx)?;
             for _ in 0..self.slots.len() {
-                if let Some(event) = self.events.pop_front() {
+                if let Some(event) = self.next_event() {
                     return Poll::Ready(Ok(Some(event)));
                 }
                 let reader = ReaderId(self.next_reader);
                 self.next_reader = (self.next_reader + 1) % self.slots.len();
                 active |= self.poll_reader(reader, cx)?;
             }
-            if let Some(event) = self.events.pop_front() {
+            if let Some(event) = self.next_event() {
                 return Poll::Ready(Ok(Some(event)));
             }
             if self.slots.iter().all(|slot| slot.ended) {
@@ -105,7 +117,7 @@ impl<S: Source> Protocol<S> {
                     Some(id) => {
                         Err(Error::bug(format!("all readers ended while the enumerator still held split `{id}`")))
                     }
-                    None => Ok(None),
+                    None => Ok(self.next_watermark(true)),
                 });
             }
             if !active {
@@ -114,6 +126,10 @@ impl<S: Source> Protocol<S> {
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    fn next_event(&mut self) -> Option<Event<S::Batch>> {
+        self.events.pop_front().or_else(|| self.next_watermark(false))
     }
 
     pub(super) fn snapshot(&self) -> Result<(StateOf<S>, Vec<S::Split>)> {
@@ -144,12 +160,15 @@ impl<S: Source> Protocol<S> {
 
     /// Changes the state, and then delivers the messages that this gave rise to. True if there were any.
     fn step(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<bool> {
-        change(self).and_then(|()| self.deliver()).inspect_err(|error| self.torn = Some(error.clone()))
+        let stepped = change(self).and_then(|()| Ok(self.deliver()? | self.settle()?));
+        stepped.inspect_err(|error| self.torn = Some(error.clone()))
     }
 
     fn poll_background(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         let Poll::Ready(Some(outcome)) = self.background.poll_next_unpin(cx) else { return Ok(false) };
-        let callback = outcome?;
+        let (callback, is_urgent) = outcome?;
+        self.urgent_calls -= usize::from(is_urgent);
+        self.doubt_outlook();
         self.step(|this| callback(&mut this.enumerator, &mut this.enumerator_context))?;
         Ok(true)
     }
@@ -179,12 +198,17 @@ impl<S: Source> Protocol<S> {
                 self.ledger.check_holds(id, &split)?;
                 // First in line, so that no checkpoint can fall between the position and the batch.
                 if !batch.is_empty() {
+                    if let Some(timing) = &mut self.timing {
+                        timing.tracker.read(&split, &batch, self.slots[id.0].reader.outlook(&split));
+                    }
                     self.events.push_front(Event::Batch(batch));
                 }
                 Ok(())
             }
             ReaderOutput::SplitFinished(split) => {
                 self.ledger.release(id, &split.id())?;
+                self.track(|tracker| tracker.finished(&split.id(), split.outlook()));
+                self.doubt_outlook();
                 self.enumerator.handle_finished_split(split, &mut self.enumerator_context)
             }
             ReaderOutput::End => {
@@ -211,6 +235,8 @@ impl<S: Source> Protocol<S> {
         then: impl FnOnce(&mut S::Enumerator, &mut EnumeratorContext<S::Enumerator>) -> Result<()>,
     ) -> Result<()> {
         let returned: Vec<_> = unfinished_ids(&splits).collect();
+        self.track(|tracker| returned.iter().for_each(|id| tracker.handed_back(id.clone())));
+        self.doubt_outlook();
         if !splits.is_empty() {
             self.enumerator.add_splits_back(splits, &mut self.enumerator_context)?;
         }
@@ -240,6 +266,7 @@ impl<S: Source> Protocol<S> {
             if quiet {
                 return Ok(delivered);
             }
+            self.doubt_outlook();
             delivered = true;
         }
     }
@@ -248,6 +275,8 @@ impl<S: Source> Protocol<S> {
         match action {
             EnumeratorAction::Assign(id, splits) => {
                 self.ledger.assign(id, &splits)?;
+                let unfinished = splits.iter().filter(|split| !split.is_finished());
+                self.track(|tracker| unfinished.for_each(|split| tracker.assigned(split.id(), split.outlook())));
                 let slot = self.slot(id)?;
                 if let Some(split) = splits.first().filter(|_| slot.ended) {
                     return Err(Error::bug(format!("split `{}` was assigned to {id}, which has ended", split.id())));
@@ -263,12 +292,15 @@ impl<S: Source> Protocol<S> {
                 slot.reader.handle_source_event(event, &mut slot.context)
             }
             EnumeratorAction::Call(call) => {
-                let executor = self.context.executor();
-                self.background.push(executor.spawn(until_done(call, executor.clone(), self.backoff.clone())));
+                let (executor, is_urgent) = (self.context.executor(), call.delay().is_zero());
+                let work = until_done(call, executor.clone(), self.backoff.clone());
+                self.background.push(executor.spawn(work.map_ok(move |callback| (callback, is_urgent))));
+                self.urgent_calls += usize::from(is_urgent);
                 Ok(())
             }
             EnumeratorAction::Switched(switch) => {
                 self.ledger.switch(switch.is_back())?;
+                self.track(Tracker::switched);
                 self.events.push_back(Event::Switched(switch));
                 Ok(())
             }

@@ -1,0 +1,124 @@
+//! What a watching source remembers, so that it reads each file once.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hybrid_source::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::record::time::show_millis;
+use crate::store::{Entry, Store};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Watch {
+    pub(super) interval: Duration,
+    pub(super) forget_after: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Memory {
+    files: BTreeMap<Arc<str>, Seen>,
+    /// Files that were modified before this are taken as read.
+    horizon: Option<i64>,
+    /// How many of those the last listing had.
+    forgotten: usize,
+    /// The files of the last listing that are not in `files`.
+    #[serde(skip)]
+    others: Option<Arc<HashSet<Entry>>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Seen {
+    pin: (u64, u64),
+    modified: i64,
+    unfinished_parts: u32,
+    /// A listing has lacked it, so other content under its name is a new file.
+    was_removed: bool,
+}
+
+fn pin(entry: &Entry) -> (u64, u64) {
+    (entry.size, entry.version)
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+impl Memory {
+    /// Gives the files that are new and whole. They stay new until their parts are [planned](Self::plan).
+    pub(super) fn take_listing(
+        &mut self,
+        mut listing: Vec<Entry>,
+        store: &Store,
+        watch: Watch,
+        now: i64,
+    ) -> Result<Vec<Entry>> {
+        listing.retain(|entry| entry.size > 0);
+        let (mut old, mut new) = (Vec::new(), Vec::new());
+        for entry in &listing {
+            match self.files.get(&entry.path) {
+                // Its reader checks it.
+                Some(seen) if seen.pin == pin(entry) || seen.unfinished_parts > 0 => {}
+                Some(seen) if !seen.was_removed => {
+                    return Err(Error::failed(format!("{} has changed since it was read", store.name(&entry.path)))
+                        .with_help("move it out of the folder, and put any new rows in a new file"));
+                }
+                _ if Some(entry.modified) < self.horizon => old.push(entry),
+                _ => new.push(entry),
+            }
+        }
+        self.check_none_came_old(&old, store)?;
+        let present: HashSet<_> = listing.iter().map(|entry| &entry.path).collect();
+        self.files.iter_mut().for_each(|(path, seen)| seen.was_removed = !present.contains(path));
+
+        // Objects appear whole. A local file may still be growing.
+        let is_whole = |entry: &&Entry| {
+            store.is_remote()
+                || now.saturating_sub(entry.modified) >= millis(watch.interval)
+                || self.others.as_ref().is_some_and(|others| others.contains(entry))
+        };
+        let whole = new.iter().copied().filter(is_whole).cloned().collect();
+        let oldest_unread = new.iter().map(|entry| entry.modified).min();
+        if let Some((age, newest)) = watch.forget_after.zip(listing.iter().map(|entry| entry.modified).max()) {
+            self.forget_before(newest.min(now).saturating_sub(millis(age)).min(oldest_unread.unwrap_or(i64::MAX)));
+        }
+        listing.retain(|entry| self.files.get(&entry.path).is_none_or(|seen| seen.pin != pin(entry)));
+        self.forgotten = listing.iter().filter(|entry| Some(entry.modified) < self.horizon).count();
+        self.others = Some(Arc::new(listing.into_iter().collect()));
+        Ok(whole)
+    }
+
+    /// Within a run the last listing tells which files are new. Across runs only their number does.
+    fn check_none_came_old(&self, old: &[&Entry], store: &Store) -> Result<()> {
+        let which = match &self.others {
+            Some(others) => old.iter().find(|entry| !others.contains(entry)).map(|entry| store.name(&entry.path)),
+            None => (old.len() > self.forgotten).then(|| format!("a file in {}", store.name(""))),
+        };
+        let Some((which, horizon)) = which.zip(self.horizon) else { return Ok(()) };
+        let horizon = show_millis(horizon);
+        Err(Error::failed(format!(
+            "{which} has appeared with a time before {horizon}, and files so old are forgotten, so it may have been read"
+        ))
+        .with_help("touch it to have it read, or move it out of the folder; a longer `forget_after` avoids this"))
+    }
+
+    fn forget_before(&mut self, horizon: i64) {
+        self.horizon = self.horizon.max(Some(horizon));
+        self.files.retain(|_, seen| seen.unfinished_parts > 0 || Some(seen.modified) >= self.horizon);
+    }
+
+    pub(super) fn plan(&mut self, part: &Entry) {
+        let known = self.files.get(&part.path).map_or(0, |seen| seen.unfinished_parts);
+        let seen = Seen { pin: pin(part), modified: part.modified, unfinished_parts: known + 1, was_removed: false };
+        self.files.insert(part.path.clone(), seen);
+    }
+
+    /// The file may have been mended meanwhile.
+    pub(super) fn finish(&mut self, part: &Entry) {
+        if let Some(seen) = self.files.get_mut(&part.path) {
+            seen.modified = if seen.pin == pin(part) { seen.modified } else { i64::MAX };
+            (seen.pin, seen.unfinished_parts) = (pin(part), seen.unfinished_parts.saturating_sub(1));
+        }
+    }
+}

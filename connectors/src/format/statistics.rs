@@ -1,0 +1,46 @@
+//! The least event time that a Parquet footer shows.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Field, TimestampMillisecondType};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+
+use super::shape::{Role, Shape};
+use crate::RecordSchema;
+use crate::record::assemble::event_times;
+use crate::record::conform::conform;
+
+/// `i64::MAX` if there are no rows.
+pub(super) fn least_time(
+    metadata: &ArrowReaderMetadata,
+    groups: &[usize],
+    shape: &Shape,
+    schema: &RecordSchema,
+) -> Option<i64> {
+    let times = match schema.timestamp_field().ok()?.map(|index| &schema.value_fields()[index]) {
+        Some(field) => {
+            let path = shape.column(Role::Value).into_iter().flat_map(|name| name.split('.')).chain([&*field.name]);
+            let least = conform(&least_of(metadata, groups, path.collect())?, &field.kind, &mut Vec::new()).ok()?;
+            event_times(&least, &field.kind, &mut Vec::new()).ok()?
+        }
+        None => shape.times(&least_of(metadata, groups, shape.column(Role::Timestamp)?.split('.').collect())?).ok()?,
+    };
+    let times = times.as_primitive_opt::<TimestampMillisecondType>().filter(|times| times.null_count() == 0)?;
+    Some(arrow::compute::min(times).unwrap_or(i64::MAX))
+}
+
+/// One value for each row group. Text is left out, since its least is not the earliest.
+fn least_of(metadata: &ArrowReaderMetadata, groups: &[usize], path: Vec<&str>) -> Option<ArrayRef> {
+    let root = Field::new_struct("", metadata.schema().fields().clone(), false);
+    let field = path.iter().try_fold(&root, |field, name| match field.data_type() {
+        DataType::Struct(members) => Some(&**members.find(name)?.1),
+        _ => None,
+    })?;
+    if !field.data_type().is_temporal() && !field.data_type().is_numeric() {
+        return None;
+    }
+    let leaves = metadata.parquet_schema();
+    let leaf = leaves.columns().iter().position(|column| column.path().parts() == path)?;
+    let groups = groups.iter().map(|&index| metadata.metadata().row_group(index)).filter(|group| group.num_rows() > 0);
+    StatisticsConverter::from_column_index(leaf, field, leaves).ok()?.row_group_mins(groups).ok()
+}
