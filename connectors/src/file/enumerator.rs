@@ -222,12 +222,7 @@ impl SplitEnumerator for FileEnumerator {
     }
 
     fn outlook(&self) -> Outlook {
-        let waiting = match self.queue.splits().next().map(|split| split.least_time) {
-            None => Unread::Nothing,
-            Some(Some(time)) => Unread::From(time),
-            Some(None) if self.source.files.time_ordered => Unread::InOrder,
-            Some(None) => Unread::Unknown,
-        };
+        let waiting = self.queue.splits().next().map_or(Unread::Nothing, FileSplit::unread);
         Outlook::new(waiting, self.live_times.values().min().map_or(Unread::Nothing, |&time| Unread::From(time)))
     }
 }

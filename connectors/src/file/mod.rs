@@ -98,6 +98,7 @@ impl FileSource {
             splits.extend((0..parts).map(|part| FileSplit::new(entry.clone(), start(part)..start(part + 1))));
             with_statistics.resize(splits.len(), matches!(kind, Kind::Parquet));
         }
+        splits.iter_mut().for_each(|split| split.is_ordered = by_names);
         if run.has_watermarks() && !by_names {
             let date = |(split, has_statistics): (&mut FileSplit, bool)| {
                 let request = Request { part: split.part.clone(), ..Request::whole(&self.files.read, run.schema()) };

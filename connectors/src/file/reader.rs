@@ -119,7 +119,7 @@ impl BlockingSplitReader for FileSplitReader {
     fn add_splits(&mut self, splits: Vec<FileSplit>) -> Result<()> {
         for split in splits {
             let time = split.least_time.unwrap_or(i64::MIN);
-            self.turns.add(FileSplit { is_ordered: self.source.files.time_ordered, ..split }, time);
+            self.turns.add(split, time);
         }
         Ok(())
     }

@@ -23,8 +23,7 @@ pub struct FileSplit {
     pub(crate) summary: Summary,
     /// The least event time that the file's statistics give.
     pub(super) least_time: Option<i64>,
-    /// The user says that its rows are in time order.
-    #[serde(skip)]
+    /// It was planned on the user's word that names and rows are in time order.
     pub(super) is_ordered: bool,
     #[serde(skip)]
     pub(super) progress: f32,
@@ -75,7 +74,7 @@ impl Split for FileSplit {
     }
 
     fn outlook(&self) -> Outlook {
-        let outlook = Outlook::new(self.least_time.map_or(Unread::Unknown, Unread::From), Unread::Nothing);
+        let outlook = Outlook::new(self.unread(), Unread::Nothing);
         if self.is_ordered { outlook } else { outlook.held_to(self.least_time.unwrap_or(i64::MIN)) }
     }
 }
@@ -92,6 +91,10 @@ impl FileSplit {
             is_ordered: false,
             progress: 0.0,
         }
+    }
+
+    pub(super) fn unread(&self) -> Unread {
+        self.least_time.map_or(if self.is_ordered { Unread::InOrder } else { Unread::Unknown }, Unread::From)
     }
 
     pub(super) fn is_whole(&self) -> bool {

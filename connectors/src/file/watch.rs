@@ -1,6 +1,6 @@
 //! What a watching source remembers, so that it reads each file once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -69,8 +69,10 @@ impl Memory {
             }
         }
         self.check_none_came_old(&old, store)?;
-        let present: HashSet<_> = listing.iter().map(|entry| &entry.path).collect();
-        self.files.iter_mut().for_each(|(path, seen)| seen.was_removed = !present.contains(path));
+        let pins: HashMap<_, _> = listing.iter().map(|entry| (&entry.path, pin(entry))).collect();
+        for (path, seen) in &mut self.files {
+            seen.was_removed = pins.get(path).is_none_or(|&pin| seen.was_removed && pin != seen.pin);
+        }
 
         // Objects appear whole. A local file may still be growing.
         let is_whole = |entry: &&Entry| {

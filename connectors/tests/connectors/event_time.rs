@@ -240,16 +240,16 @@ async fn parquet_files_are_read_by_their_least_time_whatever_their_names_and_the
 #[tokio::test]
 async fn files_without_statistics_hold_the_watermark_unless_they_are_said_to_be_in_time_order() {
     let folder = TempDir::new().unwrap();
-    for (file, partition) in (0..10).flat_map(|file| (0..4).map(move |partition| (file, partition))) {
-        write(folder.path(), &format!("{file}/{partition}.jsonl"), lines(partition, file * 50..file * 50 + 50));
+    for (file, partition) in (0..150).flat_map(|file| (0..4).map(move |partition| (file, partition))) {
+        write(folder.path(), &format!("{file}/{partition}.jsonl"), lines(partition, file * 10..file * 10 + 10));
     }
     let files = |ordered| FileSource::builder(url(&folder)).value(by_field()).time_ordered(ordered).build().unwrap();
     let seen = read(|| files(false), aligned(), usize::MAX).await;
-    assert_eq!((seen.rows.len(), seen.progress, seen.watermark), (2000, vec![], Some(i64::MAX)));
-    for batches_per_run in [usize::MAX, 3] {
-        let seen = read(|| files(true), aligned(), batches_per_run).await;
-        assert_once(&seen.rows, 4, 0..500);
-        assert!(seen.progress.first() < Some(&1500) && !seen.progress.is_empty(), "{:?}", seen.progress);
+    assert_eq!((seen.rows.len(), seen.progress, seen.watermark), (6000, vec![], Some(i64::MAX)));
+    for (watermarks, batches_per_run) in [(delayed(), usize::MAX), (aligned(), usize::MAX), (aligned(), 37)] {
+        let seen = read(|| files(true), watermarks, batches_per_run).await;
+        assert_once(&seen.rows, 4, 0..1500);
+        seen.assert_windows_closed_on_the_way();
     }
 }
 

@@ -5,7 +5,7 @@ pub enum Unread {
     /// Of any time.
     #[default]
     Unknown,
-    /// Of an enumerator's splits: none begins earlier than one that was assigned before it.
+    /// No split begins earlier than one that was first assigned before it.
     InOrder,
     /// From this time on, give or take the strategy's delay.
     From(i64),

@@ -162,8 +162,10 @@ impl<B: Batch> Tracker<B> {
     }
 
     pub(crate) fn assigned(&mut self, id: SplitId, outlook: Outlook) {
+        // Splits that come after one that was handed back may have begun meanwhile.
+        let is_overtaken = outlook.unread == Unread::InOrder && self.splits.contains_key(&id);
         self.track(id.clone(), NONE, true);
-        self.raise(&id, if let Unread::From(time) = outlook.unread { self.strategy.behind(time) } else { NONE });
+        self.raise(&id, self.bound(outlook.unread).filter(|_| !is_overtaken).unwrap_or(NONE));
     }
 
     pub(crate) fn read(&mut self, id: &SplitId, batch: &B, outlook: Outlook) {
