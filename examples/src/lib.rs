@@ -16,6 +16,9 @@ mod guides {
     #[doc = include_str!("../../docs/records.md")]
     struct Records;
 
+    #[doc = include_str!("../../docs/event-time.md")]
+    struct EventTime;
+
     #[doc = include_str!("../../docs/sinks.md")]
     struct Sinks;
 

@@ -169,3 +169,20 @@ fn an_unreachable_broker_is_named_and_logs_can_be_json() {
     assert_eq!(message["level"], "ERROR");
     assert!(message["message"].as_str().unwrap().contains("cannot reach Kafka at 127.0.0.1:1"), "{message}");
 }
+
+#[test]
+fn event_time_orders_the_output_and_counts_what_is_late() {
+    let project = Project::new();
+    let line = |partition, offset, second: i64| {
+        let time = 1_767_225_600_000 + second * 1000;
+        format!(r#"{{"partition":{partition},"offset":{offset},"timestamp":{time},"value":"x"}}"#)
+    };
+    for (partition, offset, second) in [(0, 0, 0), (0, 1, 20), (0, 2, 40), (1, 0, 1), (1, 1, 30), (1, 2, 2)] {
+        project.write(&format!("lake/{partition}-{offset}.jsonl"), line(partition, offset, second));
+    }
+    let job = FILES.replace("files", "archive") + "[event_time]\ndelay = '1s'\nmax_drift = '0s'\n";
+    let warnings = ["late records so far: 1", "1 records were older than the watermark"];
+    let outcome = project.write("job.toml", &job).run("run job.toml").expect(0, &warnings);
+    assert_eq!(outcome.rows().len(), 6);
+    project.write("job.toml", job + &files_sink("out", "jsonl")).run("run job.toml").expect(0, &warnings);
+}

@@ -1,9 +1,12 @@
 //! Sources that keep finding files, topics and partitions.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hybrid_source::{Checkpoint, Error, Source, SourceStream};
+use hybrid_source_connectors::object_store::ObjectStore;
+use hybrid_source_connectors::object_store::memory::InMemory;
 use hybrid_source_connectors::{
     ArchiveSource, FileSource, FileSourceBuilder, KafkaSource, KafkaStop, Layout, Records, TopicPartition,
 };
@@ -185,4 +188,20 @@ async fn a_pattern_finds_new_topics_and_stops_at_a_deleted_one_until_it_may_drop
     job.expect(rows + 12).await;
     job.restart(source(true)).await;
     job.expect(rows + 12).await;
+}
+
+/// The store numbers its ETags, so the same writes give the same files.
+#[tokio::test]
+async fn a_stored_checkpoint_still_knows_the_files_that_were_watched() {
+    let store = Arc::new(InMemory::new());
+    let put = async |name: &str, offsets| {
+        store.put_opts(&name.into(), values(0, offsets).into(), Default::default()).await.unwrap();
+    };
+    put("inbox/a.jsonl", 0..3).await;
+    let source = FileSource::builder("inbox").store(store.clone()).watch(PERIOD).build().unwrap();
+    put("inbox/b.jsonl", 3..5).await;
+    let golden = Checkpoint::from_bytes(&std::fs::read("tests/golden/watched_files/memory-v1.checkpoint").unwrap());
+    let mut job = Job { stream: source.stream().restore(golden.unwrap()).start().await.unwrap(), rows: Vec::new() };
+    job.expect(2).await;
+    assert_eq!(offsets(&job.rows), [3, 4]);
 }

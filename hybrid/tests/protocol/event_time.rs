@@ -214,3 +214,14 @@ fn a_custom_strategy_is_made_for_each_split() {
     run.after_quiet(SECOND);
     assert_eq!(run.watermarks, [8000, 20_000]);
 }
+
+#[test]
+fn watermarks_of_version_1_restore() {
+    let log = uneven(&[100, 11]);
+    let golden = Checkpoint::from_bytes(include_bytes!("../golden/watermarks-v1.checkpoint")).unwrap();
+    let mut run = Watched::restore(log.live(), 2, in_order(), golden);
+    assert_eq!(run.after_quiet(SECOND), Some(10));
+    log.append(1, 200);
+    assert_eq!(run.after_quiet(SECOND), Some(99));
+    run.assert_exact_and_punctual(&log);
+}
