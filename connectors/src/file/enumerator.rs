@@ -10,7 +10,7 @@ use hybrid_source::{
 use serde::{Deserialize, Serialize};
 
 use super::watch::Memory;
-use super::{FileSource, FileSplit};
+use super::{Ending, FileSource, FileSplit};
 use crate::store::Entry;
 use crate::{Records, TopicPartition};
 
@@ -223,6 +223,10 @@ impl SplitEnumerator for FileEnumerator {
 
     fn outlook(&self) -> Outlook {
         let waiting = self.queue.splits().next().map_or(Unread::Nothing, FileSplit::unread);
-        Outlook::new(waiting, self.live_times.values().min().map_or(Unread::Nothing, |&time| Unread::From(time)))
+        let sequel = match self.source.ending {
+            Ending::Before(at) => Some(at),
+            _ => self.live_times.values().min().copied(),
+        };
+        Outlook::new(waiting, sequel.map_or(Unread::Nothing, Unread::From))
     }
 }

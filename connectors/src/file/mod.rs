@@ -110,6 +110,11 @@ impl FileSource {
                 Ok(())
             };
             self.files.store.in_parallel(splits.iter_mut().zip(with_statistics), || Ok(date))?;
+            if splits.iter().any(|split| split.least_time.is_none()) && run.schema().notes().is_new("undated files") {
+                tracing::warn!(
+                    "files that do not give their least time never move the watermark; if their names and rows are in time order, set `time_ordered`"
+                );
+            }
         }
         Ok(splits)
     }
@@ -155,11 +160,6 @@ impl FileSource {
                 }
             }
             Some(_) => {}
-        }
-        if run.has_watermarks() && !self.files.time_ordered && splits.iter().any(|split| split.least_time.is_none()) {
-            tracing::info!(
-                "the watermark waits for the files that do not give their least time; if their names and rows are in time order, set `time_ordered`"
-            );
         }
         enumerator.extend(splits).map(|()| enumerator)
     }

@@ -94,7 +94,11 @@ impl FileSplit {
     }
 
     pub(super) fn unread(&self) -> Unread {
-        self.least_time.map_or(if self.is_ordered { Unread::InOrder } else { Unread::Unknown }, Unread::From)
+        match self.least_time {
+            Some(time) => Unread::From(time),
+            None if self.is_ordered => Unread::InOrder,
+            None => Unread::Unknown,
+        }
     }
 
     pub(super) fn is_whole(&self) -> bool {

@@ -54,9 +54,8 @@ impl Memory {
         watch: Watch,
         now: i64,
     ) -> Result<Vec<Entry>> {
-        listing.retain(|entry| entry.size > 0);
         let (mut old, mut new) = (Vec::new(), Vec::new());
-        for entry in &listing {
+        for entry in listing.iter().filter(|entry| entry.size > 0) {
             match self.files.get(&entry.path) {
                 // Its reader checks it.
                 Some(seen) if seen.pin == pin(entry) || seen.unfinished_parts > 0 => {}
@@ -69,9 +68,14 @@ impl Memory {
             }
         }
         self.check_none_came_old(&old, store)?;
-        let pins: HashMap<_, _> = listing.iter().map(|entry| (&entry.path, pin(entry))).collect();
+        let by_path: HashMap<_, _> = listing.iter().map(|entry| (&entry.path, entry)).collect();
         for (path, seen) in &mut self.files {
-            seen.was_removed = pins.get(path).is_none_or(|&pin| seen.was_removed && pin != seen.pin);
+            match by_path.get(path) {
+                // An object that is written again with the same bytes keeps its pin, but not its time.
+                Some(entry) if pin(entry) == seen.pin => (seen.was_removed, seen.modified) = (false, entry.modified),
+                Some(_) => {}
+                None => seen.was_removed = true,
+            }
         }
 
         // Objects appear whole. A local file may still be growing.
@@ -85,7 +89,7 @@ impl Memory {
         if let Some((age, newest)) = watch.forget_after.zip(listing.iter().map(|entry| entry.modified).max()) {
             self.forget_before(newest.min(now).saturating_sub(millis(age)).min(oldest_unread.unwrap_or(i64::MAX)));
         }
-        listing.retain(|entry| self.files.get(&entry.path).is_none_or(|seen| seen.pin != pin(entry)));
+        listing.retain(|entry| entry.size > 0 && self.files.get(&entry.path).is_none_or(|seen| seen.pin != pin(entry)));
         self.forgotten = listing.iter().filter(|entry| Some(entry.modified) < self.horizon).count();
         self.others = Some(Arc::new(listing.into_iter().collect()));
         Ok(whole)
@@ -116,11 +120,34 @@ impl Memory {
         self.files.insert(part.path.clone(), seen);
     }
 
-    /// The file may have been mended meanwhile.
+    /// The file may have been mended meanwhile. It is then kept until a listing gives its new time.
     pub(super) fn finish(&mut self, part: &Entry) {
         if let Some(seen) = self.files.get_mut(&part.path) {
             seen.modified = if seen.pin == pin(part) { seen.modified } else { i64::MAX };
             (seen.pin, seen.unfinished_parts) = (pin(part), seen.unfinished_parts.saturating_sub(1));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Location;
+
+    #[test]
+    fn an_object_that_is_written_again_with_the_same_bytes_is_not_forgotten_early() {
+        let store = Store::open(&Location { url: "inbox".into(), ..Location::default() }).unwrap();
+        let watch = Watch { interval: Duration::ZERO, forget_after: Some(Duration::from_millis(7)) };
+        let entry = |path: &str, modified| Entry { path: path.into(), size: 1, version: 1, modified };
+        let (mut memory, mut read) = (Memory::default(), 0);
+        for day in 0..20 {
+            let listing = vec![entry("x", if day < 3 { 0 } else { 3 }), entry(&day.to_string(), day)];
+            for new in memory.take_listing(listing, &store, watch, day).unwrap() {
+                memory.plan(&new);
+                memory.finish(&new);
+                read += usize::from(&*new.path == "x");
+            }
+        }
+        assert_eq!(read, 1);
     }
 }

@@ -10,7 +10,7 @@ use crate::RecordSchema;
 use crate::record::assemble::event_times;
 use crate::record::conform::conform;
 
-/// `i64::MAX` if there are no rows.
+/// A part with no rows is the earliest, so that it is soon out of the way.
 pub(super) fn least_time(
     metadata: &ArrowReaderMetadata,
     groups: &[usize],
@@ -26,7 +26,7 @@ pub(super) fn least_time(
         None => shape.times(&least_of(metadata, groups, shape.column(Role::Timestamp)?.split('.').collect())?).ok()?,
     };
     let times = times.as_primitive_opt::<TimestampMillisecondType>().filter(|times| times.null_count() == 0)?;
-    Some(arrow::compute::min(times).unwrap_or(i64::MAX))
+    Some(arrow::compute::min(times).unwrap_or(i64::MIN))
 }
 
 /// One value for each row group. Text is left out, since its least is not the earliest.

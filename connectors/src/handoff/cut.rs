@@ -107,11 +107,20 @@ impl Cut {
     }
 }
 
+/// Where a partition of a deleted topic stopped, in case the topic was only out of sight.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Dropped {
+    pub(crate) partition: TopicPartition,
+    pub(crate) topic_id: u128,
+    pub(crate) next: i64,
+}
+
 /// All that one source tells the next.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Handover {
     pub(crate) cuts: Vec<Cut>,
     pub(crate) topic_ids: BTreeMap<String, u128>,
+    pub(crate) dropped: Vec<Dropped>,
     /// The setting from which the cuts' stops came, once Kafka has resolved them.
     pub(crate) stop_rule: Option<String>,
     /// The job starts at this time, also in partitions that have no files.

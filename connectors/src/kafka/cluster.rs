@@ -190,6 +190,11 @@ impl Cluster {
             .ok_or_else(|| Error::unavailable(format!("Kafka at {} names no broker", self.connection.brokers)))
     }
 
+    /// It is known once any request has been answered.
+    pub(super) fn id(&self) -> Option<String> {
+        self.client().ok()?.client().fetch_cluster_id(Duration::ZERO)
+    }
+
     fn topic_id(&self, topic: &str) -> Result<u128> {
         let id = raw::topic_id(&*self.client()?, self.broker(topic)?, topic, REQUEST_TIMEOUT)
             .inspect_err(|_| *lock(&self.broker) = None);

@@ -12,7 +12,7 @@ use super::position::Stop;
 use super::split::End;
 use super::{KafkaSplit, Settings};
 use crate::TopicPartition;
-use crate::handoff::{Cut, Handover};
+use crate::handoff::{Cut, Dropped, Handover};
 
 /// Which topics and partitions a Kafka source knows, and how it took over.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -22,8 +22,8 @@ pub struct KafkaState {
     pub(super) waiting: Vec<KafkaSplit>,
     /// Kept so that a later run with a later stop can go on.
     pub(super) finished: Vec<KafkaSplit>,
-    /// Where the partitions of deleted topics stopped, in case such a topic was only out of sight.
-    deleted: Vec<KafkaSplit>,
+    pub(super) deleted: Vec<Dropped>,
+    pub(super) cluster_id: Option<String>,
     pub(super) stop_rule: String,
     pub(super) not_before: Option<i64>,
     pub(super) cuts: Vec<Cut>,
@@ -41,6 +41,7 @@ impl KafkaState {
             waiting: Vec::new(),
             finished: Vec::new(),
             deleted: Vec::new(),
+            cluster_id: None,
             stop_rule,
             not_before: None,
             cuts: Vec::new(),
@@ -71,10 +72,18 @@ impl KafkaState {
         });
     }
 
-    pub(super) fn check_ids(&self, now: &BTreeMap<String, u128>) -> Result<()> {
-        self.topic_ids
-            .iter()
-            .try_for_each(|(topic, known)| same_topic(topic, *known, now.get(topic).copied().unwrap_or(0)))
+    /// Where a topic may be dropped, its successor is left out until the readers have done that.
+    pub(super) fn check_ids(&self, now: &mut Described, may_drop: bool) -> Result<()> {
+        for (topic, known) in &self.topic_ids {
+            match same_topic(topic, *known, now.ids.get(topic).copied().unwrap_or(0)) {
+                Err(_) if may_drop => {
+                    now.ids.remove(topic);
+                    now.partitions.retain(|partition| partition.topic() != topic);
+                }
+                checked => checked?,
+            }
+        }
+        Ok(())
     }
 
     /// A new partition starts at 0, so that it is a gap if its first records have expired unseen.
@@ -97,7 +106,7 @@ impl KafkaState {
         if !self.known.iter().any(|known| known.topic() == topic) {
             self.topic_ids.remove(topic);
         }
-        self.deleted.push(split);
+        self.deleted.push(Dropped { partition: split.partition, topic_id: split.topic_id, next: split.next });
     }
 
     /// Every position, for the archive to go on from. `held` are the readers' splits.
@@ -119,7 +128,13 @@ impl KafkaState {
             Cut { stop: split.stop(), stop_time, returned_from: None, ..cut }
         };
         let (topic_ids, stop_rule) = (self.topic_ids.clone(), Some(self.stop_rule.clone()));
-        Handover { cuts: furthest.into_values().map(cut).collect(), topic_ids, stop_rule, ..Handover::default() }
+        Handover {
+            cuts: furthest.into_values().map(cut).collect(),
+            topic_ids,
+            stop_rule,
+            dropped: self.deleted.clone(),
+            ..Handover::default()
+        }
     }
 }
 
@@ -159,8 +174,8 @@ impl SplitEnumerator for KafkaEnumerator {
                 settings.cluster.logs(&described.partitions).map(|_| described)
             })
         };
-        context.call_periodically(self.settings.discover, describe, |this, described, context| {
-            this.state.check_ids(&described.ids)?;
+        context.call_periodically(self.settings.discover, describe, |this, mut described, context| {
+            this.state.check_ids(&mut described, this.settings.drops_deleted_topics)?;
             if this.settings.stop == Stop::Never {
                 this.state.discover(described, |_| End::Never);
                 this.deal(context);

@@ -9,7 +9,7 @@ use super::enumerator::KafkaState;
 use super::position::{Start, Stop};
 use super::split::End;
 use super::{KafkaSplit, Settings};
-use crate::handoff::{Cut, Gap, Handover, Isolation, LiveLog, TimeCut, check_switch};
+use crate::handoff::{Cut, Dropped, Gap, Handover, Isolation, LiveLog, TimeCut, check_switch};
 use crate::record::time::show_millis;
 use crate::{RecordSchema, TopicPartition};
 
@@ -22,6 +22,7 @@ impl Settings {
         let logs = self.cluster.logs(partitions)?;
         let mut ends = self.ends(&logs)?;
         let mut state = KafkaState::new(described.ids, self.stop.rule());
+        state.cluster_id = self.cluster.id();
         let or = |found: Offsets, other: &dyn Fn(&std::ops::Range<i64>) -> i64| -> Offsets {
             logs.iter()
                 .map(|(partition, log)| (partition.clone(), found.get(partition).copied().unwrap_or(other(log))))
@@ -44,6 +45,11 @@ impl Settings {
                 state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
             }
             Start::Handover(handover) => {
+                let mut handover = Handover::clone(handover);
+                let is_back = |old: &mut Dropped| state.topic_ids.get(old.partition.topic()) == Some(&old.topic_id);
+                let back = handover.dropped.extract_if(.., is_back);
+                handover.cuts.extend(back.map(|old| Cut::new(old.partition, old.next)));
+                state.deleted = handover.dropped.clone();
                 state.cuts = self.cuts_after(handover, &state.topic_ids, &logs, &mut ends, schema)?;
                 state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
             }
@@ -58,8 +64,10 @@ impl Settings {
 
     /// Gives the new stops, if the setting has changed since the checkpoint.
     pub(super) fn replan(&self, state: &mut KafkaState, may_reopen: bool) -> Result<Option<Ends>> {
-        let described = self.cluster.describe()?;
-        state.check_ids(&described.ids)?;
+        let mut described = self.cluster.describe()?;
+        // In another cluster every topic has another id, and none was deleted.
+        let may_drop = self.drops_deleted_topics && state.cluster_id.is_some() && state.cluster_id == self.cluster.id();
+        state.check_ids(&mut described, may_drop)?;
         if state.stop_rule == self.stop.rule() {
             if self.stop == Stop::Never {
                 state.discover(described, |_| End::Never);
@@ -124,7 +132,7 @@ impl Settings {
 
     fn cuts_after(
         &self,
-        handover: &Handover,
+        mut handover: Handover,
         ids: &BTreeMap<String, u128>,
         logs: &Logs,
         ends: &mut Ends,
@@ -133,7 +141,6 @@ impl Settings {
         for (topic, known) in &handover.topic_ids {
             same_topic(topic, *known, ids.get(topic).copied().unwrap_or(0))?;
         }
-        let mut handover = handover.clone();
         if handover.stop_rule == Some(self.stop.rule()) && self.stop != Stop::Never {
             let resolved = |cut: &Cut| {
                 Some((cut.partition.clone(), cut.stop.map(End::Offset).or(ends.get(&cut.partition).copied())?))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrow::array::BooleanArray;
-use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result, SourceContext, Split};
+use hybrid_source::{BlockingSplitReader, Error, ErrorKind, FetchContext, Result, SourceContext, Split};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
@@ -117,8 +117,15 @@ impl KafkaSplitReader {
         if !is_due || !matches!(settings.cluster.topics, Topics::Matching(_)) {
             return Ok(());
         }
-        let held = self.reading.keys().chain(self.unassigned.iter().map(KafkaSplit::partition));
-        let deleted = settings.cluster.deleted_among(held.map(TopicPartition::topic))?;
+        let held = self.reading.values().map(|reading| &reading.split).chain(&self.unassigned);
+        let mut deleted = settings.cluster.deleted_among(held.clone().map(|split| split.partition.topic()))?;
+        let ids = BTreeMap::from_iter(held.map(|split| (split.partition.topic(), split.topic_id)));
+        for (topic, id) in ids.into_iter().filter(|_| settings.drops_deleted_topics) {
+            match (!deleted.contains(topic)).then(|| settings.cluster.check_id(topic, id)) {
+                Some(Err(error)) if error.kind() == ErrorKind::Handoff => _ = deleted.insert(topic.into()),
+                checked => _ = checked.transpose()?,
+            }
+        }
         self.topics_checked = Some(Instant::now());
         let is_deleted = |split: &KafkaSplit| deleted.contains(split.partition.topic());
         let mut splits: Vec<_> = self.unassigned.extract_if(.., |split| is_deleted(split)).collect();
@@ -144,9 +151,18 @@ impl KafkaSplitReader {
         Ok(())
     }
 
+    /// Where a replaced topic may be dropped, the reader that takes over from this one does that.
+    fn check_id(&self, split: &KafkaSplit) -> Result<()> {
+        let settings = &self.source.settings;
+        settings.cluster.check_id(split.partition.topic(), split.topic_id).map_err(|error| match error.kind() {
+            ErrorKind::Handoff if settings.drops_deleted_topics => Error::unavailable(error.message()),
+            _ => error,
+        })
+    }
+
     fn confirm_topic(&mut self, split: &KafkaSplit) -> Result<()> {
         if self.confirmed.get(&split.partition.topic).is_none_or(|when| when.elapsed() > ID_TRUSTED_FOR) {
-            self.source.settings.cluster.check_id(split.partition.topic(), split.topic_id)?;
+            self.check_id(split)?;
             self.confirmed.insert(split.partition.topic.clone(), Instant::now());
         }
         Ok(())
@@ -254,7 +270,7 @@ impl KafkaSplitReader {
     /// Moves to the log's start if the settings accept that loss, and no archive might prevent it.
     fn pass_expired(&self, split: &mut KafkaSplit, detail: &str) -> Result<()> {
         let (settings, partition, next) = (&self.source.settings, &split.partition, split.next);
-        settings.cluster.check_id(partition.topic(), split.topic_id)?;
+        self.check_id(split)?;
         let log = settings.cluster.bounds(partition)?.unwrap_or(0..0);
         if next > log.end || (next >= log.start && detail.contains("truncation")) {
             return Err(Error::handoff(format!("{partition} has lost records that this job has read\nthe job is at offset {next}, and the log ends before {}", log.end))

@@ -88,6 +88,8 @@ async fn a_file_that_changes_after_it_was_read_stops_the_job_and_a_removed_name_
     put(folder.path(), "a.jsonl", 0..10, HOUR);
     let mut job = Job::start(watching(&folder).build().unwrap()).await;
     job.expect(10).await;
+    write(folder.path(), "a.jsonl", "");
+    job.expect(10).await;
     put(folder.path(), "a.jsonl", 0..20, Duration::ZERO);
     assert_says(&job.error().await, &["a.jsonl has changed since it was read", "in a new file"]);
     std::fs::remove_file(folder.path().join("a.jsonl")).unwrap();
@@ -188,6 +190,11 @@ async fn a_pattern_finds_new_topics_and_stops_at_a_deleted_one_until_it_may_drop
     job.expect(rows + 12).await;
     job.restart(source(true)).await;
     job.expect(rows + 12).await;
+
+    while_down.recreate(2);
+    fill(&while_down, 7);
+    job.restart(source(true)).await;
+    job.expect(rows + 12 + 14).await;
 }
 
 /// The store numbers its ETags, so the same writes give the same files.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array, StringArray, StructArray, TimestampMicrosecondArray};
 use hybrid_source::{Checkpoint, Event, Source, TimedBatch, Watermarks};
-use hybrid_source_connectors::{ArchiveSource, FileSource, Layout, OnError, Records, ValueOptions};
+use hybrid_source_connectors::{ArchiveSource, FileSource, Handoff, Layout, OnError, Records, ValueOptions};
 use hybrid_source_testkit::kafka::{Broker, Record, Topic};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -227,13 +227,28 @@ async fn parquet_files_are_read_by_their_least_time_whatever_their_names_and_the
         }
         let value = if is_nested { by_field() } else { ValueOptions::bytes() };
         let files = || FileSource::builder(url(&folder)).value(value.clone()).split_size(4000).build().unwrap();
-        let live =
-            || to_latest(&topic).handoff(hybrid_source_connectors::Handoff::new().verify(false)).build().unwrap();
+        let live = || to_latest(&topic).handoff(Handoff::new().verify(false)).build().unwrap();
         for (watermarks, batches_per_run) in [(delayed(), usize::MAX), (aligned(), 9)] {
             let seen = read(|| files().then_kafka(live()), watermarks, batches_per_run).await;
             assert_once(&seen.rows, 8, 0..600);
             assert!(seen.watermark_at_switch > Some(START + 300_000), "{:?}", seen.watermark_at_switch);
         }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Java and Maven"]
+async fn files_that_are_empty_or_past_a_handoff_by_time_do_not_move_the_watermark() {
+    let (topic, folder) = (Broker::real().topic("events", 1), TempDir::new().unwrap());
+    topic.produce((0..300).chain(305..400).map(|offset| Record::new(0, event(0, offset)).timestamp(time(0, offset))));
+    dump_parquet(folder.path(), "empty.parquet", 0..1, 0..0, false);
+    for file in 0..6 {
+        dump_parquet(folder.path(), &format!("{file}.parquet"), 0..1, file * 50..file * 50 + 50, false);
+    }
+    for handoff in [Handoff::new().at(START + 120_000), Handoff::new().at_newest()] {
+        let live = || to_latest(&topic).handoff(handoff.clone()).build().unwrap();
+        let chain = || FileSource::builder(url(&folder)).build().unwrap().then_kafka(live());
+        assert_eq!(read(chain, aligned(), usize::MAX).await.rows.len(), 395);
     }
 }
 

@@ -50,7 +50,8 @@ impl<T> Lanes<T> {
     }
 
     fn is_wanted(&self, lane: &Lane<T>) -> bool {
-        let is_needed = !lane.is_paused && (lane.bytes == 0 || self.held_bytes < HELD_BYTES);
+        // What a running split has ready is held once it pauses, so that needs a limit too.
+        let is_needed = !lane.is_paused && (lane.bytes == 0 || self.held_bytes < HELD_BYTES * 3 / 2);
         !lane.is_fetched && (is_needed || (!lane.is_full && self.held_bytes < HELD_BYTES))
     }
 
