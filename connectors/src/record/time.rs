@@ -49,6 +49,12 @@ pub(crate) fn parse_time(text: &str) -> Result<DateTime<Utc>, String> {
 pub(crate) fn parse_timestamp(text: &str, unit: Option<Unit>) -> Result<i64, String> {
     let nanos = match (text.parse::<i64>(), text.parse::<f64>()) {
         (Ok(count), _) => i128::from(count) * nanos_in(number_unit(count, unit)?),
+        // 1970 to 2099, as a spreadsheet counts days.
+        (_, Ok(days @ 25_569.0..73_051.0)) if unit.is_none() && days.fract() != 0.0 => {
+            return Err(format!(
+                "the time {text} could be a spreadsheet's days or milliseconds; write it as a date, or declare it, as in `timestamp(ms)`"
+            ));
+        }
         (_, Ok(count)) if count.is_finite() => {
             let per = nanos_in(number_unit(count as i64, unit)?);
             // Past microseconds, a float's digits are noise.
