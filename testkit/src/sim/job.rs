@@ -35,6 +35,8 @@ pub(super) struct Record {
     snapshot: Option<Vec<u8>>,
     pub(super) target: Target,
     pub(super) broken_rule: Option<String>,
+    /// A run without watermarks has dropped those of its checkpoint.
+    may_lack_watermark: bool,
     /// One for each run that was started since the last crash.
     pub(super) runs: Vec<Run>,
 }
@@ -143,7 +145,7 @@ impl<W: World> Job<W> {
             builder = builder.checkpoint_interval(Duration::from_millis(5 + chaos.magnitude(9)));
         }
         let watermarks = self.world.watermarks();
-        let has_watermarks = watermarks.is_some();
+        lock(&self.record).may_lack_watermark |= watermarks.is_none();
         builder = watermarks.into_iter().fold(builder, SourceStreamBuilder::watermarks);
         let stream = match (&self.store, snapshot) {
             (Some(store), _) => builder.checkpoints(store.clone()),
@@ -151,7 +153,7 @@ impl<W: World> Job<W> {
             (None, None) => builder,
         };
         let mut stream = stream.start().await?;
-        if !has_watermarks {
+        if lock(&self.record).may_lack_watermark {
             stream.attach(WATERMARK, &Reached(None))?;
         }
         let output: Output = stream.attached(OUTPUT)?.unwrap_or_default();
