@@ -91,6 +91,7 @@ fn a_value_that_does_not_fit_is_refused_and_not_rounded() {
         ("timestamp", "\"5.1.26\""),
         ("timestamp", "\"2026-02-30\""),
         ("timestamp(ns)", "\"9999-01-01\""),
+        ("timestamp", "46037.4166666667"),
         ("list<int32>", "{}"),
     ];
     for (kind, json) in cases {
