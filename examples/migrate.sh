@@ -7,6 +7,7 @@
 #   export SPARSE=true        only if the topic has transactions or is compacted
 #
 #   migrate.sh archive        writes what the old topic holds now to lake/
+#   migrate.sh check          shows the handoff, and writes nothing to the new topic
 #   migrate.sh follow         copies the archive and then the live topic, until it is stopped
 #   migrate.sh finish         copies the rest, once the producers have stopped
 #   migrate.sh group NAME     puts a consumer group at the end of the new topic
@@ -32,7 +33,7 @@ TOML
     exec hybrid run archive.toml
 }
 
-copy() {
+write_copy() {
     export STOP="$1"
     cat > copy.toml <<'TOML'
 [[source]]
@@ -55,7 +56,15 @@ topic = "${NEW_TOPIC}"
 url = "state/copy"
 interval = "1s"
 TOML
-    exec hybrid run copy.toml
+}
+
+# A second run adds nothing, but says whether the old topic has grown past the stop.
+finish() {
+    hybrid run copy.toml
+    if hybrid run copy.toml 2>&1 | grep "past the job's stop" >&2; then
+        echo "A producer is still writing. Stop it, and run follow and finish again." >&2
+        exit 1
+    fi
 }
 
 group() {
@@ -74,8 +83,9 @@ TOML
 
 case "${1:-} $#" in
     "archive 1") archive ;;
-    "follow 1") copy never ;;
-    "finish 1") copy latest ;;
+    "check 1") write_copy never; exec hybrid check copy.toml ;;
+    "follow 1") write_copy never; exec hybrid run copy.toml ;;
+    "finish 1") write_copy latest; finish ;;
     "group 2") group "$2" ;;
-    *) echo "usage: migrate.sh archive | follow | finish | group NAME" >&2; exit 2 ;;
+    *) echo "usage: migrate.sh archive | check | follow | finish | group NAME" >&2; exit 2 ;;
 esac

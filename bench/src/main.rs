@@ -1,94 +1,65 @@
-//! Benchmarks. Each reader runs in a process of its own, in turn with its peers, on the same data.
+//! Measures hybrid-source beside Flink, DuckDB and bare loops. `docs/benchmarks.md` has the method.
 
 mod bare;
+mod checksum;
+mod contest;
 mod data;
-mod measure;
+mod live;
+mod orders;
 mod ours;
+mod peers;
+mod suite;
+mod task;
+mod threads;
 
-use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
-use hybrid_source_testkit::kafka::Broker;
-use measure::{Reader, compare};
+use clap::{Parser, ValueEnum};
+use suite::{Contest, Suite};
+use task::{Side, Tally, Task, Work};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 struct Arguments {
-    #[command(subcommand)]
-    workload: Workload,
-    /// How often each reader runs. The median is shown.
-    #[arg(long, global = true, default_value_t = 3)]
-    rounds: usize,
-}
-
-#[derive(Subcommand)]
-enum Workload {
-    /// A Parquet archive of 500,000 records a file
-    Parquet {
-        /// Gigabytes of keys and values, before compression
-        #[arg(default_value_t = 10.0)]
-        gigabytes: f64,
-    },
-    /// The same archive, read with watermarks, and with 30 s of allowed drift
-    EventTime {
-        /// Gigabytes of keys and values, before compression
-        #[arg(default_value_t = 10.0)]
-        gigabytes: f64,
-    },
-    /// Parquet files of 20 records each
-    SmallFiles {
-        #[arg(default_value_t = 100_000)]
-        files: i64,
-    },
-    /// A topic of 8 partitions on a real broker
-    Kafka {
-        #[arg(default_value_t = 16_000_000)]
-        records: i64,
-    },
-    /// An archive of value-only JSON files, in Confluent's layout
-    Archive {
-        #[arg(long, default_value_t = 1_000_000)]
-        files: i64,
-        #[arg(long, default_value_t = 64)]
-        partitions: i64,
-        /// Records in each file
-        #[arg(long, default_value_t = 2)]
-        rows: i64,
-    },
-    #[command(hide = true)]
-    Read { reader: Reader, input: String },
+    /// The default is all of them
+    contests: Vec<Contest>,
+    /// How often each contender runs. Medians are shown
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// Multiplies the number of records
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Runs one contender in this process
+    #[arg(long, hide = true)]
+    task: Option<String>,
 }
 
 fn main() -> Result<()> {
-    let Arguments { workload, rounds } = Arguments::parse();
-    let on_disk = |write: &dyn Fn(&Path) -> Result<i64>, readers: &[Reader]| {
-        let folder = tempfile::tempdir()?;
-        let records = write(folder.path())?;
-        compare(readers, &folder.path().to_string_lossy(), records, rounds)
-    };
-    let large_files = |folder: &Path, gigabytes: f64| {
-        data::parquet(folder, (gigabytes * 1e9 / data::record_bytes() / 500_000.0).ceil() as i64, 500_000)
-    };
-    let parquet_readers = [Reader::BareParquet, Reader::Files, Reader::ColumnsArchive];
-    match workload {
-        Workload::Parquet { gigabytes } => on_disk(&|folder| large_files(folder, gigabytes), &parquet_readers),
-        Workload::EventTime { gigabytes } => {
-            let readers = [Reader::ColumnsArchive, Reader::ArchiveWithWatermarks, Reader::AlignedArchive];
-            on_disk(&|folder| large_files(folder, gigabytes), &readers)
-        }
-        Workload::SmallFiles { files } => on_disk(&|folder| data::parquet(folder, files, 20), &parquet_readers),
-        Workload::Archive { files, partitions, rows } => {
-            on_disk(&|folder| data::confluent(folder, files, partitions, rows), &[Reader::ConfluentArchive])
-        }
-        Workload::Kafka { records } => {
-            let topic = Broker::real().topic_named(data::TOPIC, data::PARTITIONS as i32);
-            data::produce(topic.broker().address(), records)?;
-            let readers = [Reader::BareKafka, Reader::Kafka, Reader::AlignedKafka, Reader::KafkaJson];
-            compare(&readers, topic.broker().address(), records, rounds)
-        }
-        Workload::Read { reader, input } => measure::read(reader, &input),
+    let Arguments { contests, rounds, scale, task } = Arguments::parse();
+    if let Some(task) = task {
+        return contend(&serde_json::from_str(&task)?);
     }
+    let mut suite = Suite::new(scale, rounds.into());
+    println!("{} threads, median of {rounds}\n\n{}", threads::threads(), contest::HEADER);
+    for &contest in if contests.is_empty() { Contest::value_variants() } else { &contests } {
+        suite.run(contest)?;
+    }
+    println!("\n| Figure | Target | Measured |\n|---|---|---|");
+    suite.results.iter().for_each(|(figure, target, measured)| println!("| {figure} | {target} | {measured} |"));
+    Ok(())
+}
+
+fn contend(task: &Task) -> Result<()> {
+    let (tally, runtime) = (Arc::new(Tally::new(task.records)), tokio::runtime::Runtime::new()?);
+    match (task.work, task.side) {
+        (Work::Latency | Work::Idle, _) => runtime.block_on(live::run(task, &tally)),
+        (_, Side::Bare) => bare::run(task, &tally),
+        _ => runtime.block_on(ours::run(task, &tally)),
+    }?;
+    println!("{}", serde_json::to_string(&tally.finish()?)?);
+    runtime.shutdown_background();
+    Ok(())
 }

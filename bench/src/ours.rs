@@ -1,55 +1,130 @@
-//! The sources as a job runs them: with checkpoints on disk, and with another source to follow.
+//! Our sources and sinks as a job runs them, with a checkpoint on disk every second.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use futures::TryStreamExt;
 use hybrid_source::{Event, HybridSource, Source, SourceStreamBuilder, Watermarks};
-use hybrid_source_connectors::{ArchiveSource, FileSource, KafkaSource, KafkaStop, Layout, Records, ValueOptions};
+use hybrid_source_connectors::object_store::throttle::{ThrottleConfig, ThrottledStore};
+use hybrid_source_connectors::object_store::{ObjectStore, aws::AmazonS3Builder};
+use hybrid_source_connectors::{
+    ArchiveSource, FileSink, FileSource, KafkaSink, KafkaSource, KafkaStop, Layout, Records, TopicPartition,
+    ValueOptions,
+};
 
-use crate::data::TOPIC;
-use crate::measure::{Measured, Reader};
+use crate::checksum;
+use crate::orders::PARTITIONS;
+use crate::task::{Tally, Task, Work};
 
 const DELAY: Duration = Duration::from_secs(5);
-const DRIFT: Duration = Duration::from_secs(30);
 
-#[tokio::main]
-pub(crate) async fn read(reader: Reader, input: &str) -> Result<Measured> {
-    let kafka = KafkaSource::builder(input).topic(TOPIC).stop(KafkaStop::latest());
-    let (archive, watermarks) = (ArchiveSource::builder(input, Layout::columns()), Watermarks::bounded_delay(DELAY));
-    match reader {
-        Reader::Files => run(FileSource::builder(input).build()?, None).await,
-        Reader::ColumnsArchive => run(archive.build()?, None).await,
-        Reader::ArchiveWithWatermarks => run(archive.build()?, Some(watermarks)).await,
-        Reader::AlignedArchive => run(archive.build()?, Some(watermarks.max_drift(DRIFT))).await,
-        Reader::ConfluentArchive => run(ArchiveSource::builder(input, Layout::confluent()).build()?, None).await,
-        Reader::KafkaJson => run(kafka.value(ValueOptions::json()).build()?, None).await,
-        Reader::AlignedKafka => run(kafka.build()?, Some(watermarks.max_drift(DRIFT))).await,
-        _ => run(kafka.build()?, None).await,
+pub(crate) async fn run(task: &Task, tally: &Arc<Tally>) -> Result<()> {
+    let state = tempfile::tempdir()?;
+    let chain = match task.work {
+        Work::JsonArchive | Work::ParquetArchive | Work::ToParquet | Work::ToKafka => {
+            followed(archive(task)?, state.path())?
+        }
+        Work::ParquetFiles => followed(FileSource::builder(&task.url).build()?, state.path())?,
+        Work::Kafka | Work::KafkaJson => HybridSource::builder(kafka(task)?).build(),
+        Work::Hybrid => archive(task)?.then_kafka(kafka(task)?),
+        Work::Latency | Work::Idle => bail!("{:?} never ends", task.work),
+    };
+    let mut builder = with_checkpoints(chain, state.path());
+    if task.has_watermarks {
+        builder = builder
+            .watermarks(task.max_drift.into_iter().fold(Watermarks::bounded_delay(DELAY), Watermarks::max_drift));
+    }
+    let counted = tally.clone();
+    let count = move |batch: Records| {
+        counted.add(batch.len(), checksum::of_batch(batch.as_arrow()));
+        Ok(batch)
+    };
+    match task.work {
+        Work::ToParquet => {
+            builder.sink(FileSink::builder(task.output.to_string_lossy()).build()?).transform(count).run().await?
+        }
+        Work::ToKafka => {
+            builder.sink(KafkaSink::builder(&task.brokers, &task.topic).build()?).transform(count).run().await?
+        }
+        _ => read(builder, state.path(), tally).await?,
+    }
+    Ok(())
+}
+
+pub(crate) fn with_checkpoints<S: Source>(source: S, state: &Path) -> SourceStreamBuilder<S> {
+    source.stream().checkpoints(state).checkpoint_interval(Duration::from_secs(1))
+}
+
+/// A source that is followed keeps all that a handoff needs.
+fn followed(source: impl Source<Batch = Records>, folder: &Path) -> Result<HybridSource<Records>> {
+    let nothing = FileSource::builder(folder.join("*.none").to_string_lossy()).build()?;
+    Ok(HybridSource::builder(source).followed_by(nothing).build())
+}
+
+fn value(task: &Task) -> ValueOptions {
+    let fields = [("id", "int64"), ("at", "int64"), ("quantity", "int64"), ("price", "float64"), ("gift", "bool")];
+    let fields = fields.into_iter().chain(crate::orders::TEXT_FIELDS.map(|name| (name, "string")));
+    match task.decodes() {
+        true => fields.fold(ValueOptions::json(), |value, (name, kind)| value.field(name, kind)),
+        false => ValueOptions::bytes(),
     }
 }
 
-async fn run(source: impl Source<Batch = Records>, watermarks: Option<Watermarks<Records>>) -> Result<Measured> {
-    let (state, nothing, started) = (tempfile::tempdir()?, tempfile::tempdir()?, Instant::now());
-    // A source that is followed keeps all that a handoff needs.
-    let chain = HybridSource::builder(source)
-        .followed_by(FileSource::builder(nothing.path().to_string_lossy()).build()?)
-        .build();
-    let builder = watermarks.into_iter().fold(chain.stream(), SourceStreamBuilder::watermarks);
-    let mut stream = builder.checkpoints(state.path()).start().await?;
-    let mut measured = Measured { start_seconds: started.elapsed().as_secs_f64(), ..Measured::default() };
+fn archive(task: &Task) -> Result<ArchiveSource> {
+    let layout = if task.decodes() { Layout::confluent() } else { Layout::columns() };
+    let builder = match task.url.strip_prefix("s3://").and_then(|path| path.split_once('/')) {
+        Some((bucket, prefix)) => ArchiveSource::builder(prefix, layout).store(slow_bucket(bucket, task)?),
+        None => ArchiveSource::builder(&task.url, layout),
+    };
+    Ok(builder.value(value(task)).build()?)
+}
+
+fn slow_bucket(name: &str, task: &Task) -> Result<Arc<dyn ObjectStore>> {
+    let mut builder = AmazonS3Builder::new().with_bucket_name(name).with_allow_http(true);
+    for (key, value) in &task.store_options {
+        builder = builder.with_config(key.parse()?, value);
+    }
+    let delays = ThrottleConfig {
+        wait_get_per_call: task.request_delay,
+        wait_list_per_call: task.request_delay,
+        ..Default::default()
+    };
+    Ok(Arc::new(ThrottledStore::new(builder.build()?, delays)))
+}
+
+fn kafka(task: &Task) -> Result<KafkaSource> {
+    let stop = |partition| (TopicPartition::new(&*task.topic, partition as i32), task.records / PARTITIONS);
+    // A sink's output has transaction markers among its offsets.
+    let stop = if task.topic == crate::orders::TOPIC {
+        KafkaStop::offsets((0..PARTITIONS).map(stop))
+    } else {
+        KafkaStop::latest()
+    };
+    Ok(KafkaSource::builder(&task.brokers).topic(&task.topic).stop(stop).value(value(task)).build()?)
+}
+
+async fn read(builder: SourceStreamBuilder<HybridSource<Records>>, state: &Path, tally: &Tally) -> Result<()> {
+    let (mut stream, mut last_batch, mut is_switching) = (builder.start().await?, Instant::now(), false);
     while let Some(event) = stream.try_next().await? {
         match event {
-            Event::Batch(batch) => measured.records += std::hint::black_box(batch).len() as i64,
+            Event::Batch(batch) => {
+                if std::mem::take(&mut is_switching) {
+                    tally.note(|report| report.noted_seconds = Some(last_batch.elapsed().as_secs_f64()));
+                }
+                tally.add(batch.len(), checksum::of_batch(batch.as_arrow()));
+                last_batch = Instant::now();
+            }
+            Event::Switched(_) => is_switching = true,
             Event::CheckpointDue => {
                 stream.checkpoint().await?;
-                for file in std::fs::read_dir(state.path())? {
-                    measured.checkpoint_bytes = measured.checkpoint_bytes.max(file?.metadata()?.len());
-                }
+                let sizes = std::fs::read_dir(state)?.flatten().filter_map(|file| Some(file.metadata().ok()?.len()));
+                tally.note(|report| report.checkpoint_bytes = sizes.fold(report.checkpoint_bytes, u64::max));
             }
             _ => {}
         }
     }
-    anyhow::ensure!(stream.late_records() == 0, "{} records were late", stream.late_records());
-    Ok(measured)
+    ensure!(stream.late_records() == 0, "{} records were late", stream.late_records());
+    Ok(())
 }

@@ -92,7 +92,7 @@ fn write_text(report: &CheckReport, out: &mut impl Write) -> std::io::Result<()>
     if report.partitions.iter().any(|(partition, found)| status(report, partition, found) == "unverified") {
         writeln!(out, "unverified: the offsets fit, but Kafka no longer has history's last record to compare with")?;
     }
-    writeln!(out, "history gives {} records", report.records)?;
+    writeln!(out, "history has {} records left to give", report.records)?;
     if !report.lacks.is_empty() {
         writeln!(out, "history has no {}", report.lacks.join(", no "))?;
     }

@@ -61,6 +61,7 @@ fn a_topic_that_is_archived_trimmed_and_migrated_is_the_same_byte_for_byte() {
         assert!(trimmed.len() > 1900);
         (0..).zip(&ends).for_each(|(partition, end)| old.delete_records_before(partition, end - 20));
 
+        step("check").wait().expect(0, &[]);
         let mut following = step("follow");
         assert!(following.wait_until(|_| new.read_all().len() == 2500), "{}", following.stderr());
         following.signal("TERM").expect(0, &[]);
@@ -76,5 +77,7 @@ fn a_topic_that_is_archived_trimmed_and_migrated_is_the_same_byte_for_byte() {
             let last = new.read_all().iter().rfind(|stored| stored.record.partition == partition).unwrap().offset;
             assert!((last + 1..=new.bounds(partition).end).contains(&new.committed("billing", partition).unwrap()));
         }
+        produce(10);
+        step("finish").wait().expect(1, &["newer offsets past the job's stop", "A producer is still writing"]);
     }
 }

@@ -316,7 +316,7 @@ impl<'a> Walk<'a> {
                     true => "restore the missing files, or set `interleaved = false` if each file is an unbroken run",
                     false => Gap::RESTORE_OR_SPARSE,
                 };
-                self.judge.gap(run.start..end, format!("some of them, that is: {reason}"), mend)?;
+                self.judge.gap(run.start..end, format!("not all of these offsets are in the files: {reason}"), mend)?;
             }
             (_, None) if archive.handoff.verify && self.kafka_would_repeat(run)? => {
                 let reason = format!(

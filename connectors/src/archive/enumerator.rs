@@ -73,6 +73,9 @@ impl ArchiveEnumerator {
         run: &SourceContext<Records>,
     ) -> Result<Self> {
         let is_returning = matches!(start, Start::Returning(_));
+        if matches!(start, Start::Earliest) {
+            report_late_beginnings(catalog);
+        }
         let mut carried = match start {
             Start::Earliest => Handover::default(),
             Start::Time(millis) => Handover { seeking: Some(millis), ..Handover::default() },
@@ -167,6 +170,15 @@ impl ArchiveEnumerator {
         for (_, reader, hand) in hands.into_iter().filter(|(.., hand)| !hand.is_empty()) {
             context.assign(reader, hand);
         }
+    }
+}
+
+/// History may begin anywhere, but where a topic's other partitions begin at 0, a file is likely missing.
+fn report_late_beginnings(catalog: &Catalog) {
+    let firsts = || catalog.logs.iter().filter_map(|(partition, log)| Some((partition, log.segments.first()?.first?)));
+    let whole: HashSet<_> = firsts().filter(|(_, first)| *first == 0).map(|(partition, _)| partition.topic()).collect();
+    for (partition, first) in firsts().filter(|(partition, first)| *first > 0 && whole.contains(partition.topic())) {
+        tracing::warn!("the files of {partition} begin at offset {first}, and other partitions' at 0; is one missing?");
     }
 }
 

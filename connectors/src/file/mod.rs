@@ -135,6 +135,13 @@ impl FileSource {
         let Files { store, read, listed, .. } = &*self.files;
         let entries = listed.lock().unwrap_or_else(PoisonError::into_inner).take().map_or_else(|| store.list(), Ok)?;
         if self.files.watch.is_some() {
+            if entries.is_empty() && schema.options().is_none_or(|value| value.format.is_none()) && !schema.is_decoded()
+            {
+                tracing::warn!(
+                    "{} is empty, so values are bytes; to decode them, declare value.fields",
+                    store.name("")
+                );
+            }
             return Ok(enumerator);
         }
         if let Ending::Before(at) = self.ending

@@ -54,16 +54,21 @@ impl Memory {
         watch: Watch,
         now: i64,
     ) -> Result<Vec<Entry>> {
+        let changed = |entry: &Entry| {
+            Error::failed(format!("{} has changed since it was read", store.name(&entry.path)))
+                .with_help("move it out of the folder, and put any new rows in a new file")
+        };
+        let last = self.others.iter().flat_map(|others| others.iter());
+        let forgotten: HashSet<_> =
+            last.filter(|entry| Some(entry.modified) < self.horizon).map(|entry| &entry.path).collect();
         let (mut old, mut new) = (Vec::new(), Vec::new());
         for entry in listing.iter().filter(|entry| entry.size > 0) {
             match self.files.get(&entry.path) {
                 // Its reader checks it.
                 Some(seen) if seen.pin == pin(entry) || seen.unfinished_parts > 0 => {}
-                Some(seen) if !seen.was_removed => {
-                    return Err(Error::failed(format!("{} has changed since it was read", store.name(&entry.path)))
-                        .with_help("move it out of the folder, and put any new rows in a new file"));
-                }
+                Some(seen) if !seen.was_removed => return Err(changed(entry)),
                 _ if Some(entry.modified) < self.horizon => old.push(entry),
+                _ if forgotten.contains(&entry.path) => return Err(changed(entry)),
                 _ => new.push(entry),
             }
         }

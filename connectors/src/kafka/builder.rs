@@ -129,7 +129,7 @@ impl KafkaSourceBuilder {
         }
         let kinds = [!self.topics.is_empty(), !self.partitions.is_empty(), self.pattern.is_some()];
         if kinds.into_iter().filter(|&is_given| is_given).count() != 1 {
-            return Err(Error::config("a Kafka source needs one of `topics`, `partitions` and `pattern`"));
+            return Err(Error::config("a Kafka source needs exactly one of `topics`, `partitions` and `pattern`"));
         }
         if self.drops_deleted_topics && self.pattern.is_none() {
             return Err(Error::config("`drop_deleted_topics` needs a `pattern`: a topic that is named must exist"));

@@ -302,7 +302,7 @@ pub(super) fn same_topic(topic: &str, known: u128, now: u128) -> Result<()> {
         return Ok(());
     }
     Err(Error::handoff(format!("the topic `{topic}` is not the one that this job was reading: it was deleted and made again, or this is another cluster"))
-        .with_help("check `brokers`; to read the new topic, start with a new checkpoint"))
+        .with_help("check `brokers`; to read the new topic, set `drop_deleted_topics` for a pattern, or else start with a new checkpoint"))
 }
 
 impl LiveLog for Cluster {

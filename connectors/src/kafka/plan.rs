@@ -19,6 +19,12 @@ impl Settings {
     pub(super) fn plan(&self, start: &Start, is_switch: bool, schema: &RecordSchema) -> Result<KafkaState> {
         let described = self.cluster.describe()?;
         let partitions = &described.partitions;
+        if partitions.is_empty() {
+            tracing::warn!(
+                "no topic is found for {}; a pattern is a regular expression, such as `orders-.*`",
+                self.identity
+            );
+        }
         let logs = self.cluster.logs(partitions)?;
         let mut ends = self.ends(&logs)?;
         let mut state = KafkaState::new(described.ids, self.stop.rule());
@@ -71,6 +77,8 @@ impl Settings {
         if state.stop_rule == self.stop.rule() {
             if self.stop == Stop::Never {
                 state.discover(described, |_| End::Never);
+            } else if self.stop == Stop::Latest && may_reopen && !state.finished.is_empty() {
+                report_growth(state, &self.cluster.logs(&described.partitions)?);
             }
             return Ok(None);
         }
@@ -208,6 +216,17 @@ fn require_known(offsets: &Offsets, logs: &Logs, setting: &str) -> Result<()> {
             Err(Error::config(format!("`{setting}` names {partition}, which is not a partition of this source")))
         }
         None => Ok(()),
+    }
+}
+
+/// "Latest" keeps the meaning that it had at the first start, which a second run may not expect.
+fn report_growth(state: &KafkaState, logs: &Logs) {
+    let growth = |split: &KafkaSplit| Some((logs.get(&split.partition)?.end - split.stop()?).max(0));
+    let offsets: i64 = state.finished.iter().filter_map(growth).sum();
+    if offsets > 0 {
+        tracing::warn!(
+            "Kafka has {offsets} newer offsets past the job's stop; to read them, run it with another `stop`"
+        );
     }
 }
 

@@ -137,7 +137,10 @@ impl KafkaSplitReader {
         }
         for split in splits {
             let (partition, next) = (&split.partition, split.next);
-            let news = format!("the topic of {partition} was deleted, with whatever it held from offset {next} on");
+            let news = format!(
+                "the topic `{}` was deleted, with whatever {partition} held from offset {next} on",
+                partition.topic()
+            );
             if !settings.drops_deleted_topics {
                 return Err(Error::handoff(news).with_help("to go on without it, set drop_deleted_topics = true"));
             }

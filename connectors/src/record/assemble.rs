@@ -204,9 +204,7 @@ pub(crate) fn event_times(field: &ArrayRef, kind: &FieldType, faults: &mut Vec<F
     convert(field).or_else(|_| {
         let mut is_bad = |row| {
             let reason = convert(&field.slice(row, 1)).err();
-            reason
-                .map(|reason| faults.push(Fault { row, reason: format!("field of timestamp_field: {reason}") }))
-                .is_some()
+            reason.map(|reason| faults.push(Fault { row, reason: format!("its timestamp_field: {reason}") })).is_some()
         };
         let bad: BooleanArray = (0..field.len()).map(|row| Some(is_bad(row))).collect();
         convert(&nullif(field, &bad).map_err(arrow_bug)?).map_err(Error::data)

@@ -300,3 +300,12 @@ async fn the_oldest_file_of_a_partition_that_still_waits_may_not_vanish() {
         assert_says(&error, &["t/0 would lose offsets 0..=4", "deleted after the job began"]);
     }
 }
+
+#[tokio::test]
+async fn a_partition_that_alone_begins_above_zero_is_reported() {
+    let (folder, warnings) = (tempfile::tempdir().unwrap(), crate::warnings::Warnings::about("of lopsided/"));
+    confluent(folder.path(), "lopsided", 0, 0..5);
+    confluent(folder.path(), "lopsided", 1, 3..5);
+    read_all(ArchiveSource::builder(url(&folder), Layout::confluent()).build().unwrap()).await.unwrap();
+    warnings.assert_are(&["lopsided/1 begin at offset 3"]);
+}

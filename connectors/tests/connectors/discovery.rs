@@ -128,6 +128,8 @@ async fn old_files_are_forgotten_and_one_that_arrives_too_old_is_never_passed_ov
     job.restart(source()).await;
     job.expect(201).await;
     assert_once(&job.rows, 1, 0..201);
+    put(folder.path(), "7.jsonl", 7..9, Duration::ZERO);
+    assert_says(&job.error().await, &["7.jsonl has changed since it was read"]);
 }
 
 #[tokio::test]

@@ -55,7 +55,8 @@ impl Tally {
         if self.add(times.iter().filter(|&&time| time < watermark).count() as u64) {
             tracing::warn!(
                 "late records so far: {}; `{split}` gave the time {} when the watermark was {}; \
-                 raise the delay, or set `max_jump` if a stray time moved the watermark",
+                 raise the delay; or, if a stray time moved the watermark, clear it by one run without \
+                 watermarks, and set `max_jump`",
                 self.0,
                 show(times.iter().copied().min().unwrap_or_default()),
                 show(watermark),

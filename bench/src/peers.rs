@@ -1,0 +1,96 @@
+//! Starts each contender. Flink and DuckDB are installed into a cache folder when first needed.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::task::{Side, Task};
+use crate::threads::threads;
+
+const DUCKDB: &str = "duckdb==2.0.1";
+
+pub(crate) fn command(task: &Task) -> Result<Command> {
+    let mut command = Command::new(if task.is_on_one_core { "taskset" } else { "env" });
+    command.args(if task.is_on_one_core { &["--cpu-list", "0"][..] } else { &[] });
+    match task.side {
+        Side::Ours | Side::Bare => {
+            command.arg(std::env::current_exe()?).arg("--task").arg(serde_json::to_string(task)?)
+        }
+        // The heap is what a task manager of the default size has.
+        Side::Flink => command
+            .args(["java", "-Xmx512m", "-XX:+UseParallelGC", "-Djava.net.preferIPv4Stack=true"])
+            .arg(format!("-Djava.io.tmpdir={}", task.output.display()))
+            .arg("-cp")
+            .arg(flink()?)
+            .args([
+                "FlinkPeer",
+                &format!("{:?}", task.work),
+                if task.url.is_empty() { "." } else { &task.url },
+                &task.brokers,
+            ])
+            .args([task.records, task.archived, threads() as i64].map(|number| number.to_string())),
+        Side::DuckDb => {
+            command.arg(duckdb()?).arg(source("duckdb/duckdb_peer.py")).arg(&task.url).arg(threads().to_string())
+        }
+    };
+    Ok(command)
+}
+
+fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(name)
+}
+
+fn cache(name: &str) -> Result<PathBuf> {
+    let chosen = std::env::var_os("HYBRID_TESTKIT_CACHE").map(PathBuf::from);
+    let folder = chosen.or_else(|| Some(std::env::home_dir()?.join(".cache/hybrid-source")));
+    Ok(std::path::absolute(folder.context("there is no home folder: set HYBRID_TESTKIT_CACHE")?.join(name))?)
+}
+
+pub(crate) fn output_of(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.output().with_context(|| format!("cannot run {:?}", command.get_program()))?;
+    let said = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text)).concat();
+    ensure!(output.status.success(), "{command:?} failed:\n{said}");
+    Ok(output.stdout)
+}
+
+/// Runs `install` unless it has succeeded in `folder` for the same `recipe`.
+fn install_once(folder: &Path, recipe: &str, install: impl FnOnce() -> Result<()>) -> Result<()> {
+    let stamp = folder.join("recipe");
+    if std::fs::read_to_string(&stamp).ok().as_deref() != Some(recipe) {
+        std::fs::create_dir_all(folder)?;
+        install()?;
+        std::fs::write(stamp, recipe)?;
+    }
+    Ok(())
+}
+
+/// Gives the class path.
+fn flink() -> Result<String> {
+    let (folder, pom) = (cache("flink-peer")?, include_str!("../flink/pom.xml"));
+    let jars = folder.join("jars");
+    install_once(&jars, pom, || {
+        std::fs::write(folder.join("pom.xml"), pom)?;
+        let arguments = ["--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"];
+        output_of(Command::new("mvn").args(arguments).current_dir(&folder)).map(drop)
+    })?;
+    let class_path = format!("{}:{}/*", folder.display(), jars.display());
+    install_once(&folder, include_str!("../flink/FlinkPeer.java"), || {
+        output_of(
+            Command::new("javac").args(["-cp", &class_path, "-d"]).arg(&folder).arg(source("flink/FlinkPeer.java")),
+        )
+        .map(drop)
+    })?;
+    Ok(class_path)
+}
+
+/// Gives the interpreter.
+fn duckdb() -> Result<PathBuf> {
+    let folder = cache("duckdb-peer")?;
+    let python = folder.join("bin/python");
+    install_once(&folder, DUCKDB, || {
+        output_of(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
+        output_of(Command::new(&python).args(["-m", "pip", "install", "--quiet", DUCKDB])).map(drop)
+    })?;
+    Ok(python)
+}
