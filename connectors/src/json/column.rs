@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanArray, Decimal256Array, Float64Array, Int32Array, Int64Array, ListArray, NullBufferBuilder,
-    UInt64Array,
+    ArrayRef, BooleanArray, Decimal256Array, Float64Array, Int32Array, Int64Array, ListArray, UInt64Array,
 };
 use arrow::datatypes::i256;
 
 use super::scalar::{self, mismatch};
 use super::scan::{Scanned, Scanner};
 use super::text::{Ends, Spelling, Texts, recycle, standard};
+use super::validity::Validity;
 use super::{Headers, Object};
 use crate::record::conform::{built, cast, map_of};
 use crate::record::schema::headers_type;
@@ -17,7 +17,7 @@ use crate::record::types::{Field, FieldType};
 /// A growing column of one type. A failed push leaves it as it was.
 pub(crate) struct Column {
     pub(super) kind: FieldType,
-    valid: NullBufferBuilder,
+    valid: Validity,
     values: Values,
     takes_quoted: bool,
 }
@@ -70,7 +70,7 @@ impl Column {
     }
 
     fn holding(kind: FieldType, values: Values) -> Self {
-        Self { kind, valid: NullBufferBuilder::new(0), values, takes_quoted: false }
+        Self { kind, valid: Validity::default(), values, takes_quoted: false }
     }
 
     /// Also takes a number in quotes.
@@ -135,26 +135,29 @@ impl Column {
         Ok(())
     }
 
-    #[inline]
+    /// The commonest kinds and spellings are read here, and any surprise goes to `read_other`.
+    #[inline(always)]
     pub(super) fn read(&mut self, json: &mut Scanner<'_>) -> Scanned<()> {
-        match (&mut self.values, json.peek()) {
-            (Values::Strings(texts), b'"') => texts.push_utf8(&json.string()?)?,
-            (Values::Integers(values), b'-' | b'0'..=b'9') if self.kind == FieldType::Int64 => {
-                match json.small_integer() {
-                    Some(value) => values.push(value),
-                    None => return self.read_other(json),
-                }
+        let first = json.peek();
+        let is_read = match (&mut self.values, &self.kind) {
+            (Values::Strings(texts), _) => first == b'"' && texts.take_plain_string(json),
+            (Values::Integers(values), FieldType::Int64) => {
+                json.small_integer().map(|value| values.push(value)).is_some()
             }
-            (Values::Floats(values), b'-' | b'0'..=b'9') => match json.small_float() {
-                Some(value) => values.push(value),
-                None => return self.read_other(json),
-            },
-            _ => return self.read_other(json),
+            (Values::Integers(values), FieldType::Bool) => {
+                json.boolean().map(|value| values.push(value.into())).is_some()
+            }
+            (Values::Floats(values), _) => json.small_float().map(|value| values.push(value)).is_some(),
+            _ => false,
+        };
+        if !is_read {
+            return self.read_other(json);
         }
         self.valid.append_non_null();
         Ok(())
     }
 
+    #[inline(never)]
     fn read_other(&mut self, json: &mut Scanner<'_>) -> Scanned<()> {
         use FieldType::*;
         if json.null() {
@@ -162,6 +165,7 @@ impl Column {
             return Ok(());
         }
         match (&mut self.values, json.peek()) {
+            (Values::Strings(texts), b'"') => texts.push_utf8(&json.string()?)?,
             (Values::Struct(object), b'{') => object.read(json, self.valid.len())?,
             (Values::List(ends, items), b'[') => {
                 json.each(|json| items.read(json))?;

@@ -8,6 +8,7 @@ mod object;
 mod scalar;
 mod scan;
 mod text;
+mod validity;
 
 pub(crate) use column::Column;
 pub(crate) use headers::Headers;

@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, StructArray};
 use arrow::buffer::NullBuffer;
 
 use super::Column;
-use super::scan::{Scanned, Scanner};
+use super::scan::{Label, Scanned, Scanner};
 use crate::record::conform::built;
 use crate::record::types::Field;
 
@@ -31,8 +31,8 @@ struct Other {
 
 struct Member {
     name: String,
-    /// `"name":`. Rows mostly repeat the order of their members, so one comparison finds the next.
-    label: Vec<u8>,
+    /// Rows mostly repeat the order of their members, so one comparison finds the next.
+    label: Label,
     follower: usize,
     /// Whether it says where the record is from, and so is worth keeping from a bad row.
     locates: bool,
@@ -58,7 +58,7 @@ impl Object {
             return;
         }
         self.places.insert(name.into(), self.members.len());
-        let label = format!("{}:", serde_json::Value::from(name)).into_bytes();
+        let label = Label::of(name);
         self.members.push(Member { name: name.into(), label, follower: self.members.len() + 1, locates, column });
     }
 
@@ -76,7 +76,7 @@ impl Object {
         json.each(|json| {
             json.peek();
             let place = match self.members.get(expected) {
-                Some(member) if json.eat(&member.label) => expected,
+                Some(member) if json.eat_label(&member.label) => expected,
                 _ => match self.look_up(&json.name()?, previous, row) {
                     Some(place) => place,
                     None => {

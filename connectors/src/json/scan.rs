@@ -6,6 +6,38 @@ use crate::limits::MOST_NESTING;
 
 pub(crate) type Scanned<T> = Result<T, String>;
 
+const ONES: u64 = u64::MAX / 255;
+const HIGH_BITS: u64 = ONES << 7;
+const POWERS_OF_TEN: [u64; 16] = {
+    let (mut powers, mut index) = ([1; 16], 1);
+    while index < 16 {
+        (powers[index], index) = (powers[index - 1] * 10, index + 1);
+    }
+    powers
+};
+
+/// Its lowest set bit is in the first byte of `word` that equals `byte`.
+#[inline(always)]
+fn holds(word: u64, byte: u8) -> u64 {
+    let differences = word ^ (ONES * u64::from(byte));
+    differences.wrapping_sub(ONES) & !differences & HIGH_BITS
+}
+
+/// `"name":`, ready to be compared in one step if it is short.
+pub(super) struct Label {
+    text: Vec<u8>,
+    word: u128,
+    mask: Option<u128>,
+}
+
+impl Label {
+    pub(super) fn of(name: &str) -> Self {
+        let text = format!("{}:", serde_json::Value::from(name)).into_bytes();
+        let word = text.iter().rev().fold(0, |word, &byte| word << 8 | u128::from(byte));
+        Self { word, mask: (text.len() <= 16).then(|| u128::MAX >> (128 - 8 * text.len())), text }
+    }
+}
+
 pub(crate) struct Scanner<'a> {
     bytes: &'a [u8],
     at: usize,
@@ -18,10 +50,11 @@ impl<'a> Scanner<'a> {
     }
 
     /// The first byte of the next token, or 0 at the end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn peek(&mut self) -> u8 {
         loop {
             match self.bytes.get(self.at) {
+                Some(&byte @ b'!'..) => return byte,
                 Some(b' ' | b'\t' | b'\n' | b'\r') => self.at += 1,
                 Some(&byte) => return byte,
                 None => return 0,
@@ -34,6 +67,58 @@ impl<'a> Scanner<'a> {
         let found = self.bytes[self.at..].starts_with(text);
         self.at += if found { text.len() } else { 0 };
         found
+    }
+
+    #[inline(always)]
+    pub(super) fn eat_label(&mut self, label: &Label) -> bool {
+        match self.bytes[self.at..].first_chunk().zip(label.mask) {
+            Some((chunk, mask)) => {
+                let found = u128::from_le_bytes(*chunk) & mask == label.word;
+                self.at += if found { label.text.len() } else { 0 };
+                found
+            }
+            None => self.eat(&label.text),
+        }
+    }
+
+    /// Copies the string that begins here, if it is ASCII with no escapes. Otherwise nothing changes.
+    #[inline(always)]
+    pub(super) fn copy_plain_string(&mut self, out: &mut Vec<u8>) -> bool {
+        let (before, mut at) = (out.len(), self.at + 1);
+        // Whole words are copied and then cut back, which spares a call to `memcpy`.
+        let end = loop {
+            let word = self.word_at(at);
+            out.extend_from_slice(&word.to_le_bytes());
+            let special = holds(word, b'"') | holds(word, b'\\') | word & HIGH_BITS;
+            if special != 0 {
+                break at + special.trailing_zeros() as usize / 8;
+            }
+            at += 8;
+        };
+        let is_plain = self.bytes.get(end) == Some(&b'"');
+        out.truncate(if is_plain { before + end - self.at - 1 } else { before });
+        self.at = if is_plain { end + 1 } else { self.at };
+        is_plain
+    }
+
+    /// Eight bytes, filled up past the end with 0xff, which stops every search.
+    #[inline(always)]
+    fn word_at(&self, at: usize) -> u64 {
+        let rest = self.bytes.get(at..).unwrap_or_default();
+        match (rest.first_chunk(), self.bytes.last_chunk()) {
+            (Some(chunk), _) => u64::from_le_bytes(*chunk),
+            (None, Some(last)) => !(!u64::from_le_bytes(*last)).unbounded_shr(64 - 8 * rest.len() as u32),
+            (None, None) => rest.iter().rev().fold(u64::MAX, |word, &byte| word << 8 | u64::from(byte)),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn boolean(&mut self) -> Option<bool> {
+        let word = self.word_at(self.at);
+        let (is_true, is_false) =
+            (word as u32 == u32::from_le_bytes(*b"true"), word << 24 == u64::from_le_bytes(*b"\0\0\0false"));
+        self.at += 4 * usize::from(is_true) + 5 * usize::from(is_false);
+        (is_true | is_false).then_some(is_true)
     }
 
     #[inline]
@@ -62,7 +147,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Calls `item` for each element of the array or member of the object that comes next.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn each(&mut self, mut item: impl FnMut(&mut Self) -> Scanned<()>) -> Scanned<()> {
         let (close, what) = if self.peek() == b'[' { (b']', "`,` or `]`") } else { (b'}', "`,` or `}`") };
         self.at += 1;
@@ -70,12 +155,12 @@ impl<'a> Scanner<'a> {
         if self.depth > MOST_NESTING {
             return Err(format!("it is nested deeper than the limit of {MOST_NESTING} levels"));
         }
-        if self.peek() != close {
+        // One call site, so that `item` is inlined.
+        let mut has_more = self.peek() != close;
+        while has_more {
             item(self)?;
-            while self.peek() == b',' {
-                self.at += 1;
-                item(self)?;
-            }
+            has_more = self.peek() == b',';
+            self.at += usize::from(has_more);
         }
         self.depth -= 1;
         self.expect(close, what)
@@ -102,11 +187,6 @@ impl<'a> Scanner<'a> {
     /// Eight bytes at a time: most strings are too short for a call to `memchr` to pay.
     #[inline]
     fn seek_quote_or_escape(&mut self) {
-        const ONES: u64 = u64::MAX / 255;
-        let holds = |word: u64, byte: u8| {
-            let differences = word ^ (ONES * u64::from(byte));
-            differences.wrapping_sub(ONES) & !differences & (ONES << 7)
-        };
         while let Some(chunk) = self.bytes[self.at..].first_chunk() {
             let word = u64::from_le_bytes(*chunk);
             let found = holds(word, b'"') | holds(word, b'\\');
@@ -153,7 +233,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// A whole number of up to 18 digits, if that is what comes next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn small_integer(&mut self) -> Option<i64> {
         let (mantissa, digits, end) = self.digits(self.at + usize::from(self.bytes.get(self.at) == Some(&b'-')), 0);
         let padded = digits > 1 && self.bytes[end - digits] == b'0';
@@ -166,7 +246,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// A number of up to 15 digits with no exponent, for which one division is exact.
-    #[inline]
+    #[inline(always)]
     pub(super) fn small_float(&mut self) -> Option<f64> {
         let negative = self.bytes.get(self.at) == Some(&b'-');
         let (whole, digits, end) = self.digits(self.at + usize::from(negative), 0);
@@ -178,18 +258,27 @@ impl<'a> Scanner<'a> {
             return None;
         }
         self.at = end;
-        let value = mantissa as f64 / 10_u64.pow(decimals as u32) as f64;
+        let value = mantissa as i64 as f64 / POWERS_OF_TEN[decimals] as i64 as f64;
         Some(if negative { -value } else { value })
     }
 
-    #[inline]
+    /// Adds the digits from `start` on to `value`, eight at a time. Gives it, their count and their end.
+    #[inline(always)]
     fn digits(&self, start: usize, mut value: u64) -> (u64, usize, usize) {
         let mut end = start;
-        while let Some(digit @ b'0'..=b'9') = self.bytes.get(end) {
-            value = value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0'));
-            end += 1;
+        loop {
+            let digits = self.word_at(end) ^ (ONES * u64::from(b'0'));
+            let count = ((digits | digits.wrapping_add(ONES * 118)) & HIGH_BITS).trailing_zeros() / 8;
+            let ones = digits.unbounded_shl(64 - 8 * count);
+            let twos = (ones.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+            let fours = (twos.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+            let eight = fours.wrapping_mul(10_000 << 32 | 1) >> 32;
+            value = value.wrapping_mul(POWERS_OF_TEN[count as usize]).wrapping_add(eight);
+            end += count as usize;
+            if count < 8 {
+                return (value, end - start, end);
+            }
         }
-        (value, end - start, end)
     }
 
     fn number(&mut self) -> Scanned<()> {

@@ -7,7 +7,7 @@ use arrow::buffer::{NullBuffer, OffsetBuffer};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 
-use super::scan::{Scanned, excerpt};
+use super::scan::{Scanned, Scanner, excerpt};
 use crate::record::conform::built;
 
 /// How a text format spells bytes.
@@ -82,6 +82,14 @@ impl Texts {
         }
         self.push(bytes);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn take_plain_string(&mut self, json: &mut Scanner<'_>) -> bool {
+        json.copy_plain_string(&mut self.data) && {
+            self.ends.push(self.data.len());
+            true
+        }
     }
 
     pub(super) fn len(&self) -> usize {

@@ -272,7 +272,7 @@ async fn files_with_no_offsets_hand_off_by_time() {
 
 #[test]
 fn a_kafka_source_needs_legal_topics() {
-    assert_says(&KafkaSource::builder("127.0.0.1:1").build().err().unwrap(), &["`topics` or a `pattern`"]);
+    assert_says(&KafkaSource::builder("127.0.0.1:1").build().err().unwrap(), &["exactly one of `topics`"]);
     assert_says(
         &KafkaSource::builder("127.0.0.1:1").topic("a b").build().err().unwrap(),
         &["`a b` is not a topic name"],

@@ -216,6 +216,55 @@ fn json_decodes_as_serde_json_reads_it() {
     values_of(rows_of(&records)).into_iter().zip(orders).for_each(|(ours, theirs)| assert_eq!(ours, theirs));
 }
 
+/// Typed fields have quick paths of their own, which read eight bytes at a time.
+#[test]
+fn changed_json_gives_typed_fields_what_serde_json_reads_or_is_refused() {
+    let options =
+        fields(&[("n", "int64"), ("x", "float64"), ("b", "bool"), ("s", "string"), ("a_long_member_name", "int64")]);
+    let (mut random, mut counts) = (Rng::with_seed(5), [0, 0]);
+    for _ in 0..12_000 {
+        let order = any_order(&mut random);
+        let letters: String = (0..random.usize(..20)).map(|_| random.alphanumeric()).collect();
+        let text = if random.bool() { letters.into() } else { order["s"].clone() };
+        let mut members = [
+            ("n", order["n"].clone()),
+            ("x", order["x"].clone()),
+            ("b", random.bool().into()),
+            ("s", text),
+            ("a_long_member_name", 7.into()),
+        ];
+        random.shuffle(&mut members);
+        let mut text = Value::from_iter(members.into_iter().take(random.usize(1..=5))).to_string().into_bytes();
+        let at = random.usize(..text.len());
+        text.splice(
+            at..at + random.usize(..2),
+            random.choice(*b"{}[]\",:\\.-+09/e \x80\xff").filter(|_| random.bool()),
+        );
+
+        let (ours, theirs) = (decode(&options, &[&text]), serde_json::from_slice::<Value>(&text));
+        let shown = String::from_utf8_lossy(&text);
+        counts[usize::from(ours.is_ok())] += 1;
+        match (ours.map(|records| values_of(rows_of(&records)).remove(0)), theirs) {
+            (Ok(ours), Ok(theirs)) => {
+                let same = |name: &str| {
+                    ours[name] == theirs[name]
+                        || ours[name].as_f64().is_some()
+                            && (name == "x" || theirs[name].is_f64())
+                            && ours[name].as_f64() == theirs[name].as_f64()
+                };
+                assert!(["n", "x", "b", "s", "a_long_member_name"].into_iter().all(same), "{shown} gave {ours}");
+            }
+            (Err(error), Ok(_)) => assert!(!error.message().contains("not valid JSON"), "{shown}: {error}"),
+            // A member that no field takes may have any bytes in its name, and a number of any size.
+            (Ok(_), Err(error)) => {
+                assert!(str::from_utf8(&text).is_err() || error.to_string().contains("out of range"), "{shown}")
+            }
+            (Err(_), Err(_)) => {}
+        }
+    }
+    assert!(counts.iter().all(|count| *count > 3000), "{counts:?}");
+}
+
 #[test]
 fn changed_json_is_refused_exactly_where_serde_json_refuses_it() {
     let (mut random, mut counts) = (Rng::with_seed(4), [0, 0]);
