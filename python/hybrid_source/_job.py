@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from typing import Any, TypeAlias
 
 from ._native import JobText
-from .errors import ConfigError
+from .errors import ConfigError, Gap
 
 Job: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 """The path of a job file, or its keys as a dict."""
@@ -49,4 +49,8 @@ def _plain(value: object, keys: tuple[str, ...]) -> object:
             return value.isoformat()
         case timedelta():
             return f"{value // timedelta(microseconds=1)}us"
+        case Gap():
+            return str(value)
+        case _ if keys[:2] == ("value", "fields"):
+            raise ConfigError(f'{".".join(keys)} must name its type in a string, such as "int64" or "string"')
     raise ConfigError(f"{'.'.join(keys)} is a {type(value).__name__}, which a job cannot hold")

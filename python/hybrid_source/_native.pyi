@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable
-from typing import Generic, Literal, TypeAlias, TypeVar, overload
+from typing import Generic, TypeAlias, TypeVar
 
 import pyarrow as pa
 
@@ -52,22 +52,9 @@ class Planner:
     def commit(self, end: str) -> None: ...
 
 def check(job: JobText) -> tuple[str, Error | None]: ...
-@overload
 def read(
-    job: JobText,
-    switch: PlainSwitch | None,
-    restore: bytes | None,
-    from_checkpoint: int | None,
-    as_json_lines: Literal[False],
+    job: JobText, switch: PlainSwitch | None, restore: bytes | None, from_checkpoint: int | None
 ) -> Reader[pa.RecordBatch]: ...
-@overload
-def read(
-    job: JobText,
-    switch: PlainSwitch | None,
-    restore: bytes | None,
-    from_checkpoint: int | None,
-    as_json_lines: Literal[True],
-) -> Reader[bytes]: ...
 def run(
     job: JobText, switch: PlainSwitch | None, from_checkpoint: int | None, should_stop: Callable[[], bool]
-) -> tuple[bool, int, int, int] | None: ...
+) -> tuple[bool, int, int, int] | Reader[bytes]: ...

@@ -42,7 +42,7 @@ def read(
     if not isinstance(restore, bytes | bytearray | memoryview | None):
         raise TypeError(f"`restore` is the bytes of a snapshot, not {type(restore).__name__}")
     snapshot = None if restore is None else bytes(restore)
-    native = _native.read(job_text(job), plain_switch(switch), snapshot, from_checkpoint, False)
+    native = _native.read(job_text(job), plain_switch(switch), snapshot, from_checkpoint)
     if flush is not None and not native.has_store:
         native.close()
         raise _no_store("`flush`")

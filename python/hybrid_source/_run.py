@@ -7,6 +7,7 @@ import stat
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 
 from . import _native
@@ -50,15 +51,13 @@ def run(
         raise TypeError(
             f"`stop` is a threading.Event, not {type(stop).__name__}; where Kafka stops is a key of the job"
         )
-    text, plain, should_stop = job_text(job), plain_switch(switch), (stop or threading.Event()).is_set
-    counts = _native.run(text, plain, from_checkpoint, should_stop)
-    if counts is None:
-        reader = _native.read(text, plain, None, from_checkpoint, True)
-        try:
-            counts = _print(reader, should_stop), reader.records, reader.skipped, reader.late
-        finally:
-            reader.close()
-    summary = Summary(*counts)
+    should_stop = (stop or threading.Event()).is_set
+    outcome = _native.run(job_text(job), plain_switch(switch), from_checkpoint, should_stop)
+    if isinstance(outcome, tuple):
+        summary = Summary(*outcome)
+    else:
+        with closing(outcome) as reader:
+            summary = Summary(_print(reader, should_stop), reader.records, reader.skipped, reader.late)
     report_counts(summary.skipped, summary.late)
     return summary
 

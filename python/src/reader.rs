@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures::TryStreamExt;
 use hybrid_source::{Boundedness, Checkpoint, Error, Event, HybridSource, Source, SourceStream, SourceStreamBuilder};
 use hybrid_source_connectors::Records;
+use hybrid_source_connectors::job::Job;
 use hybrid_source_connectors::job::internal::without_sink;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -57,19 +58,16 @@ pub(crate) fn read(
     switch: Option<Py<PyAny>>,
     restore: Option<&[u8]>,
     from_checkpoint: Option<u64>,
-    as_json_lines: bool,
 ) -> Outcome<Reader> {
     let (job, switch) = Switch::attach(without_sink(job.parse()?), switch)?;
     let mut builder = from_checkpoint.into_iter().fold(job.stream(), SourceStreamBuilder::from_checkpoint);
     if let Some(bytes) = restore {
-        builder = builder.restore(Checkpoint::from_bytes(bytes).map_err(Error::from)?);
+        let help = "give it the bytes of a `snapshot()`, whole and unchanged";
+        let unfit = |error| Error::from(error).context("`restore`").with_help(help);
+        builder = builder.restore(Checkpoint::from_bytes(bytes).map_err(unfit)?);
     }
-    let mut reader = Reader::start(py, builder, switch)?;
-    reader.has_store = job.checkpoints().is_some();
-    reader.is_bounded = job.source().boundedness() == Boundedness::Bounded;
-    if !as_json_lines {
-        reader.export_to_arrow(py)?;
-    }
+    let mut reader = Reader::start(py, builder, switch)?.of(&job);
+    reader.export_to_arrow(py)?;
     Ok(reader)
 }
 
@@ -102,6 +100,12 @@ impl Reader {
             late,
             watermark: None,
         })
+    }
+
+    pub(crate) fn of(mut self, job: &Job) -> Self {
+        self.has_store = job.checkpoints().is_some();
+        self.is_bounded = job.source().boundedness() == Boundedness::Bounded;
+        self
     }
 
     pub(crate) fn export_to_arrow(&mut self, py: Python<'_>) -> Outcome<()> {

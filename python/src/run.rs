@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use hybrid_source::{Error, HybridSource, Pipeline, PipelineEvent, Sink, SourceStreamBuilder};
 use hybrid_source_connectors::job::JobSink;
 use hybrid_source_connectors::{RecordSchema, Records};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tokio::sync::oneshot;
 
 use crate::errors::Outcome;
 use crate::host::{Host, TICK};
 use crate::job::JobText;
+use crate::reader::Reader;
 use crate::switch::Switch;
 
 /// Whether the job came to its end, and the records that were written, skipped and late.
@@ -25,7 +27,7 @@ struct Counts {
     schema: RecordSchema,
 }
 
-/// `None` if the job has no sink.
+/// Gives a summary. If the job has no sink, it gives a reader of JSON lines instead.
 #[pyfunction]
 pub(crate) fn run(
     py: Python<'_>,
@@ -33,19 +35,20 @@ pub(crate) fn run(
     switch: Option<Py<PyAny>>,
     from_checkpoint: Option<u64>,
     should_stop: &Bound<'_, PyAny>,
-) -> Outcome<Option<Summary>> {
+) -> Outcome<Py<PyAny>> {
     let (job, switch) = Switch::attach(job.parse()?, switch)?;
-    let Some(sink) = job.sink() else { return Ok(None) };
+    let builder = from_checkpoint.into_iter().fold(job.stream(), SourceStreamBuilder::from_checkpoint);
+    let Some(sink) = job.sink() else { return Ok(Reader::start(py, builder, switch)?.of(&job).into_py_any(py)?) };
     if job.checkpoints().is_none() {
         tracing::warn!("the job has no [checkpoint], so it cannot resume if it stops");
     }
     let host = Host::new(py, switch)?;
-    let builder = from_checkpoint.into_iter().fold(job.stream(), SourceStreamBuilder::from_checkpoint);
-    match sink {
-        JobSink::Files(sink) => write(host, builder.sink(sink), should_stop).map(Some),
-        JobSink::Kafka(sink) => write(host, builder.sink(sink), should_stop).map(Some),
+    let summary = match sink {
+        JobSink::Files(sink) => write(host, builder.sink(sink), should_stop),
+        JobSink::Kafka(sink) => write(host, builder.sink(sink), should_stop),
         _ => Err(Error::config("this package cannot run the job's sink").into()),
-    }
+    };
+    Ok(summary?.into_py_any(py)?)
 }
 
 /// The first Ctrl-C commits what has been read. A second one leaves at once, which is as safe as a crash.

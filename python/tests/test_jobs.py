@@ -18,6 +18,7 @@ ENDLESS["value"] = ENDLESS
         ({"source": {"type": "files"}}, "a list of tables"),
         ({"source": [None]}, "source.1 is a NoneType"),
         ({"source": [{"type": "kafka", "options": {"sasl.password": b"hunter2"}}]}, "sasl.password is a bytes"),
+        ({"value": {"fields": {"id": int}}}, 'value.fields.id must name its type in a string, such as "int64"'),
         ({"parallelism": 2**70}, "parallelism is too large"),
         ({"parallelism": float("nan")}, "the job"),
         ({"rate": "\ud800"}, "the job"),
@@ -72,6 +73,7 @@ def test_check_gives_the_commands_report_or_raises_with_it(shop):
     with pytest.raises(hybrid_source.GapError) as caught:
         hybrid_source.check(shop.job())
     assert caught.value.report["gaps"] == [f"{shop.topic}/0:200-209"]
+    assert hybrid_source.check(shop.job() | {"handoff": {"accept": caught.value.gaps}})["ok"]
 
 
 @pytest.mark.parametrize("kind", ["archive", "files"])
@@ -84,9 +86,10 @@ def test_a_start_after_history_is_warned_of_and_never_called_exact(shop, caplog,
     report = hybrid_source.check(job)
     assert [entry["status"] for entry in report["partitions"]] == ["unchecked" if is_own else "exact"] * 2
     assert any("`start`" in assumption for assumption in report["assumptions"]) == is_own
-    caplog.clear()
-    list(hybrid_source.read(job))
-    assert ("source 2 has a `start`" in caplog.text) == is_own
+    for function in hybrid_source.read, hybrid_source.run:
+        caplog.clear()
+        function(job)
+        assert caplog.text.count("source 2 has a `start`") == is_own
     assert ("source 2 has a `start`" in command("run", shop.job_file(job)).stderr) == is_own
 
 

@@ -91,7 +91,7 @@ def test_a_snapshot_resumes_with_no_store(shop):
     while (batch := (reader := hybrid_source.read(shop.job(), restore=snapshot)).poll()) is not None:
         kept, snapshot = [*kept, batch], reader.snapshot()
     assert found_in(kept) == orders(300, 300)
-    with pytest.raises(hybrid_source.CheckpointError, match="checksum"):
+    with pytest.raises(hybrid_source.CheckpointError, match=r"(?s)`restore`.*checksum.*whole and unchanged"):
         hybrid_source.read(shop.job(), restore=snapshot[:-1])
     with pytest.raises(hybrid_source.ConfigError, match=r"needs a job with a \[checkpoint\]"):
         reader.checkpoint()
@@ -195,6 +195,9 @@ def test_a_switch_function_sees_offsets_and_cannot_start_in_a_gap(shop, kind):
     with pytest.raises(hybrid_source.GapError) as caught:
         list(hybrid_source.read(job, switch=lambda splits: {shop.topic: {0: 200}}))
     assert caught.value.gaps == [hybrid_source.Gap(shop.topic, 1, 0, 119)]
+    for wrong in {"other": {0: 200}}, {shop.topic: {0: -1}}, {shop.topic: {0: 999}}:
+        with pytest.raises(hybrid_source.Error, match="the switch function"):
+            list(hybrid_source.read(job, switch=lambda splits, wrong=wrong: wrong))
 
 
 def test_a_switch_function_can_give_a_time(shop):

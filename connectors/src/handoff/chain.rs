@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hybrid_source::{HybridSource, HybridSourceBuilder};
+use hybrid_source::{HybridSource, HybridSourceBuilder, Source};
 
 use super::{At, TimeCut, after_files, newest_time};
 use crate::file::Ending;
@@ -10,8 +10,9 @@ use crate::{ArchiveSource, ArchiveStart, FileSource, KafkaSource, KafkaStart, Re
 
 impl FileSource {
     /// Reads the files, and then `live` from where they end, as its [`Handoff`](crate::Handoff) says.
-    /// If `live` was given a start, it begins there instead.
+    /// If `live` was given a start, it begins there instead, unchecked and with a warning.
     pub fn then_kafka(self, live: KafkaSource) -> HybridSource<Records> {
+        warn_if_unjoined(&live);
         let files = prepare_files(self, &live);
         after_file_source(HybridSource::builder(files.clone()), &files, live).build()
     }
@@ -20,11 +21,25 @@ impl FileSource {
 impl ArchiveSource {
     /// Reads the archive up to its cut, and then `live`. Whenever Kafka has expired the next
     /// offset, the job returns to the archive, catches up, and switches again.
-    /// If `live` was given a start, it begins there instead.
+    /// If `live` was given a start, it begins there instead, unchecked and with a warning.
     pub fn then_kafka(self, live: KafkaSource) -> HybridSource<Records> {
+        warn_if_unjoined(&live);
         let archive = prepare_archive(self, &live);
         after_archive(HybridSource::builder(archive.clone()), &archive, live).build()
     }
+}
+
+fn warn_if_unjoined(live: &KafkaSource) {
+    if live.has_own_start() {
+        warn_of_own_start(live.identity());
+    }
+}
+
+pub(crate) fn warn_of_own_start(source: impl std::fmt::Display) {
+    tracing::warn!(
+        "{source} has a `start`, so its handoff is not checked and may lose or repeat records; \
+         remove `start` to go on from where the source before it ends"
+    );
 }
 
 pub(crate) fn prepare_files(files: FileSource, live: &KafkaSource) -> FileSource {
@@ -50,7 +65,7 @@ pub(crate) fn after_file_source<P>(
     live: KafkaSource,
 ) -> HybridSourceBuilder<KafkaSource> {
     let (policy, sparse) = (Arc::new(live.handoff().clone()), files.is_sparse());
-    if live.has_own_start() && policy.at.is_none() {
+    if live.has_own_start() {
         return chain.followed_by(live).without_back();
     }
     let chain = chain.then(live, move |switch| {

@@ -70,14 +70,13 @@ fn prepare(sources: &mut [AnySource], handoff: &Handoff) -> Result<()> {
 }
 
 /// The numbers of the sources that begin at a `start` of their own, and not where the one before ended.
-pub(super) fn unjoined(sources: &[AnySource], handoff: &Handoff) -> Vec<usize> {
-    let is_unjoined = |pair: &[AnySource]| match pair {
-        [AnySource::Files(_), AnySource::Kafka(_)] if handoff.at.is_some() => false,
-        [_, AnySource::Kafka(live)] => live.has_own_start(),
-        [_, AnySource::Archive(archive)] => archive.has_own_start(),
-        _ => false,
+pub(super) fn unjoined(sources: &[AnySource]) -> impl Iterator<Item = usize> {
+    let has_own_start = |source: &AnySource| match source {
+        AnySource::Kafka(live) => live.has_own_start(),
+        AnySource::Archive(archive) => archive.has_own_start(),
+        AnySource::Files(_) => false,
     };
-    sources.windows(2).zip(2..).filter(|(pair, _)| is_unjoined(pair)).map(|(_, number)| number).collect()
+    sources.iter().zip(1..).skip(1).filter(move |(source, _)| has_own_start(source)).map(|(_, number)| number)
 }
 
 fn plainly<Next: Source<Batch = Records>>(chain: Chain, next: Next) -> HybridSourceBuilder<Next> {

@@ -83,7 +83,7 @@ impl Job {
             (Some(true), false) => report.assumptions.push(COUNTED[1]),
             _ => {}
         }
-        report.skips_a_handoff = !chain::unjoined(&self.sources, &self.handoff).is_empty();
+        report.skips_a_handoff = chain::unjoined(&self.sources).next().is_some();
         report.assumptions.extend(report.skips_a_handoff.then_some(OWN_START));
         Ok(report)
     }

@@ -22,6 +22,7 @@ use sources::{AnySource, Shared};
 pub use state::JobState;
 use toml::Value;
 
+use crate::handoff::chain::warn_of_own_start;
 use crate::{Handoff, Records};
 
 const MOST_BYTES: u64 = 4 << 20;
@@ -69,7 +70,8 @@ impl Job {
         let handoff = root.section("handoff")?.map(settings::handoff).transpose()?.unwrap_or_default();
         let (checkpoints, interval) =
             root.section("checkpoint")?.map(|section| settings::checkpoint(section, base)).transpose()?.unzip();
-        let rate = root.string("rate")?.map(|rate| rate.parse()).transpose().map_err(root.at("rate"))?;
+        let rate = root.text("rate", "a rate such as \"20MB/s\" or \"5000 records/s\"")?;
+        let rate = rate.map(|rate| rate.parse()).transpose().map_err(root.at("rate"))?;
         let watermarks = root.section("event_time")?.map(settings::event_time).transpose()?;
         let sink = root.section("sink")?.map(|section| sink::sink(section, base)).transpose()?.flatten();
         let tables =
@@ -82,12 +84,7 @@ impl Job {
         let sources: Vec<_> = tables.into_iter().zip(1..).map(source).collect::<Result<_>>()?;
         let source = chain::join(sources.clone(), &handoff)?;
         source.declare(&mut Default::default())?;
-        for number in chain::unjoined(&sources, &handoff) {
-            tracing::warn!(
-                "source {number} has a `start`, so its handoff is not checked and may lose or repeat records; \
-                 remove `start` to go on from where the source before it ends"
-            );
-        }
+        chain::unjoined(&sources).for_each(|number| warn_of_own_start(format!("source {number}")));
         Ok(Self {
             source,
             sources,

@@ -21,12 +21,8 @@ impl Section {
     }
 
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let table: Table = text.trim_start_matches('\u{feff}').parse().map_err(|error: toml::de::Error| {
-            // The parser's own message quotes the line, which may hold a password.
-            let line =
-                error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-            Error::config(format!("line {}: not valid TOML: {}", line + 1, error.message()))
-        })?;
+        let text = text.trim_start_matches('\u{feff}');
+        let table: Table = text.parse().map_err(|error| not_toml(text, &error))?;
         let mut root = Value::Table(table);
         expand(&mut root)?;
         Ok(Self::new(String::new(), root.as_table().cloned().unwrap_or_default()))
@@ -60,7 +56,11 @@ impl Section {
     }
 
     pub(super) fn string(&mut self, key: &'static str) -> Result<Option<String>> {
-        self.typed(key, "a string", |value| value.as_str().map(str::to_owned))
+        self.text(key, "a string")
+    }
+
+    pub(super) fn text(&mut self, key: &'static str, expected: &str) -> Result<Option<String>> {
+        self.typed(key, expected, |value| value.as_str().map(str::to_owned))
     }
 
     pub(super) fn required<T>(&self, key: &str, value: Option<T>) -> Result<T> {
@@ -138,6 +138,21 @@ impl Section {
             .error(unknown, "is not a known key")
             .with_help(help.unwrap_or(format!("the keys here are {}", self.known.join(", ")))))
     }
+}
+
+/// The parser's own message quotes the line, which may hold a password.
+fn not_toml(text: &str, error: &toml::de::Error) -> Error {
+    let line = error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+    let pasted = text.lines().nth(line).unwrap_or_default().chars().find_map(|character| match character {
+        '“' | '”' | '„' | '‘' | '’' => Some("the line has a curly quote, which must be a straight one"),
+        '\u{200b}' | '\u{feff}' => Some("the line has an invisible character; type it again"),
+        _ if character.is_whitespace() && !character.is_ascii() => {
+            Some("the line has a no-break or other special space, which must be a plain one")
+        }
+        _ => None,
+    });
+    let error = Error::config(format!("line {}: not valid TOML: {}", line + 1, error.message()));
+    pasted.into_iter().fold(error, Error::with_help)
 }
 
 /// Replaces `${NAME}` in every string. `$${` stands for `${`.

@@ -134,6 +134,9 @@ impl KafkaSourceBuilder {
         if self.drops_deleted_topics && self.pattern.is_none() {
             return Err(Error::config("`drop_deleted_topics` needs a `pattern`: a topic that is named must exist"));
         }
+        if self.start.is_some() && self.handoff.at.is_some() {
+            return Err(Error::config("`start` and handoff.at both say where Kafka begins").with_help("remove one"));
+        }
         let partitions = self.partitions.iter().map(ToString::to_string).collect::<Vec<_>>();
         self.topics.extend(self.partitions.iter().map(|partition| partition.topic().to_owned()));
         self.topics.sort();

@@ -53,8 +53,9 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(super) fn validate(&self) -> Result<()> {
-        if self.brokers.trim().is_empty() || self.brokers.contains('@') {
-            return Err(Error::config("`brokers` must be one or more of HOST:PORT, with commas between them"));
+        if self.brokers.trim().is_empty() || self.brokers.contains('@') || self.brokers.split(',').any(is_url) {
+            return Err(Error::config("`brokers` must be one or more of HOST:PORT, with commas between them")
+                .with_help("leave out any kafka://, login and topic"));
         }
         let is_refused = |(key, value): &(&String, &String)| {
             FIXED.iter().any(|(fixed, wanted)| fixed == key && wanted != value)
@@ -125,6 +126,13 @@ impl Connection {
                 .with_help("check that the broker is up, and that `brokers` and security.protocol are right"),
         }
     }
+}
+
+/// librdkafka takes a listener's protocol in front of an address. It passes over any other, and then has no broker.
+fn is_url(broker: &str) -> bool {
+    let (protocol, address) = broker.trim().split_once("://").unwrap_or(("plaintext", broker));
+    let is_listener = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"].contains(&&*protocol.to_lowercase());
+    !is_listener || address.trim().trim_end_matches('/').contains('/')
 }
 
 /// Keeps the reason for the last failure to connect, which a timeout does not give.

@@ -35,16 +35,17 @@ impl Settings {
                 .map(|(partition, log)| (partition.clone(), found.get(partition).copied().unwrap_or(other(log))))
                 .collect()
         };
+        let origin = if is_switch { "the switch function" } else { "`start`" };
         let starts = match start {
             Start::Earliest => or(Offsets::new(), &|log| log.start),
             Start::Latest => self.cluster.stable_ends(partitions)?,
             Start::Time(millis) => or(self.cluster.offsets_at(partitions, *millis)?, &|log| log.end),
             Start::Committed(group) => {
-                self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs)?
+                self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs, origin)?
             }
             Start::Offsets(offsets) => {
-                require_known(offsets, &logs, "start")?;
-                self.within_logs(or(offsets.clone(), &|log| if is_switch { 0 } else { log.start }), &logs)?
+                require_known(offsets, &logs, origin)?;
+                self.within_logs(or(offsets.clone(), &|log| if is_switch { 0 } else { log.start }), &logs, origin)?
             }
             Start::ByTime(cut) => {
                 state.not_before = Some(cut.at);
@@ -97,7 +98,7 @@ impl Settings {
         let settled = chrono::Utc::now().timestamp_millis() - STOP_GRACE_MILLIS;
         let found = match &self.stop {
             Stop::Time(millis) => self.cluster.offsets_at(&logs.keys().cloned().collect::<Vec<_>>(), *millis)?,
-            Stop::Offsets(offsets) => require_known(offsets, logs, "stop").map(|()| offsets.clone())?,
+            Stop::Offsets(offsets) => require_known(offsets, logs, "`stop`").map(|()| offsets.clone())?,
             Stop::Never | Stop::Latest => Offsets::new(),
         };
         let end = |partition, log: &std::ops::Range<i64>| match (&self.stop, found.get(partition)) {
@@ -120,7 +121,7 @@ impl Settings {
         Ok(commits)
     }
 
-    fn within_logs(&self, mut starts: Offsets, logs: &Logs) -> Result<Offsets> {
+    fn within_logs(&self, mut starts: Offsets, logs: &Logs, origin: &str) -> Result<Offsets> {
         let mut gaps = Vec::new();
         for ((partition, start), log) in starts.iter_mut().zip(logs.values()) {
             if *start > log.end {
@@ -128,7 +129,7 @@ impl Settings {
                     "{partition} cannot start at offset {start}, because its log ends before {}",
                     log.end
                 ))
-                .with_help("check `start`, and that the topic was not made again"));
+                .with_help(format!("check {origin}, and that the topic was not made again")));
             }
             if *start < log.start {
                 let reason = format!("the start is {start}, and Kafka's log starts at {}", log.start);
@@ -208,13 +209,13 @@ pub(super) fn restop(split: &mut KafkaSplit, ends: &Ends) {
     split.end = ends.get(&split.partition).copied().unwrap_or(split.end);
 }
 
-fn require_known(offsets: &Offsets, logs: &Logs, setting: &str) -> Result<()> {
+fn require_known(offsets: &Offsets, logs: &Logs, origin: &str) -> Result<()> {
     match offsets.iter().find(|(partition, offset)| !logs.contains_key(partition) || **offset < 0) {
         Some((partition, offset @ ..0)) => {
-            Err(Error::config(format!("`{setting}` gives {partition} the offset {offset}, which is below 0")))
+            Err(Error::config(format!("{origin} gives {partition} the offset {offset}, which is below 0")))
         }
         Some((partition, _)) => {
-            Err(Error::config(format!("`{setting}` names {partition}, which is not a partition of this source")))
+            Err(Error::config(format!("{origin} names {partition}, which is not a partition of this source")))
         }
         None => Ok(()),
     }

@@ -5,16 +5,30 @@ use std::time::Duration;
 
 use hybrid_source::{ErrorKind, Event, HybridSource, Source};
 use hybrid_source_connectors::{
-    FileSource, Handoff, KafkaSource, KafkaSourceBuilder, KafkaStart, OnOverlap, Records, TopicPartition, ValueOptions,
+    ArchiveSource, FileSource, Handoff, KafkaSource, KafkaSourceBuilder, KafkaStart, Layout, OnOverlap, Records,
+    TopicPartition, ValueOptions,
 };
 use hybrid_source_testkit::kafka::{Broker, Record};
 use tempfile::tempdir;
 
 use crate::orders::*;
 use crate::support::*;
+use crate::warnings::Warnings;
 
 fn chain(folder: impl AsRef<Path>, live: KafkaSourceBuilder) -> HybridSource<Records> {
     FileSource::builder(url(folder)).build().unwrap().then_kafka(live.build().unwrap())
+}
+
+#[test]
+fn a_start_that_turns_the_handoff_off_is_warned_of() {
+    let (warnings, folder) = (Warnings::about("kafka with-own-start"), tempdir().unwrap());
+    let live = || KafkaSource::builder("PLAINTEXT://127.0.0.1:1").topic("with-own-start");
+    let archive = || ArchiveSource::builder(url(&folder), Layout::columns()).build().unwrap();
+    drop((chain(&folder, live()), archive().then_kafka(live().build().unwrap())));
+    warnings.assert_are(&[]);
+    let live = || live().start(KafkaStart::latest());
+    drop((chain(&folder, live()), archive().then_kafka(live().build().unwrap())));
+    warnings.assert_are(&["has a `start`, so its handoff is not checked"; 2]);
 }
 
 #[tokio::test]
