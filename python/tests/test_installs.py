@@ -45,6 +45,9 @@ def test_the_packaged_crates(shop, run):
     for name in *LIBRARIES, "hybrid-source-cli", "hybrid-source-testkit":
         with tarfile.open(BUILD.parent / f"package/{name}-{version}.crate") as crate:
             crate.extractall(shop.folder, filter="data")
+    # A package's files all have one old date, so cargo would take an earlier build for theirs.
+    for path in shop.folder.rglob("*.rs"):
+        path.touch()
     patches = [
         f"--config=patch.crates-io.{path.name.removesuffix(f'-{version}')}.path='{path}'"
         for path in shop.folder.glob("hybrid-source*")
