@@ -161,6 +161,34 @@ def test_a_newest_file_inside_an_older_one_does_not_end_history(shop):
     assert found_in(hybrid_source.read(from_inside)) == orders(100, 100)[60:]
 
 
+@pytest.mark.parametrize("offset_column", ["", "at"])
+@pytest.mark.parametrize("task_bytes", [1, 10**9])
+@pytest.mark.parametrize(("newer_files", "is_longest"), [(2, True), (6, True), (12, True), (6, False)])
+def test_an_old_file_that_outlasts_the_newest_is_read_or_refused(
+    shop, offset_column, task_bytes, newer_files, is_longest
+):
+    def write(first, end):
+        lines = [json.dumps({"at": offset, "p": 0, "o": offset}) for offset in range(first, end)]
+        (folder / f"t+0+{first:010}.json").write_text("\n".join(lines))
+
+    (folder := shop.lake / "t/partition=0").mkdir(parents=True)
+    end, newest_end = 30_000, 10 * newer_files + 10
+    write(0, end)
+    for first in range(10, newest_end, 10):
+        write(first, first + 10 if is_longest else end)
+    archive = {"type": "archive", "url": shop.lake, "layout": "confluent", "columns": {"offset": offset_column}}
+    assert found_in(hybrid_source.read({"source": [archive]})) == orders(end)
+    query = Query(shop, {"source": [archive]}, maxPartitionBytes=task_bytes)
+    for read in query.whole, query.run:
+        if is_longest and newer_files >= 4:
+            with pytest.raises(hybrid_source.HandoffError, match=rf"t/0 .* from {newest_end} on.*t\+0\+0+\.json"):
+                read()
+        else:
+            assert read() == orders(end)
+    stopped = {"source": [archive | {"stop": {"t": {"0": 25}}}]}
+    assert Query(shop, stopped, maxPartitionBytes=task_bytes).whole() == orders(25)
+
+
 @pytest.mark.parametrize("layout", ["columns", "confluent"])
 @pytest.mark.parametrize("was_archived", [False, True])
 def test_a_replay_does_not_begin_later_than_the_first_attempt(shop, layout, was_archived):

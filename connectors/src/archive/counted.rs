@@ -302,6 +302,9 @@ impl<'a> Walk<'a> {
         let unit = self.unit(&run.units[0].0);
         let (name, rows) = (self.contents.name(unit), run.rows);
         let end = run.reach();
+        if let Some(assumed) = self.judge.assumed_end().filter(|&assumed| assumed < end) {
+            return Err(self.judge.past_assumed_end(assumed, &name));
+        }
         let stops_inside = self.until < end;
         let doubt = match run.flaw {
             Some(_) if end.abs_diff(run.start) == rows => Some(format!("{name} holds the next file's first row")),

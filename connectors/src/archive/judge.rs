@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use hybrid_source::Result;
+use hybrid_source::{Error, Result};
 
 use super::Archive;
 use crate::handoff::{Gap, Isolation, LiveLog, Next, beyond_the_log};
@@ -54,6 +54,18 @@ impl Judge {
             accepted_risk: false,
             excused: (0, 0),
         })
+    }
+
+    pub(super) fn assumed_end(&self) -> Option<i64> {
+        self.archive.window.as_ref()?.assumed_ends.get(&self.partition).copied()
+    }
+
+    pub(super) fn past_assumed_end(&self, end: i64, file: &str) -> Error {
+        Error::handoff(format!(
+            "{} would lose its offsets from {end} on: the newest files end there, but the older {file} goes further",
+            self.partition
+        ))
+        .with_help("move away the newer files that repeat its records, and start a new query; or use `hybrid run`")
     }
 
     fn live(&self) -> Option<&dyn LiveLog> {

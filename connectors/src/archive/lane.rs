@@ -115,8 +115,9 @@ impl Lane {
             .min()
             .filter(|_| cursor.cut.offset < self.until.offset)
         else {
-            cursor.is_done = true;
-            return Ok(None);
+            let needs = self.check_rest(files)?;
+            cursor.is_done = needs.is_none();
+            return Ok(needs);
         };
         let index = match (unopened, best) {
             (Some((lowest, segment)), _) if lowest == offset => return Ok(Some(segment.file)),
@@ -129,6 +130,21 @@ impl Lane {
         let others = self.heads.iter().map(Head::lowest).chain(unopened.map(|(lowest, _)| lowest));
         let limit = others.filter(|&other| other > offset).fold(self.until.offset, i64::min);
         self.take_run(index, limit, cursor, picks, files).map(|()| None)
+    }
+
+    /// Reads on in the files that a slice leaves unfinished, since no other slice may open them.
+    fn check_rest(&mut self, files: &Files) -> Result<Option<FileId>> {
+        let Some(end) = self.judge.assumed_end() else { return Ok(None) };
+        for head in self.heads.iter_mut().filter(|head| head.segment.last.is_none()) {
+            head.pass_below(end);
+            if head.records().is_some() {
+                return Err(self.judge.past_assumed_end(end, &files.name(head.segment.file)));
+            }
+            if !head.is_exhausted {
+                return Ok(Some(head.segment.file));
+            }
+        }
+        Ok(None)
     }
 
     /// Moves the cursor up to `offset`. False if the cut lies before it.

@@ -141,6 +141,17 @@ impl Listing {
         Ok(Window::of(&self.catalog, logs))
     }
 
+    /// A cut goes by the newest files alone. Where Kafka does not follow it, each slice checks its own files against it.
+    pub(crate) fn window_below(&self, spans: &[Span], cuts: &BTreeMap<&TopicPartition, i64>) -> Result<Window> {
+        let (archive, mut window) = (&self.source.0, self.window(spans)?);
+        for Span { partition, .. } in spans.iter().filter(|span| archive.live_for(&span.partition).is_none()) {
+            let stop = archive.stop.offsets.get(partition).copied().unwrap_or(i64::MAX);
+            let end = cuts.get(partition).filter(|&&cut| cut < stop);
+            window.assumed_ends.extend(end.map(|&end| (partition.clone(), end)));
+        }
+        Ok(window)
+    }
+
     fn check_oldest(&self, span: &Span, log: &Log) -> Result<()> {
         let now = log.segments[0].key();
         if span.oldest_file.is_none_or(|planned| now <= planned) {

@@ -33,6 +33,7 @@ pub(crate) struct Window {
     logs: Vec<(TopicPartition, Log)>,
     has_offsets: bool,
     is_scanned: bool,
+    pub(super) assumed_ends: Vec<(TopicPartition, i64)>,
 }
 
 impl Window {
@@ -46,7 +47,13 @@ impl Window {
                 files.len() as FileId - 1
             });
         }
-        Self { files, logs, has_offsets: catalog.has_offsets, is_scanned: catalog.scans.is_some() }
+        Self {
+            files,
+            logs,
+            has_offsets: catalog.has_offsets,
+            is_scanned: catalog.scans.is_some(),
+            assumed_ends: Vec::new(),
+        }
     }
 
     fn into_catalog(self) -> Catalog {
@@ -57,6 +64,7 @@ impl Window {
             logs: self.logs.into_iter().collect(),
             has_offsets: self.has_offsets,
             scans: self.is_scanned.then(Default::default),
+            assumed_ends: self.assumed_ends.into_iter().collect(),
         }
     }
 }

@@ -105,9 +105,10 @@ impl Planner {
             _ => return Err(refusal(format!("the checkpoint goes from step {} to step {}", from.step, to.step))),
         }
         let topic_ids = to.topic_ids()?;
+        let cuts = to.partitions.iter().map(|place| (&place.partition, place.cut)).collect();
         let task = |slice: &Slice| {
             let window = match slice {
-                Slice::Archive(spans) => self.listing()?.window(spans)?,
+                Slice::Archive(spans) => self.listing()?.window_below(spans, &cuts)?,
                 Slice::Kafka(_) => Window::default(),
             };
             let own = |span: &Span| topic_ids.get_key_value(span.partition.topic());
