@@ -93,6 +93,14 @@ def test_a_start_after_history_is_warned_of_and_never_called_exact(shop, caplog,
     assert ("source 2 has a `start`" in command("run", shop.job_file(job)).stderr) == is_own
 
 
+def test_a_handoff_by_time_leaves_a_later_kafka_source_its_start(shop):
+    shop.history()
+    files, live = {"type": "files", "url": shop.lake}, shop.job()["source"][1]
+    again = live | {"start": {shop.topic: {0: 299, 1: 300}}}
+    job = {"source": [files, live, again], "handoff": {"at": "newest", "lookback": "1ms"}}
+    assert found_in(hybrid_source.read(job)) == sorted([*orders(300, 300), (0, 299)])
+
+
 def test_an_argument_of_the_wrong_type_is_named():
     with pytest.raises(TypeError, match="`stop` is a threading.Event"):
         hybrid_source.run({}, stop="latest")

@@ -189,6 +189,27 @@ def test_an_old_file_that_outlasts_the_newest_is_read_or_refused(
     assert Query(shop, stopped, maxPartitionBytes=task_bytes).whole() == orders(25)
 
 
+@pytest.mark.parametrize("task_bytes", [1, 10**9])
+def test_an_old_file_whose_name_shows_that_it_outlasts_the_newest_is_read(shop, task_bytes):
+    for first, end in (0, 20), (10, 100), (20, 30), (30, 40), (40, 50), (50, 60):
+        path = shop.lake / f"t/partition=0/t+0+{first:010}+{end - 1:010}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"\n".join(order(0, offset) for offset in range(first, end)))
+    job = {"source": shop.job("confluent")["source"][:1]}
+    assert found_in(hybrid_source.read(job)) == orders(100)
+    assert Query(shop, job, maxPartitionBytes=task_bytes).whole() == orders(100)
+
+
+def test_a_query_keeps_its_end_when_the_stop_or_the_newest_file_grows(shop):
+    shop.archive(0, 95, rows=10, layout="confluent")
+    [archive, _] = shop.job("confluent")["source"]
+    query = Query(shop, {"source": [archive | {"stop": {shop.topic: {0: 25}}}]}, maxOffsetsPerTrigger=1)
+    query.run(most_steps=1)
+    shop.archive(90, 100, layout="confluent")
+    query.restart({"source": [archive]})
+    assert query.run() == orders(25, 95)
+
+
 @pytest.mark.parametrize("layout", ["columns", "confluent"])
 @pytest.mark.parametrize("was_archived", [False, True])
 def test_a_replay_does_not_begin_later_than_the_first_attempt(shop, layout, was_archived):

@@ -7,6 +7,7 @@ use hybrid_source::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::scan::{self, Scans};
+use super::window::AssumedEnd;
 use super::{Archive, Layout};
 use crate::format::{FileReader, Request, Role};
 use crate::store::Entry;
@@ -23,8 +24,8 @@ pub(super) struct Catalog {
     pub(super) has_offsets: bool,
     /// What each file holds, where names do not say. The next listing scans only new files.
     pub(super) scans: Option<Scans>,
-    /// For a slice: where the newest files end a partition that neither a stop nor Kafka bounds.
-    pub(super) assumed_ends: BTreeMap<TopicPartition, i64>,
+    /// Only a slice has any.
+    pub(super) assumed_ends: BTreeMap<TopicPartition, AssumedEnd>,
 }
 
 /// Confluent's files of keys and headers, which align with a value file row by row.

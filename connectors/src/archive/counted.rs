@@ -134,8 +134,12 @@ impl<'a> Walk<'a> {
             false => (named_below..self.segments.len()).take(1).collect(),
         };
         let (mut sound, mut flawed) = (None::<Run>, None);
-        for index in candidates.into_iter().filter(|&index| self.segments[index].last.is_none_or(|last| last >= offset))
-        {
+        let segments = self.segments;
+        let near = candidates.into_iter().filter(|&index| segments[index].last.is_none_or(|last| last >= offset));
+        // Names that give both ends show an overlap from any distance.
+        let names_ends = segments.first().is_some_and(|segment| segment.first.is_some() && segment.last.is_some());
+        let far = (0..if names_ends { named_below.saturating_sub(RESTARTS + 1) } else { 0 }).rev();
+        for index in near.chain(far.filter(|&index| segments[index].last >= Some(offset))) {
             let run = self.measure(index)?;
             if run.reach() <= sound.as_ref().map_or(offset, Run::reach) {
                 continue;
@@ -302,7 +306,7 @@ impl<'a> Walk<'a> {
         let unit = self.unit(&run.units[0].0);
         let (name, rows) = (self.contents.name(unit), run.rows);
         let end = run.reach();
-        if let Some(assumed) = self.judge.assumed_end().filter(|&assumed| assumed < end) {
+        if let Some(assumed) = self.judge.assumed_end(&unit[0]).filter(|&assumed| assumed < end) {
             return Err(self.judge.past_assumed_end(assumed, &name));
         }
         let stops_inside = self.until < end;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use hybrid_source::{Error, Result};
 
 use super::Archive;
+use super::catalog::Segment;
 use crate::handoff::{Gap, Isolation, LiveLog, Next, beyond_the_log};
 use crate::{RecordSchema, TopicPartition};
 
@@ -56,8 +57,10 @@ impl Judge {
         })
     }
 
-    pub(super) fn assumed_end(&self) -> Option<i64> {
-        self.archive.window.as_ref()?.assumed_ends.get(&self.partition).copied()
+    /// The offset that this file must end before, if history was cut without a look at it.
+    pub(super) fn assumed_end(&self, segment: &Segment) -> Option<i64> {
+        let end = self.archive.window.as_ref()?.assumed_ends.get(&self.partition)?;
+        (segment.last.is_none() && segment.key() < end.oldest_seen).then_some(end.offset)
     }
 
     pub(super) fn past_assumed_end(&self, end: i64, file: &str) -> Error {

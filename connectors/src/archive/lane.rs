@@ -134,8 +134,8 @@ impl Lane {
 
     /// Reads on in the files that a slice leaves unfinished, since no other slice may open them.
     fn check_rest(&mut self, files: &Files) -> Result<Option<FileId>> {
-        let Some(end) = self.judge.assumed_end() else { return Ok(None) };
-        for head in self.heads.iter_mut().filter(|head| head.segment.last.is_none()) {
+        for head in &mut self.heads {
+            let Some(end) = self.judge.assumed_end(&head.segment) else { continue };
             head.pass_below(end);
             if head.records().is_some() {
                 return Err(self.judge.past_assumed_end(end, &files.name(head.segment.file)));
@@ -144,7 +144,11 @@ impl Lane {
                 return Ok(Some(head.segment.file));
             }
         }
-        Ok(None)
+        // After a retry, they are not open.
+        let mut begun = self.waiting.iter().take_while(|(lowest, _)| *lowest < self.until.offset);
+        let is_unchecked =
+            |segment: &Segment| !self.opened_early.contains(&segment.file) && self.judge.assumed_end(segment).is_some();
+        Ok(begun.find(|(_, segment)| is_unchecked(segment)).map(|(_, segment)| segment.file))
     }
 
     /// Moves the cursor up to `offset`. False if the cut lies before it.

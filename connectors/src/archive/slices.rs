@@ -11,7 +11,7 @@ use super::catalog::{Catalog, FileId, Log, RESTARTS, Segment, lowest};
 use super::enumerator::report_late_beginnings;
 use super::judge::Judge;
 use super::position::Start;
-use super::window::{Span, Window};
+use super::window::{AssumedEnd, Span, Window};
 use super::{ArchiveSource, ArchiveStart};
 use crate::{Cut, RecordSchema, TopicPartition};
 
@@ -144,10 +144,14 @@ impl Listing {
     /// A cut goes by the newest files alone. Where Kafka does not follow it, each slice checks its own files against it.
     pub(crate) fn window_below(&self, spans: &[Span], cuts: &BTreeMap<&TopicPartition, i64>) -> Result<Window> {
         let (archive, mut window) = (&self.source.0, self.window(spans)?);
-        for Span { partition, .. } in spans.iter().filter(|span| archive.live_for(&span.partition).is_none()) {
+        for span in spans.iter().filter(|span| archive.live_for(&span.partition).is_none()) {
+            let (partition, (_, segments)) = (&span.partition, self.segments(span));
             let stop = archive.stop.offsets.get(partition).copied().unwrap_or(i64::MAX);
-            let end = cuts.get(partition).filter(|&&cut| cut < stop);
-            window.assumed_ends.extend(end.map(|&end| (partition.clone(), end)));
+            // A cut before the newest file was made by a stop, which may have been raised since.
+            let end = cuts.get(partition).filter(|&&cut| cut < stop && Some(cut) >= span.newest_file);
+            if let Some((&offset, oldest)) = end.zip(segments.iter().nth_back(RESTARTS)) {
+                window.assumed_ends.push((partition.clone(), AssumedEnd { offset, oldest_seen: oldest.key() }));
+            }
         }
         Ok(window)
     }

@@ -27,13 +27,21 @@ pub(crate) struct Span {
     pub(crate) newest_file: Option<i64>,
 }
 
+/// Where the newest files end a partition that neither a stop nor Kafka bounds.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct AssumedEnd {
+    pub(super) offset: i64,
+    /// The files named for a lower offset than this were not looked at.
+    pub(super) oldest_seen: i64,
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Window {
     files: Vec<(Entry, Option<Sides>)>,
     logs: Vec<(TopicPartition, Log)>,
     has_offsets: bool,
     is_scanned: bool,
-    pub(super) assumed_ends: Vec<(TopicPartition, i64)>,
+    pub(super) assumed_ends: Vec<(TopicPartition, AssumedEnd)>,
 }
 
 impl Window {

@@ -78,10 +78,13 @@ impl Job {
             |value: Value| value.as_array()?.iter().map(|table| table.as_table().cloned()).collect::<Option<Vec<_>>>();
         let tables = root.typed("source", "a list of tables, each under [[source]]", tables)?.unwrap_or_default();
         root.finish()?;
-        let shared = Shared { base, value: &value, handoff: &handoff };
-        let source =
-            |(table, number)| sources::source(Section::new(format!("source {number}: "), table), &shared, number);
-        let sources: Vec<_> = tables.into_iter().zip(1..).map(source).collect::<Result<_>>()?;
+        let (mut sources, mut by_offsets) = (Vec::new(), handoff.clone());
+        by_offsets.at = None;
+        for (table, number) in tables.into_iter().zip(1..) {
+            let follows_kafka = matches!(sources.last(), Some(AnySource::Kafka(_)));
+            let shared = Shared { base, value: &value, handoff: if follows_kafka { &by_offsets } else { &handoff } };
+            sources.push(sources::source(Section::new(format!("source {number}: "), table), &shared, number)?);
+        }
         let source = chain::join(sources.clone(), &handoff)?;
         source.declare(&mut Default::default())?;
         chain::unjoined(&sources).for_each(|number| warn_of_own_start(format!("source {number}")));
