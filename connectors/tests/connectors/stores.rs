@@ -130,13 +130,16 @@ async fn an_unread_object_may_not_be_rewritten_or_deleted() {
     assert_says(&read_on().await.unwrap_err(), &["1.jsonl", "deleted"]);
 }
 
-/// Spoils every other answer, and counts those.
+/// Spoils every other answer, and counts those. No request suffers over twice, or retries could fall in step for ever.
 fn unreliable(mut answer: impl FnMut(&Request) -> Vec<u8> + Send + 'static) -> (String, Arc<AtomicUsize>) {
     let (spoiled, mut is_due) = (Arc::new(AtomicUsize::new(0)), false);
-    let count = spoiled.clone();
+    let (count, mut suffered) = (spoiled.clone(), std::collections::HashMap::new());
     let endpoint = serve(move |request| {
         let whole = answer(request);
-        is_due = !is_due;
+        let times =
+            suffered.entry((request.target().to_owned(), request.header("range").map(str::to_owned))).or_insert(0);
+        is_due = !is_due && *times < 2;
+        *times += u8::from(is_due);
         match is_due.then(|| count.fetch_add(1, Ordering::Relaxed) % 5) {
             None => whole,
             Some(0) => response(503, "", "<Error><Code>SlowDown</Code></Error>"),
