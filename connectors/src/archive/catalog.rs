@@ -7,7 +7,6 @@ use hybrid_source::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::scan::{self, Scans};
-use super::window::AssumedEnd;
 use super::{Archive, Layout};
 use crate::format::{FileReader, Request, Role};
 use crate::store::Entry;
@@ -26,6 +25,14 @@ pub(super) struct Catalog {
     pub(super) scans: Option<Scans>,
     /// Only a slice has any.
     pub(super) assumed_ends: BTreeMap<TopicPartition, AssumedEnd>,
+}
+
+/// Where the newest files end a partition that neither a stop nor Kafka bounds.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct AssumedEnd {
+    pub(super) offset: i64,
+    /// The files named for a lower offset than this were not looked at.
+    pub(super) oldest_seen: i64,
 }
 
 /// Confluent's files of keys and headers, which align with a value file row by row.

@@ -7,11 +7,11 @@ use std::sync::{Arc, mpsc};
 use futures::TryStreamExt;
 use hybrid_source::{Error, Result, Source};
 
-use super::catalog::{Catalog, FileId, Log, RESTARTS, Segment, lowest};
+use super::catalog::{AssumedEnd, Catalog, FileId, Log, RESTARTS, Segment, lowest};
 use super::enumerator::report_late_beginnings;
 use super::judge::Judge;
 use super::position::Start;
-use super::window::{AssumedEnd, Span, Window};
+use super::window::{Span, Window};
 use super::{ArchiveSource, ArchiveStart};
 use crate::{Cut, RecordSchema, TopicPartition};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hybrid_source::{HybridSource, Result};
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, FileId, Log, Segment, Sides};
+use super::catalog::{AssumedEnd, Catalog, FileId, Log, Segment, Sides};
 use super::{Archive, ArchiveSource, ArchiveStart, ArchiveStop};
 use crate::handoff::{Gap, Handover};
 use crate::store::Entry;
@@ -25,14 +25,6 @@ pub(crate) struct Span {
     /// The same for the newest file when the cut was made. A later one could change how that is judged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) newest_file: Option<i64>,
-}
-
-/// Where the newest files end a partition that neither a stop nor Kafka bounds.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct AssumedEnd {
-    pub(super) offset: i64,
-    /// The files named for a lower offset than this were not looked at.
-    pub(super) oldest_seen: i64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
