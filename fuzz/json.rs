@@ -39,7 +39,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn decode(fields: &[(&str, &str)], messages: &[&[u8]]) -> Vec<Value> {
     let options = fields.iter().fold(ValueOptions::json(), |options, (name, kind)| options.field(*name, *kind));
     let mut schema = RecordSchema::default();
-    schema.declare(&options.on_error(OnError::Skip)).expect("the fields are valid");
+    schema.declare(&options.on_error(OnError::SkipAll)).expect("the fields are valid");
     let mut builder = RecordsBuilder::new(&schema).expect("the schema is whole");
     for value in messages {
         let mut message = Message::default();

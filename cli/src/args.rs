@@ -54,13 +54,13 @@ pub(crate) struct Cat {
     /// A path or URL of files, kafka://HOST:PORT/TOPIC, or the one and then the other
     #[arg(required = true, value_name = "SOURCE")]
     pub(crate) sources: Vec<String>,
-    /// Read the files as an archive: columns, confluent, aiven, lenses, secor or kcat
+    /// Read the files as an archive: columns, confluent, aiven, lenses, secor, kcat or console
     #[arg(long)]
     pub(crate) layout: Option<String>,
-    /// parquet, jsonl, json, csv, tsv, avro or text [default: from the files' names]
+    /// parquet, jsonl, json, csv, tsv, avro, text, bytes, sequence or console [default: from the files]
     #[arg(long, value_name = "FORMAT")]
     pub(crate) file_format: Option<String>,
-    /// bytes or json [default: json where the files hold decoded columns]
+    /// bytes, json, connect-json or avro [default: json where the files hold decoded columns]
     #[arg(long, value_name = "FORMAT")]
     pub(crate) value_format: Option<String>,
     /// How text files spell keys and values: text or base64
@@ -81,4 +81,7 @@ pub(crate) struct Cat {
     /// A Kafka option, such as security.protocol=SSL
     #[arg(short = 'X', value_name = "KEY=VALUE")]
     pub(crate) kafka_options: Vec<String>,
+    /// Any other key of a job file, such as 'value.on_error = "skip"' or 'header = ["id", "name"]'
+    #[arg(long = "set", value_name = "KEY = VALUE")]
+    pub(crate) settings: Vec<String>,
 }

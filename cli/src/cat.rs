@@ -6,6 +6,10 @@ use toml::{Table, Value};
 
 use crate::args::Cat;
 
+/// The keys of `--set` that are the whole job's, and those that are a Kafka source's. The rest are the files'.
+const OF_THE_JOB: [&str; 6] = ["value", "handoff", "event_time", "parallelism", "rate", "retry_for"];
+const OF_KAFKA: [&str; 4] = ["compacted", "discover", "drop_deleted_topics", "group"];
+
 pub(crate) fn job(cat: Cat) -> Result<Job> {
     let mut sources: Vec<Table> = cat
         .sources
@@ -35,12 +39,44 @@ pub(crate) fn job(cat: Cat) -> Result<Job> {
         }
         source.insert(key.into(), offsets(position, &topics)?.map_or_else(|| text(position), Value::Table));
     }
-    let mut job = Table::from_iter([("source".to_owned(), sources.into())]);
-    job.extend(
-        cat.value_format
-            .map(|format| ("value".into(), Table::from_iter([("format".to_owned(), text(&format))]).into())),
-    );
+    let mut job = Table::new();
+    if let Some(format) = &cat.value_format {
+        job.insert("value".into(), Table::from_iter([("format".to_owned(), text(format))]).into());
+    }
+    cat.settings.iter().try_for_each(|setting| set(setting, &mut job, &mut sources))?;
+    job.insert("source".into(), sources.into());
     Job::parse(&job.to_string(), "")
+}
+
+fn set(setting: &str, job: &mut Table, sources: &mut [Table]) -> Result<()> {
+    // The setting is not shown, since it may hold a password.
+    let keys: Table = setting.replace("${", "$${").parse().map_err(|_| {
+        Error::config("--set takes a line of a job file")
+            .with_help("quote it for the shell, as in --set 'null = \"NA\"'")
+    })?;
+    for (key, value) in keys {
+        let is_for_kafka = OF_KAFKA.contains(&key.as_str());
+        let is_own = |source: &&mut Table| (source["type"].as_str() == Some("kafka")) == is_for_kafka;
+        let tables: Vec<_> = if OF_THE_JOB.contains(&key.as_str()) {
+            vec![&mut *job]
+        } else {
+            sources.iter_mut().filter(is_own).collect()
+        };
+        if tables.is_empty() {
+            return Err(Error::config(format!("--set has the key `{key}`, which none of the sources takes")));
+        }
+        tables.into_iter().for_each(|table| merge(table, key.clone(), value.clone()));
+    }
+    Ok(())
+}
+
+fn merge(table: &mut Table, key: String, value: Value) {
+    match (table.get_mut(&key), value) {
+        (Some(Value::Table(known)), Value::Table(more)) => {
+            more.into_iter().for_each(|(key, value)| merge(known, key, value))
+        }
+        (_, value) => _ = table.insert(key, value),
+    }
 }
 
 /// The shell has already expanded what the user meant to be.

@@ -2,6 +2,7 @@
 
 mod args;
 mod cat;
+mod cat_advice;
 mod check;
 mod demo;
 mod listen;
@@ -38,7 +39,8 @@ async fn execute(command: Command, bar: &indicatif::ProgressBar) -> anyhow::Resu
         }
         Command::Cat(cat) => {
             let options = run::Options { limit: cat.count, ..Default::default() };
-            run::run(&cat::job(cat)?, options, bar).await
+            let outcome = async { run::run(&cat::job(cat)?, options, bar).await };
+            outcome.await.map_err(cat_advice::with_flags)
         }
         Command::Check { job, json } => check::run(&Job::load(job)?, json).await,
         Command::State { url, json } => state::run(&url, json).await,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hybrid_source::{Error, Result};
 use hybrid_source_connectors::job::Job;
-use hybrid_source_connectors::job::internal::{check_json, read_text};
+use hybrid_source_connectors::job::internal::{check_json, parse_with_fixed_schema, read_text};
 use pyo3::prelude::*;
 
 use crate::errors::{Outcome, exception};
@@ -47,6 +47,11 @@ impl JobText {
 impl JobText {
     pub(crate) fn parse(&self) -> Result<Job> {
         Job::parse(&self.text, &self.base).map_err(|error| self.name.iter().fold(error, Error::context))
+    }
+
+    /// For Arrow batches, which must all have one schema.
+    pub(crate) fn parse_fixed(&self) -> Result<Job> {
+        parse_with_fixed_schema(&self.text, &self.base).map_err(|error| self.name.iter().fold(error, Error::context))
     }
 }
 

@@ -59,7 +59,7 @@ pub(crate) fn read(
     restore: Option<&[u8]>,
     from_checkpoint: Option<u64>,
 ) -> Outcome<Reader> {
-    let (job, switch) = Switch::attach(without_sink(job.parse()?), switch)?;
+    let (job, switch) = Switch::attach(without_sink(job.parse_fixed()?), switch)?;
     let mut builder = from_checkpoint.into_iter().fold(job.stream(), SourceStreamBuilder::from_checkpoint);
     if let Some(bytes) = restore {
         let help = "give it the bytes of a `snapshot()`, whole and unchanged";

@@ -26,7 +26,7 @@ fn blocking<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) ->
 impl SlicedJob {
     #[new]
     fn new(py: Python<'_>, job: &JobText, schema: Option<&str>) -> Outcome<Self> {
-        blocking(py, || internal::SlicedJob::new(&job.parse()?, schema)).map(Self)
+        blocking(py, || internal::SlicedJob::new(&job.parse_fixed()?, schema)).map(Self)
     }
 
     fn schema_json(&self) -> Outcome<String> {

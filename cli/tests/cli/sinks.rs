@@ -74,12 +74,12 @@ fn a_flat_output_reads_back_as_the_same_records() {
         project.write("job.toml", job(BYTES)).run("run job.toml").expect(2, &["`flatten` needs decoded values"]);
         let clash = job("[value]\nfields = { Key = 'string' }");
         project.write("job.toml", clash).run("run job.toml").expect(2, &["cannot flatten the field `Key`"]);
-        project.write("job.toml", job("")).run("run job.toml").expect(0, &["tombstone"]);
+        project.write("job.toml", job("")).run("run job.toml").expect(0, &[]);
 
         let mut rows = project.run("cat out").expect(0, &[]).rows();
         rows.sort_by_key(|row| row["offset"].as_i64());
         assert_eq!(rows[2]["value"], json!({"p": 0, "o": 2}));
-        assert_eq!((rows.len(), &rows[3]["value"]["o"]), (4, &json!(null)));
+        assert_eq!((rows.len(), &rows[3]["value"]), (4, &json!(null)));
         let as_table = format!("{}columns = {{ offset = '', partition = '' }}", FILES.replace("lake", "out"));
         let rows = project.write("read.toml", as_table).run("run read.toml").expect(0, &[]).rows();
         assert!(rows.iter().any(|row| row["value"]["o"] == 2), "{rows:?}");

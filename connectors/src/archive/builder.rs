@@ -104,7 +104,7 @@ impl ArchiveSourceBuilder {
     pub fn build(self) -> Result<ArchiveSource> {
         let Self { location, layout, mut read, value, mut topics, start, stop, sparse, interleaved, handoff } = self;
         read.validate()?;
-        read.wrapping = layout.wrapping();
+        (read.wrapping, read.format) = (layout.wrapping(), read.format.or(layout.format()));
         topics.sort();
         topics.dedup();
         let selection = if topics.is_empty() { String::new() } else { format!(" of {}", topics.join(" ")) };

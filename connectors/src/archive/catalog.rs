@@ -191,7 +191,7 @@ impl Catalog {
             let request = Request { owner: self.logs.keys().next(), ..Request::whole(&archive.read, schema) };
             answers.extend(FileReader::open(&archive.store, entry, &request)?.has(Role::Offset));
         }
-        self.has_offsets = !archive.layout.has_names() || (!answers.is_empty() && !answers.contains(&false));
+        self.has_offsets = !archive.layout.names_offsets() || (!answers.is_empty() && !answers.contains(&false));
         let lacks_starts = self
             .logs
             .iter()
@@ -203,7 +203,7 @@ impl Catalog {
                 return Err(Error::handoff(format!("{partition} cannot be cut: its files may interleave, and say only their last offset"))
                     .with_help("archive the records in an envelope with their offsets, or set `interleaved = false` if each file is an unbroken run"));
             }
-            None if archive.layout.has_names() && !wants_ends => return Ok(()),
+            None if archive.layout.names_offsets() && !wants_ends => return Ok(()),
             _ => {}
         }
         let owners: HashMap<FileId, &TopicPartition> =

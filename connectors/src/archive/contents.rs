@@ -9,68 +9,86 @@ use super::catalog::FileId;
 use super::counted::{Contents, Unit};
 use super::loader::{Files, Loader};
 use super::pieces::{Piece, Pieces};
-use crate::format::Want;
+use crate::format::{FileReader, Kind, Request, Want};
 use crate::record::batch::arrow_bug;
 use crate::record::cell::View;
+use crate::record::digest::{Digest, Digests};
 use crate::record::fingerprint::Fingerprint;
 use crate::{RecordSchema, Records};
 
 pub(super) struct LoadedContents {
     pub(super) loader: Loader,
-    /// How to read the files for a comparison, if the loader leaves fields out.
-    whole: Option<Files>,
+    /// How to read the files in search of a record, if the loader leaves out fields that the user has named.
+    with_ignored: Option<Files>,
     counts: HashMap<FileId, u64>,
     /// Files that a question has opened. They are closed once the walk is past them.
     pub(super) touched: Vec<FileId>,
 }
 
+/// How much of each row a question needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Detail {
+    Count,
+    /// Enough to find a record that may be the same.
+    NamedFields,
+    /// Enough to drop a row as a repeat.
+    EveryField,
+}
+
 impl LoadedContents {
     pub(super) fn new(loader: Loader) -> Self {
-        let whole = loader.files.schema.whole().map(|schema| Files { schema, ..loader.files.clone() });
-        Self { loader, whole, counts: HashMap::new(), touched: Vec::new() }
+        let with_ignored = loader.files.schema.with_ignored().map(|schema| Files { schema, ..loader.files.clone() });
+        Self { loader, with_ignored, counts: HashMap::new(), touched: Vec::new() }
     }
 
     /// Stops when `visit` gives true, and says whether it did.
-    fn any(&mut self, unit: Unit<'_>, want: Want, mut visit: impl FnMut(&Records) -> Result<bool>) -> Result<bool> {
+    fn any(&mut self, unit: Unit<'_>, detail: Detail, mut visit: impl FnMut(&Piece) -> Result<bool>) -> Result<bool> {
+        let own = self.loader.files.clone();
+        let fuller = match detail {
+            Detail::Count => None,
+            Detail::NamedFields => self.with_ignored.clone(),
+            Detail::EveryField => own.schema.may_hide_differences().then(|| own.undeclared()),
+        };
+        let want = if detail == Detail::Count { Want::Positions } else { Want::Records };
         for segment in unit {
             self.touched.push(segment.file);
             let open = self.loader.file(segment.file)?;
-            let whole = self.whole.as_ref().filter(|_| want == Want::Records);
-            let known =
-                if whole.is_none() && (open.is_whole() || want == Want::Records) { open.ready.len() } else { 0 };
-            if open
-                .ready
-                .iter()
-                .take(known)
-                .try_fold(false, |found, piece| Ok::<_, Error>(found || visit(&piece.records)?))?
-            {
-                return Ok(true);
-            }
-            if whole.is_some() || !open.is_whole() {
-                let (mut pieces, mut seen) =
-                    (Pieces::open(whole.unwrap_or(&self.loader.files), segment.file, want)?, 0);
-                while let Some(piece) = pieces.next()? {
-                    seen += 1;
-                    whole.map_or(Ok(()), |_| check_ignored(&piece, &self.loader.files.schema))?;
-                    if seen > known && visit(&piece.records)? {
+            if fuller.is_none() && open.is_whole() {
+                for piece in &open.ready {
+                    if visit(piece)? {
                         return Ok(true);
                     }
+                }
+                continue;
+            }
+            let mut pieces = Pieces::open(fuller.as_ref().unwrap_or(&own), segment.file, want)?;
+            while let Some(piece) = pieces.next()? {
+                if detail == Detail::NamedFields {
+                    check_ignored(&piece, &own.schema)?;
+                }
+                if visit(&piece)? {
+                    return Ok(true);
                 }
             }
         }
         Ok(false)
     }
 
-    fn fingerprints(&mut self, unit: Unit<'_>, from: u64, count: u64) -> Result<Vec<Fingerprint>> {
-        let (mut prints, mut passed) = (Vec::new(), 0);
-        self.any(unit, Want::Records, |records| {
-            let values = View::of(records.values());
+    /// A bad row has the reason in place of its fields.
+    fn digests(&mut self, unit: Unit<'_>, from: u64, count: u64) -> Result<Vec<(Digest, Option<String>)>> {
+        let (mut all, mut passed) = (Vec::new(), 0);
+        self.any(unit, Detail::EveryField, |Piece { records, faults }| {
+            let digests = Digests::of(records);
+            let reason = |row: usize| {
+                let place = faults.binary_search_by_key(&row, |placed| placed.fault.row).ok()?;
+                Some(faults[place].fault.reason.clone())
+            };
             let rows = (0..records.len()).filter(|&row| (from..from + count).contains(&(passed + row as u64)));
-            prints.extend(rows.map(|row| Fingerprint::with(records, &values, row)));
+            all.extend(rows.map(|row| (digests.record(row), reason(row))));
             passed += records.len() as u64;
             Ok(passed >= from + count)
         })?;
-        Ok(prints)
+        Ok(all)
     }
 }
 
@@ -80,11 +98,22 @@ fn check_ignored(piece: &Piece, schema: &RecordSchema) -> Result<()> {
         let path = reason.split_once("field `").and_then(|(_, rest)| rest.split('`').next());
         path.is_some_and(|path| path.split('.').any(|part| part == name))
     };
-    match piece.faults.iter().find(|fault| schema.ignored().any(|name| names(&fault.reason, name))) {
-        Some(fault) => Err(Error::data(format!("{}: {}", fault.place, fault.reason))
+    match piece.faults.iter().find(|placed| schema.ignored().any(|name| names(&placed.fault.reason, name))) {
+        Some(placed) => Err(Error::data(format!("{}: {}", placed.place, placed.fault.reason))
             .with_help("correct that field's type: the archive needs it to tell this record from another")),
         None => Ok(()),
     }
+}
+
+/// Whether any of `records` has the key and the value of `wanted`'s first.
+fn has_message(records: &Records, wanted: &Records) -> Result<bool> {
+    if records.values().data_type() != wanted.values().data_type() {
+        let (digests, wanted) = (Digests::of(records), Digests::of(wanted).message(0));
+        return Ok((0..records.len()).any(|row| digests.message(row) == wanted));
+    }
+    let values = make_comparator(records.values(), wanted.values(), Default::default()).map_err(arrow_bug)?;
+    let keys = make_comparator(records.keys(), wanted.keys(), Default::default()).map_err(arrow_bug)?;
+    Ok((0..records.len()).any(|row| values(row, 0).is_eq() && keys(row, 0).is_eq()))
 }
 
 impl Contents for LoadedContents {
@@ -93,8 +122,8 @@ impl Contents for LoadedContents {
         for segment in unit {
             if !self.counts.contains_key(&segment.file) {
                 let mut rows = 0;
-                self.any(std::slice::from_ref(segment), Want::Positions, |records| {
-                    rows += records.len() as u64;
+                self.any(std::slice::from_ref(segment), Detail::Count, |piece| {
+                    rows += piece.records.len() as u64;
                     Ok(false)
                 })?;
                 self.counts.insert(segment.file, rows);
@@ -105,31 +134,34 @@ impl Contents for LoadedContents {
     }
 
     fn same(&mut self, a: Unit<'_>, a_from: u64, b: Unit<'_>, b_from: u64, count: u64) -> Result<bool> {
-        let (a, b) = (self.fingerprints(a, a_from, count)?, self.fingerprints(b, b_from, count)?);
-        Ok(a.len() == b.len() && a.iter().zip(&b).all(|(a, b)| a.matches(b)))
+        Ok(self.digests(a, a_from, count)? == self.digests(b, b_from, count)?)
     }
 
     fn holds_first_row_of(&mut self, unit: Unit<'_>, other: Unit<'_>) -> Result<bool> {
         let mut first = None;
-        self.any(other, Want::Records, |records| Ok(first.insert(records.slice(0, 1)).len() == 1))?;
+        self.any(other, Detail::NamedFields, |piece| Ok(first.insert(piece.records.slice(0, 1)).len() == 1))?;
         let Some(first) = first else { return Ok(false) };
-        self.any(unit, Want::Records, |records| {
-            let values = make_comparator(records.values(), first.values(), Default::default()).map_err(arrow_bug)?;
-            let keys = make_comparator(records.keys(), first.keys(), Default::default()).map_err(arrow_bug)?;
-            Ok((0..records.len()).any(|row| values(row, 0).is_eq() && keys(row, 0).is_eq()))
-        })
+        self.any(unit, Detail::NamedFields, |piece| has_message(&piece.records, &first))
     }
 
     fn holds(&mut self, unit: Unit<'_>, live: &Records) -> Result<bool> {
         let wanted = Fingerprint::of(live, 0);
-        self.any(unit, Want::Records, |records| {
+        self.any(unit, Detail::NamedFields, |Piece { records, .. }| {
             let values = View::of(records.values());
             Ok((0..records.len()).any(|row| Fingerprint::with(records, &values, row).matches(&wanted)))
         })
     }
 
-    fn is_countable(&self, unit: Unit<'_>) -> bool {
-        !self.name(unit).rsplit('/').next().unwrap_or_default().split('.').skip(1).any(|extension| extension == "bin")
+    fn splits_surely(&self, unit: Unit<'_>) -> Result<bool> {
+        let Files { archive, catalog, schema, owner, .. } = &self.loader.files;
+        let request = Request { want: Want::Positions, owner: owner.as_ref(), ..Request::whole(&archive.read, schema) };
+        for entry in unit.iter().map(|segment| &catalog.files[segment.file as usize]) {
+            let may_be_lines = matches!(Kind::of_name(&entry.path), None | Some(Kind::Text | Kind::Binary));
+            if may_be_lines && !FileReader::open(&archive.store, entry, &request)?.splits_surely()? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn name(&self, unit: Unit<'_>) -> String {

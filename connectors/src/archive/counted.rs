@@ -3,15 +3,20 @@
 
 use std::ops::Range;
 
-use hybrid_source::Result;
+use hybrid_source::{Error, Result};
 
 use super::catalog::{RESTARTS, Segment};
 use super::judge::Judge;
 use super::split::Cursor;
 use crate::Records;
+use crate::format::VOUCH_FOR_LINES;
 use crate::handoff::{Gap, Next};
 
 const RESTORE_OFFSETS: &str = "archive the records with their offsets";
+const INTERLEAVED: &str = "the partition's records are spread over several folders, so no count can place them; \
+                           archive them with their offsets";
+const OVERLAPPING: &str = "the files hold other records at the same offsets, as a restart does where the topic has holes; \
+                           archive the records with their offsets";
 
 /// Files that share a start, which count as one.
 pub(super) type Unit<'a> = &'a [Segment];
@@ -22,8 +27,8 @@ pub(super) trait Contents {
     fn same(&mut self, a: Unit<'_>, a_from: u64, b: Unit<'_>, b_from: u64, count: u64) -> Result<bool>;
     fn holds_first_row_of(&mut self, unit: Unit<'_>, other: Unit<'_>) -> Result<bool>;
     fn holds(&mut self, unit: Unit<'_>, live: &Records) -> Result<bool>;
-    /// False if a row may span lines.
-    fn is_countable(&self, unit: Unit<'_>) -> bool;
+    /// False if a record may span lines, for all that the files' content shows.
+    fn splits_surely(&self, unit: Unit<'_>) -> Result<bool>;
     fn name(&self, unit: Unit<'_>) -> String;
 }
 
@@ -314,15 +319,17 @@ impl<'a> Walk<'a> {
             Some(_) if end.abs_diff(run.start) == rows => Some(format!("{name} holds the next file's first row")),
             Some(_) => Some(format!("{name} has {rows} rows for the offsets {}..={}", run.start, end - 1)),
             None if run.end.is_none() => Some(format!("{name} is the newest file, and no name shows where it ends")),
-            None if !self.contents.is_countable(unit) => Some(format!("a record of {name} may span lines")),
             None => (stops_inside && !run.is_dense).then(|| format!("no count shows where in {name} the stop lies")),
         };
         let is_untouched = run.wanted.start == 0 && cursor.cut.offset <= run.start;
-        match doubt {
+        // A count that fits the names shows that no value was split, unless holes could make up for it.
+        let may_be_split = (doubt.is_some() || self.judge.archive.sparse) && !self.splits_surely(&run)?;
+        match doubt.or_else(|| may_be_split.then(|| format!("a record of {name} may span lines"))) {
             Some(doubt) if is_untouched && self.judge.can_supply(run.start)? => {
                 cursor.cut_early(run.start, doubt);
                 return Ok(None);
             }
+            Some(doubt) if may_be_split && run.wanted.start == 0 => return Err(self.unsplittable(&run, &name, &doubt)),
             Some(doubt) => self.accept(&mut run, &doubt, stops_inside)?,
             None => {}
         }
@@ -332,12 +339,30 @@ impl<'a> Walk<'a> {
         Ok(Some(run))
     }
 
+    fn splits_surely(&self, run: &Run) -> Result<bool> {
+        run.units.iter().try_fold(true, |surely, (unit, _)| Ok(surely && self.contents.splits_surely(self.unit(unit))?))
+    }
+
+    fn unsplittable(&self, run: &Run, name: &str, doubt: &str) -> Error {
+        let (partition, why_not) = (&self.judge.partition, self.judge.why_not(run.start));
+        let cause = "a newline inside a value looks like the end of a record";
+        let error = Error::handoff(format!("{partition} cannot be read from {name}: {cause}\n{doubt}, and {why_not}"));
+        let other_format = "archive the topic in a format that keeps values apart, such as Avro or Parquet";
+        // More lines than offsets is what newlines inside values lead to.
+        if run.flaw == Some(Flaw::Overlap) {
+            return error.with_help(other_format);
+        }
+        error.with_help(format!("{other_format}; or, {VOUCH_FOR_LINES}"))
+    }
+
     /// Kafka cannot take over before the run, so it is read, if that can be shown safe or the settings allow.
     fn accept(&mut self, run: &mut Run, doubt: &str, stops_inside: bool) -> Result<()> {
         let reason = format!("{doubt}, and {}", self.judge.why_not(run.start));
         let archive = self.judge.archive.clone();
         match (run.flaw, run.end) {
-            (Some(Flaw::Overlap), _) => self.judge.overlap(&reason, "remove the files that a restart wrote twice")?,
+            (Some(Flaw::Overlap), _) => {
+                self.judge.overlap(&reason, if self.judge.unbroken { OVERLAPPING } else { INTERLEAVED })?;
+            }
             (Some(Flaw::FewerRows), Some(end)) if archive.sparse && self.judge.unbroken => {
                 let place = format!("in {}", self.contents.name(self.unit(&run.units[0].0)));
                 self.judge.excuse(&(run.start..end), end.abs_diff(run.start) - run.rows, &|| place.clone());

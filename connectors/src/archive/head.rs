@@ -7,8 +7,8 @@ use hybrid_source::{Batch, Error, Result};
 use super::catalog::Segment;
 use super::loader::Files;
 use super::pieces::PlacedFault;
+use super::repeats::{Row, require_same};
 use crate::Records;
-use crate::record::fingerprint::Fingerprint;
 
 pub(super) struct Head {
     pub(super) segment: Segment,
@@ -90,8 +90,18 @@ impl Head {
                 ))
                 .with_help("read it with layout = \"columns\", which sorts each file"));
             }
-            if let Some(before) = before.filter(|_| Some(offset) == previous) {
-                same_record(files, before, (&records, row), || format!("{} has two different rows", name()))?;
+            if let Some((earlier, earlier_row)) = before.filter(|_| Some(offset) == previous) {
+                let file = self.segment.file;
+                let are_both_bad = self.faults.contains_key(&offset)
+                    && earlier.values().is_null(earlier_row)
+                    && records.values().is_null(row);
+                if !are_both_bad {
+                    require_same(
+                        files,
+                        Row { file, records: earlier, row: earlier_row },
+                        Row { file, records: &records, row },
+                    )?;
+                }
             }
             before = Some((&records, row));
         }
@@ -107,24 +117,10 @@ impl Head {
         if self.unsorted.is_empty() {
             return Ok(());
         }
-        let all = Records::concat(&std::mem::take(&mut self.unsorted))?;
+        let all = Records::concat(std::mem::take(&mut self.unsorted), &files.schema)?;
         let mut order: Vec<u32> = (0..all.len() as u32).collect();
         order.sort_by_key(|&row| all.offsets().value(row as usize));
         self.segment.ascending = true;
         order.chunks(crate::limits::BATCH_ROWS).try_for_each(|rows| self.push(all.take(rows.to_vec())?, files))
     }
-}
-
-/// A repeat is dropped only if it is one.
-pub(super) fn same_record(
-    files: &Files,
-    a: (&Records, usize),
-    b: (&Records, usize),
-    whose: impl Fn() -> String,
-) -> Result<()> {
-    if !files.archive.handoff.verify || Fingerprint::of(a.0, a.1).matches(&Fingerprint::of(b.0, b.1)) {
-        return Ok(());
-    }
-    Err(Error::handoff(format!("{} for partition {}, offset {}", whose(), a.0.partitions().value(a.1), a.0.offsets().value(a.1)))
-        .with_help("the archive mixes two topics of one name, or a message became several rows; part them, or read it with type = \"files\""))
 }

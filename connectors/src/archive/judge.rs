@@ -49,7 +49,7 @@ impl Judge {
             archive,
             partition,
             unbroken,
-            schema: schema.whole().unwrap_or_else(|| schema.clone()),
+            schema: schema.with_ignored().unwrap_or_else(|| schema.clone()),
             log,
             skipped_inside: 0,
             accepted_risk: false,
@@ -68,7 +68,7 @@ impl Judge {
             "{} would lose its offsets from {end} on: the newest files end there, but the older {file} goes further",
             self.partition
         ))
-        .with_help("move away the newer files that repeat its records, and start a new query; or use `hybrid run`")
+        .with_help("use `hybrid run`, which reads on in the older file; or add the Kafka source, and start a new query")
     }
 
     fn live(&self) -> Option<&dyn LiveLog> {

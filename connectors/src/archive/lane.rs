@@ -6,9 +6,10 @@ use std::ops::Range;
 use hybrid_source::Result;
 
 use super::catalog::{self, FileId, RESTARTS, Segment};
-use super::head::{Head, same_record};
+use super::head::Head;
 use super::judge::Judge;
 use super::loader::Files;
+use super::repeats::{Row, require_same};
 use super::split::{Cursor, Until};
 use crate::Records;
 use crate::limits::BATCH_ROWS;
@@ -93,7 +94,7 @@ impl Lane {
         let records = match &picks.runs[..] {
             [] => None,
             [(chunk, rows)] => Some(picks.chunks[*chunk].slice(rows.start, rows.len())),
-            runs => Some(Records::gather(&picks.chunks, runs)?),
+            runs => Some(Records::gather(picks.chunks, runs, &files.schema)?),
         };
         if let Some(records) = &records {
             cursor.cut.first.get_or_insert(records.offsets().value(0));
@@ -195,13 +196,12 @@ impl Lane {
             .filter_map(|other| Some((other, other.records()?)))
         {
             if is_sound(head) && is_sound(other) {
-                let whose =
-                    || format!("{} and {} have different records", files.name(file), files.name(other.segment.file));
-                same_record(files, (records, head.row), (theirs, other.row), whose)?;
+                let theirs = Row { file: other.segment.file, records: theirs, row: other.row };
+                require_same(files, Row { file, records, row: head.row }, theirs)?;
             }
         }
         if let Some(fault) = head.faults.get(&offset) {
-            files.schema.on_fault(&fault.place, &fault.reason)?;
+            fault.skip_or_fail(&files.schema)?;
             cursor.move_to(offset + 1);
             return Ok(());
         }

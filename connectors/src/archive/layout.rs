@@ -6,13 +6,15 @@ use std::str::FromStr;
 use hybrid_source::{Error, Result};
 use regex::Regex;
 
+use crate::FileFormat;
 use crate::format::Wrapping;
 
 const CONFLUENT: &str = r"^(?P<topic>[^+]+)\+(?P<partition>[0-9]+)\+(?P<first>[0-9]+)(?:\+(?P<last>[0-9]+))?(?:\.|$)";
 const AIVEN: &str = r"^(?P<topic>.+)-(?P<partition>[0-9]+)-(?P<first>[0-9]+)(?:\.[a-z][a-z0-9]*)*$";
-const LENSES: &str = r"(?P<topic>[^/]+)/(?P<partition>[0-9]+)/(?P<last>[0-9]+)(?:_[0-9]+_(?P<newest>[0-9]+))?\.[^/]+$";
+const LENSES: &str =
+    r"(?P<topic>[^/]+)/(?P<partition>[0-9]+)/(?P<last>[0-9]+)(?:_[0-9]+_(?P<newest>[0-9]+)[^/]*)?\.[^/]+$";
 const LENSES_BY_FIELD: &str =
-    r"(?P<topic>[^/(]+)\((?P<partition>[0-9]+)_(?P<last>[0-9]+)(?:_[0-9]+_(?P<newest>[0-9]+))?\)\.[^/]+$";
+    r"(?P<topic>[^/(]+)\((?P<partition>[0-9]+)_(?P<last>[0-9]+)(?:_[0-9]+_(?P<newest>[0-9]+))?\)[^/]*\.[^/]+$";
 const SECOR: &str =
     r"(?P<topic>[^/=]+)/(?:[^/=]+=[^/]*/)*[0-9]+_(?P<partition>[0-9]+)_(?P<first>[0-9]{20})(?:\.[^/]*)?$";
 
@@ -27,6 +29,7 @@ pub struct Layout {
 enum Archiver {
     Columns,
     Kcat,
+    Console,
     Confluent,
     Aiven,
     Lenses,
@@ -34,8 +37,15 @@ enum Archiver {
     Custom,
 }
 
-const KNOWN: [Archiver; 6] =
-    [Archiver::Columns, Archiver::Kcat, Archiver::Confluent, Archiver::Secor, Archiver::Lenses, Archiver::Aiven];
+const KNOWN: [Archiver; 7] = [
+    Archiver::Columns,
+    Archiver::Kcat,
+    Archiver::Console,
+    Archiver::Confluent,
+    Archiver::Secor,
+    Archiver::Lenses,
+    Archiver::Aiven,
+];
 
 /// What one name says.
 #[derive(Debug)]
@@ -80,8 +90,13 @@ impl Layout {
         Self::of(Archiver::Kcat)
     }
 
+    /// The output of `kafka-console-consumer`, with `print.partition` and `print.offset`.
+    pub fn console() -> Self {
+        Self::of(Archiver::Console)
+    }
+
     /// Your own names. The regular expression is looked for in each file's path. It has the groups
-    /// `partition` and `first` or `last` (inclusive) or both, and may have `topic`.
+    /// `partition`, and may have `topic`. Unless the rows have offsets, it needs `first` or `last` (inclusive) or both.
     ///
     /// ```
     /// let layout = hybrid_source_connectors::Layout::custom(r"p(?P<partition>\d+)/from-(?P<first>\d+)\.jsonl$")?;
@@ -90,12 +105,10 @@ impl Layout {
     pub fn custom(pattern: &str) -> Result<Self> {
         let pattern = Regex::new(pattern).map_err(|error| Error::config(format!("the layout's pattern: {error}")))?;
         let has = |group| pattern.capture_names().any(|name| name == Some(group));
-        match has("partition") && (has("first") || has("last")) {
-            true => Ok(Self { archiver: Archiver::Custom, patterns: vec![pattern] }),
-            false => Err(Error::config(
-                "the layout's pattern needs the groups (?P<partition>...) and (?P<first>...) or (?P<last>...)",
-            )),
+        if !has("partition") {
+            return Err(Error::config("the layout's pattern needs the group (?P<partition>...)"));
         }
+        Ok(Self { archiver: Archiver::Custom, patterns: vec![pattern] })
     }
 
     fn of(archiver: Archiver) -> Self {
@@ -104,7 +117,7 @@ impl Layout {
             Archiver::Aiven => &[AIVEN],
             Archiver::Lenses => &[LENSES, LENSES_BY_FIELD],
             Archiver::Secor => &[SECOR],
-            Archiver::Columns | Archiver::Kcat | Archiver::Custom => &[],
+            Archiver::Columns | Archiver::Kcat | Archiver::Console | Archiver::Custom => &[],
         };
         Self {
             archiver,
@@ -119,14 +132,25 @@ impl Layout {
         !self.patterns.is_empty()
     }
 
+    /// Whether names say where their files begin or end, and not only whose they are.
+    pub(super) fn names_offsets(&self) -> bool {
+        self.patterns.iter().flat_map(Regex::capture_names).any(|name| matches!(name, Some("first" | "last")))
+    }
+
+    /// The format that all its files have, whatever their names.
+    pub(super) fn format(&self) -> Option<FileFormat> {
+        (self.archiver == Archiver::Console).then_some(FileFormat::CONSOLE)
+    }
+
     pub(super) fn has_side_files(&self) -> bool {
         self.archiver == Archiver::Confluent
     }
 
     pub(super) fn wrapping(&self) -> Wrapping {
         match self.archiver {
-            Archiver::Columns | Archiver::Kcat => Wrapping::None,
-            Archiver::Confluent | Archiver::Custom => Wrapping::Values,
+            Archiver::Columns | Archiver::Kcat | Archiver::Console => Wrapping::None,
+            Archiver::Confluent => Wrapping::Confluent,
+            Archiver::Custom => Wrapping::Custom,
             Archiver::Aiven => Wrapping::Aiven,
             Archiver::Lenses => Wrapping::Lenses,
             Archiver::Secor => Wrapping::Secor,
@@ -145,7 +169,7 @@ impl Layout {
         let (first, last) = (number("first"), number("last"));
         if first == Some(None)
             || last == Some(None)
-            || first.or(last).is_none()
+            || (first.or(last).is_none() && self.names_offsets())
             || last.is_some_and(|last| Some(last) < first)
         {
             return None;
@@ -200,8 +224,11 @@ impl FromStr for Layout {
 
     fn from_str(name: &str) -> Result<Self> {
         let known = KNOWN.into_iter().find(|archiver| format!("{archiver:?}").eq_ignore_ascii_case(name));
-        let unknown =
-            || Error::config(format!("`{name}` is not a layout; use columns, confluent, aiven, lenses, secor or kcat"));
+        let unknown = || {
+            Error::config(format!(
+                "`{name}` is not a layout; use columns, confluent, aiven, lenses, secor, kcat or console"
+            ))
+        };
         known.map(Self::of).ok_or_else(unknown)
     }
 }

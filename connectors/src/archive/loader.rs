@@ -8,6 +8,7 @@ use hybrid_source::{Batch, Executor, Result, Task};
 use super::Archive;
 use super::catalog::{Catalog, FileId};
 use super::pieces::{Piece, Pieces};
+use super::repeats::DigestCache;
 use crate::format::Want;
 use crate::{RecordSchema, TopicPartition};
 
@@ -23,9 +24,24 @@ pub(super) struct Files {
     pub(super) schema: RecordSchema,
     /// The partition, if the files' names give it.
     pub(super) owner: Option<TopicPartition>,
+    pub(super) digests: DigestCache,
 }
 
 impl Files {
+    pub(super) fn new(
+        archive: Arc<Archive>,
+        catalog: Arc<Catalog>,
+        schema: RecordSchema,
+        owner: Option<TopicPartition>,
+    ) -> Self {
+        Self { archive, catalog, schema, owner, digests: DigestCache::default() }
+    }
+
+    /// The same files, read with every field that they have.
+    pub(super) fn undeclared(&self) -> Self {
+        Self { schema: self.schema.undeclared(), ..self.clone() }
+    }
+
     pub(super) fn name(&self, file: FileId) -> String {
         self.archive.store.name(&self.catalog.files[file as usize].path)
     }

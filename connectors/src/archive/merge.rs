@@ -88,6 +88,7 @@ impl Merger {
             };
             self.open.extract_if(.., |open| !is_wanted(open)).for_each(|abandoned| self.loader.close(abandoned));
             self.open.push(file);
+            self.loader.files.digests.retain(|mut read| is_wanted(&mut read));
         }
         let open = self.loader.file(file)?;
         let piece = open.next()?;
@@ -107,14 +108,14 @@ impl Merger {
         let files = &self.loader.files;
         // A scan has already named these.
         for row in records.unplaced_rows().filter(|_| files.catalog.scans.is_none()) {
-            match faults.iter().find(|fault| fault.row == row) {
-                Some(fault) => files.schema.on_fault(&fault.place, &fault.reason)?,
+            match faults.iter().find(|placed| placed.fault.row == row) {
+                Some(placed) => placed.skip_or_fail(&files.schema)?,
                 None => {
                     return Err(Error::data(format!(
                         "{} has rows with no offset, where other files have one",
                         files.name(file)
                     ))
-                    .with_help("set columns = { offset = \"\" } to go by the files' names alone"));
+                    .with_help("set columns.offset = \"\" to go by the files' names alone"));
                 }
             }
         }
@@ -138,8 +139,8 @@ impl Merger {
             head.faults.extend(
                 faults
                     .iter()
-                    .filter(|fault| is_own(fault.row))
-                    .map(|fault| (records.offsets().value(fault.row), fault.clone())),
+                    .filter(|placed| is_own(placed.fault.row))
+                    .map(|placed| (records.offsets().value(placed.fault.row), placed.clone())),
             );
             head.push(rows.map_or_else(|| Ok(records.clone()), |rows| records.take(rows))?, files)?;
         }

@@ -20,6 +20,9 @@ mod model;
 mod pieces;
 mod position;
 mod reader;
+#[cfg(feature = "kafka")]
+mod recall;
+mod repeats;
 mod scan;
 #[cfg(feature = "kafka")]
 mod slices;
@@ -111,6 +114,12 @@ impl ArchiveSource {
     #[cfg(feature = "kafka")]
     pub(crate) fn is_sparse(&self) -> bool {
         self.0.sparse
+    }
+
+    /// Whether its files may be Aiven's CSV, where an empty value and a tombstone look the same.
+    #[cfg(feature = "kafka")]
+    pub(crate) fn may_be_aiven_csv(&self, has_offsets: bool) -> bool {
+        self.0.read.wrapping == crate::format::Wrapping::Aiven && (self.0.read.header.is_some() || !has_offsets)
     }
 
     #[cfg(feature = "kafka")]

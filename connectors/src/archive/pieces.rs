@@ -1,17 +1,18 @@
 //! An archived file as batches, joined with its side files.
 
-use arrow::array::{Array, ArrayRef, new_empty_array};
+use arrow::array::{Array, ArrayRef};
 use arrow::compute::concat;
-use arrow::datatypes::DataType;
 use hybrid_source::{Error, Result};
 
 use super::catalog::FileId;
 use super::loader::Files;
-use crate::format::{FileReader, Request, Want, to_headers};
+use crate::format::{FileReader, Request, Role, Want};
 use crate::record::assemble::{Assembler, first_present};
 use crate::record::batch::arrow_bug;
+use crate::record::fault::Fault;
+use crate::record::notes::Origin;
 use crate::store::Entry;
-use crate::{ReadOptions, RecordSchema, Records, ValueOptions};
+use crate::{RecordSchema, Records, ValueOptions};
 
 #[derive(Clone)]
 pub(super) struct Piece {
@@ -21,9 +22,14 @@ pub(super) struct Piece {
 
 #[derive(Clone)]
 pub(super) struct PlacedFault {
-    pub(super) row: usize,
+    pub(super) fault: Fault,
     pub(super) place: String,
-    pub(super) reason: String,
+}
+
+impl PlacedFault {
+    pub(super) fn skip_or_fail(&self, schema: &RecordSchema) -> Result<()> {
+        self.fault.skip_or_fail(schema, &self.place)
+    }
 }
 
 pub(super) struct Pieces {
@@ -33,15 +39,16 @@ pub(super) struct Pieces {
 }
 
 enum Values {
-    File(Box<(FileReader, Assembler)>),
+    File(Box<(FileReader, Assembler)>, Want),
     Tombstones(Box<(Side, Assembler, Files)>),
 }
 
-/// Each row of a side file, as bytes.
+/// A file of keys or of headers.
 struct Side {
     file: FileReader,
     assembler: Assembler,
-    held: ArrayRef,
+    role: Role,
+    held: Option<ArrayRef>,
 }
 
 impl Pieces {
@@ -49,20 +56,20 @@ impl Pieces {
         let (entry, sides) = (&files.catalog.files[file as usize], files.catalog.sides.get(&file));
         let assembler = Assembler::new(&files.schema)?;
         let values = match sides.is_some_and(|sides| sides.are_tombstones) {
-            true => Values::Tombstones(Box::new((Side::open(files, entry)?, assembler, files.clone()))),
+            true => Values::Tombstones(Box::new((Side::open(files, entry, Role::Key)?, assembler, files.clone()))),
             false => {
                 let request =
                     Request { want, owner: files.owner.as_ref(), ..Request::whole(&files.archive.read, &files.schema) };
-                Values::File(Box::new((FileReader::open(&files.archive.store, entry, &request)?, assembler)))
+                Values::File(Box::new((FileReader::open(&files.archive.store, entry, &request)?, assembler)), want)
             }
         };
-        let side = |entry: Option<&Entry>| {
-            entry.filter(|_| want == Want::Records).map(|entry| Side::open(files, entry)).transpose()
+        let side = |entry: Option<&Entry>, role| {
+            entry.filter(|_| want == Want::Records).map(|entry| Side::open(files, entry, role)).transpose()
         };
         Ok(Self {
             values,
-            keys: side(sides.and_then(|sides| sides.keys.as_ref()))?,
-            headers: side(sides.and_then(|sides| sides.headers.as_ref()))?,
+            keys: side(sides.and_then(|sides| sides.keys.as_ref()), Role::Key)?,
+            headers: side(sides.and_then(|sides| sides.headers.as_ref()), Role::Headers)?,
         })
     }
 
@@ -77,10 +84,7 @@ impl Pieces {
             piece.records = piece.records.with_column(4, keys)?;
         }
         if let Some(side) = &mut self.headers {
-            let headers = to_headers(&side.take(piece.records.len())?);
-            piece.records = piece
-                .records
-                .with_column(6, headers.map_err(|reason| Error::data(format!("{}: {reason}", side.file.name())))?)?;
+            piece.records = piece.records.with_column(6, side.take(piece.records.len())?)?;
         }
         Ok(Some(piece))
     }
@@ -89,17 +93,15 @@ impl Pieces {
 impl Values {
     fn next(&mut self) -> Result<Option<Piece>> {
         match self {
-            Self::File(open) => {
+            Self::File(open, want) => {
                 let (file, assembler) = &mut **open;
                 let Some(mut chunk) = file.next(assembler)? else { return Ok(None) };
-                let faults = std::mem::take(&mut chunk.faults).into_iter();
-                let faults = faults
-                    .map(|fault| PlacedFault {
-                        row: fault.row,
-                        place: file.place(&chunk, fault.row),
-                        reason: fault.reason,
-                    })
-                    .collect();
+                let mut faults = std::mem::take(&mut chunk.faults);
+                if *want == Want::Records {
+                    assembler.schema().judge_faults(Origin::Files, &chunk.records, &mut faults);
+                }
+                let place = |fault: Fault| PlacedFault { place: file.place(&chunk, fault.row), fault };
+                let faults = faults.into_iter().map(place).collect();
                 Ok(Some(Piece { records: chunk.records, faults }))
             }
             Self::Tombstones(open) => {
@@ -124,34 +126,34 @@ impl Values {
 }
 
 impl Side {
-    fn open(files: &Files, entry: &Entry) -> Result<Self> {
+    fn open(files: &Files, entry: &Entry, role: Role) -> Result<Self> {
         let mut schema = RecordSchema::default();
         schema.declare(&ValueOptions::bytes())?;
-        let options = ReadOptions { wrapping: crate::format::Wrapping::Side, ..ReadOptions::new() };
+        let options = files.archive.read.for_side(role);
         let request = Request { owner: files.owner.as_ref(), ..Request::whole(&options, &schema) };
         let file = FileReader::open(&files.archive.store, entry, &request)?;
-        Ok(Self { file, assembler: Assembler::new(&schema)?, held: new_empty_array(&DataType::Binary) })
+        Ok(Self { file, assembler: Assembler::new(&schema)?, role, held: None })
     }
 
     /// The next rows, however many.
     fn any(&mut self) -> Result<Option<ArrayRef>> {
-        if !self.held.is_empty() {
-            return Ok(Some(std::mem::replace(&mut self.held, new_empty_array(&DataType::Binary))));
+        if let Some(held) = self.held.take().filter(|held| !held.is_empty()) {
+            return Ok(Some(held));
         }
         let Some(chunk) = self.file.next(&mut self.assembler)? else { return Ok(None) };
         match chunk.faults.first() {
             Some(fault) => Err(Error::data(format!("{}: {}", self.file.place(&chunk, fault.row), fault.reason))),
-            None => Ok(Some(chunk.records.values().clone())),
+            None => Ok(Some(chunk.records.as_arrow().column(self.role as usize).clone())),
         }
     }
 
     fn take(&mut self, rows: usize) -> Result<ArrayRef> {
-        let mut all = new_empty_array(&DataType::Binary);
+        let mut all = self.any()?.ok_or_else(|| self.misaligned())?;
         while all.len() < rows {
             let more = self.any()?.ok_or_else(|| self.misaligned())?;
-            all = if all.is_empty() { more } else { concat(&[&all, &more]).map_err(arrow_bug)? };
+            all = concat(&[&all, &more]).map_err(arrow_bug)?;
         }
-        self.held = all.slice(rows, all.len() - rows);
+        self.held = Some(all.slice(rows, all.len() - rows));
         Ok(all.slice(0, rows))
     }
 
@@ -160,6 +162,6 @@ impl Side {
             "{} does not have as many rows as its value file, so they cannot be joined",
             self.file.name()
         ))
-        .with_help("restore both files from one flush, or remove this one")
+        .with_help("restore both files from one flush")
     }
 }

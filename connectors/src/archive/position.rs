@@ -38,7 +38,7 @@ impl ArchiveStart {
 
     /// An earlier source's stop has done its work.
     pub(crate) fn after(mut handover: Handover) -> Self {
-        handover.stop_rule = None;
+        (handover.stop_rule, handover.recall) = (None, None);
         handover.cuts.iter_mut().for_each(|cut| (cut.stop, cut.stop_time) = (None, None));
         Self(Start::After(handover))
     }

@@ -55,8 +55,7 @@ impl ArchiveSplitReader {
     fn begin(&self, split: &mut ArchiveSplit, context: &Context) -> Result<Work> {
         let (archive, catalog) = (&self.archive, self.archive.catalog()?);
         let owner = split.cuts().next().filter(|_| archive.layout.has_names()).map(|cut| cut.partition.clone());
-        let files =
-            Files { archive: archive.clone(), catalog: catalog.clone(), schema: self.run.schema().clone(), owner };
+        let files = Files::new(archive.clone(), catalog.clone(), self.run.schema().clone(), owner);
         let judge = |cursor: &Cursor| {
             let (partition, log) = (&cursor.cut.partition, catalog.logs.get(&cursor.cut.partition));
             let reach = log

@@ -8,8 +8,11 @@ use hybrid_source::{Error, Result};
 
 use super::catalog::Segment;
 use super::{Archive, Layout};
+use crate::file::NO_PARTITION;
 use crate::format::{FileReader, Request, Role, Want};
 use crate::record::assemble::Assembler;
+use crate::record::fault::Fault;
+use crate::record::notes::Origin;
 use crate::store::Entry;
 use crate::{RecordSchema, TopicPartition};
 
@@ -75,21 +78,24 @@ fn scan(
             .unwrap_or("name their columns in the source's `columns`, or set `layout`".into());
         return Err(Error::config(format!("{} has no `partition` and `offset` columns", file.name())).with_help(help));
     }
+    if !file.has_partitions() {
+        return Err(Error::config(format!("{} has offsets, but no partition", file.name())).with_help(NO_PARTITION));
+    }
     let mut shares: BTreeMap<TopicPartition, Segment> = BTreeMap::new();
     while let Some(chunk) = file.next(assembler)? {
         let records = &chunk.records;
         // No partition will read these rows, so this is the time to name them.
-        for row in records.unplaced_rows() {
-            let reason = chunk
-                .faults
-                .iter()
-                .find(|fault| fault.row == row)
-                .map_or("it has no partition and offset", |fault| &fault.reason);
-            schema.on_fault(&file.place(&chunk, row), reason)?;
+        let fault_of = |row: usize| {
+            let known = chunk.faults.binary_search_by_key(&row, |fault| fault.row);
+            known.map_or_else(|_| Fault::new(row, "it has no partition and offset"), |at| chunk.faults[at].clone())
+        };
+        let mut faults: Vec<_> = records.unplaced_rows().map(fault_of).collect();
+        schema.notes().tally(Origin::Positions).judge(records.len(), &mut faults, schema.on_error());
+        for fault in faults {
+            fault.skip_or_fail(&schema, &file.place(&chunk, fault.row))?;
         }
         // The time of a `timestamp_field` is in the value, which is not read here.
-        let has_times = records.timestamps().null_count() == 0
-            && schema.options().is_none_or(|options| options.timestamp_field.is_none());
+        let has_times = records.timestamps().null_count() == 0 && schema.timestamp_field().is_none();
         let (offsets, times) = (records.offsets().values(), records.timestamps().values());
         for (partition, rows) in records.by_partition() {
             let fresh = Segment { file: 0, first: None, last: None, newest_time: Some(i64::MIN), ascending: true };

@@ -146,10 +146,9 @@ impl ValueReader {
         let (file, schema) = (*file, &self.files.schema);
         let open = self.contents.loader.file(file)?;
         // Stopping before a small file's first row leaves the user free to correct it.
-        let stops =
-            schema.options().is_none_or(|options| options.on_error == OnError::Fail) && run.wanted == (0..run.rows);
+        let stops = schema.on_error() == OnError::Fail && run.wanted == (0..run.rows);
         if let Some(fault) = open.ready.iter().flat_map(|piece| &piece.faults).next().filter(|_| stops) {
-            schema.on_fault(&fault.place, &fault.reason)?;
+            fault.skip_or_fail(schema)?;
         }
         let piece = open.next()?;
         if piece.is_none() || (open.is_whole() && open.ready.is_empty()) {
@@ -170,9 +169,9 @@ impl ValueReader {
         let mut moved = cursor.clone();
         let rows = moved.clip(&piece.records, wanted.clone(), self.until)?;
         let mut keep = vec![true; rows.len()];
-        for fault in piece.faults.iter().filter(|fault| rows.contains(&fault.row)) {
-            schema.on_fault(&fault.place, &fault.reason)?;
-            keep[fault.row - rows.start] = false;
+        for placed in piece.faults.iter().filter(|placed| rows.contains(&placed.fault.row)) {
+            placed.skip_or_fail(schema)?;
+            keep[placed.fault.row - rows.start] = false;
         }
         within.rows += rows.end as u64 - repeated;
         if wanted.is_empty() {

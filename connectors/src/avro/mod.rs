@@ -3,6 +3,9 @@
 mod defaults;
 mod messages;
 mod registry;
+mod size;
+
+use std::sync::Arc;
 
 use arrow::array::StructArray;
 use arrow_avro::reader::{Decoder, DecoderMode, ReaderBuilder};
@@ -13,12 +16,16 @@ pub(crate) use registry::SchemaCache;
 use serde_json::{Value, json};
 
 use crate::format::guarded;
+use crate::limits::BATCH_BYTES;
 use crate::record::types::Field;
 
 /// Decodes the datums of one writer schema. After an error it holds part of a row, so make a new one.
 pub(crate) struct Datums {
     decoder: Decoder,
     schema: Value,
+    size: Arc<size::Type>,
+    /// About what the datums since the last batch take.
+    unpacked: u64,
     /// The schema is not a record, so each datum is the column `value`.
     pub(crate) is_bare: bool,
 }
@@ -33,21 +40,31 @@ impl Datums {
             // A record of one field has the same bytes as that field.
             schema = json!({"type": "record", "name": "bare", "fields": [{"name": "value", "type": schema}]});
         }
+        let size = size::Type::of(&schema).map_err(|error| invalid(&error))?;
         let decoder = guarded(|| {
             let mut store = SchemaStore::new();
             store.register(AvroSchema::new(schema.to_string()))?;
             let builder = ReaderBuilder::new().with_writer_schema_store(store).with_batch_size(i32::MAX as usize);
             builder.with_decoder_mode(DecoderMode::UnframedDatum).build_decoder()
         });
-        Ok(Self { decoder: decoder.map_err(|error| invalid(&error))?, schema, is_bare })
+        Ok(Self { decoder: decoder.map_err(|error| invalid(&error))?, schema, size, unpacked: 0, is_bare })
     }
 
     /// Decodes the datum at the start of `bytes`, and returns its length.
     pub(crate) fn push(&mut self, bytes: &[u8]) -> Result<usize, String> {
-        guarded(|| self.decoder.decode(bytes)).map_err(|error| format!("not valid Avro: {error}"))
+        let unpacked = self.size.unpacked(bytes)?;
+        let length = guarded(|| self.decoder.decode(bytes)).map_err(|error| format!("not valid Avro: {error}"))?;
+        self.unpacked += unpacked + length as u64;
+        Ok(length)
+    }
+
+    /// Whether the datums that were pushed make a batch.
+    pub(crate) fn is_full(&self) -> bool {
+        self.unpacked >= 2 * BATCH_BYTES as u64
     }
 
     pub(crate) fn finish(&mut self) -> Result<StructArray, String> {
+        self.unpacked = 0;
         let batch = guarded(|| self.decoder.flush()).map_err(|error| format!("not valid Avro: {error}"))?;
         Ok(batch.unwrap_or_else(|| arrow::array::RecordBatch::new_empty(self.decoder.schema())).into())
     }

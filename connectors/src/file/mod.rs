@@ -3,6 +3,8 @@
 mod builder;
 mod enumerator;
 mod reader;
+#[cfg(feature = "kafka")]
+mod recall;
 mod sampling;
 mod split;
 mod watch;
@@ -15,7 +17,7 @@ use hybrid_source::{Boundedness, Error, ErrorKind, Result, Source, SourceContext
 pub(crate) use sampling::sample_files;
 pub use split::{FileSplit, OffsetRange};
 
-use crate::format::{FileReader, Kind, Request, Role, is_compressed, unknown_format};
+use crate::format::{FileReader, Kind, Request, Role, is_compressed, kind_of};
 use crate::handoff::{LiveLog, as_time};
 use crate::record::time::show_millis;
 use crate::store::{Entry, Location, Store};
@@ -23,6 +25,8 @@ use crate::{ReadOptions, RecordSchema, Records, ValueOptions, unblock};
 
 pub(crate) const NO_OFFSETS: &str = "name their columns in the source's `columns`; or, if the offsets are in the files' names, \
                                      use type = \"archive\"; or hand off by time, with handoff.at";
+pub(crate) const NO_PARTITION: &str = "name its column in the source's `columns`; or, if it is in the files' paths, \
+    set type = \"archive\" and a pattern such as layout = { pattern = '/(?P<partition>[0-9]+)/' }";
 
 /// Reads the files under a folder, a prefix or a pattern. Each row comes once, in order within its split.
 ///
@@ -100,10 +104,14 @@ impl FileSource {
         let (mut splits, mut with_statistics) = (Vec::new(), Vec::new());
         // A later part of one file may begin after the next file does.
         let by_names = run.has_watermarks() && self.files.time_ordered;
-        for entry in entries.into_iter().filter(|entry| entry.size > 0) {
+        let mut files: Vec<_> =
+            entries.into_iter().filter(|entry| entry.size > 0).map(|entry| (entry, Kind::Text)).collect();
+        let tell = |(entry, kind): &mut (Entry, Kind)| {
+            kind_of(&self.files.store, entry, &self.files.read).map(|own| *kind = own)
+        };
+        self.files.store.in_parallel(files.iter_mut(), || Ok(tell))?;
+        for (entry, kind) in files {
             let name = self.files.store.name(&entry.path);
-            let kind = self.files.read.format.clone().map(|format| format.0).or_else(|| Kind::of_name(&name));
-            let kind = kind.ok_or_else(|| unknown_format(&name))?;
             let is_splittable = kind.is_splittable() && !is_compressed(&name) && !by_names;
             let parts = if is_splittable { entry.size.div_ceil(self.files.split_size) } else { 1 };
             let start = |part| if part == parts { u64::MAX } else { entry.size / parts * part };
@@ -176,6 +184,10 @@ impl FileSource {
                         format!("{} has no `partition` and `offset` columns, so Kafka's start is unknown", file.name());
                     return Err(Error::handoff(message)
                         .with_help(crate::Layout::suggest(file.name()).unwrap_or(NO_OFFSETS.into())));
+                }
+                if !file.has_partitions() {
+                    let message = format!("{} has offsets but no partition, so Kafka's start is unknown", file.name());
+                    return Err(Error::handoff(message).with_help(NO_PARTITION));
                 }
             }
             Some(_) => {}

@@ -4,7 +4,9 @@ use hybrid_source::{BlockingSplitReader, Error, ErrorKind, FetchContext, Result,
 use super::{Ending, FileSource, FileSplit};
 use crate::Records;
 use crate::format::{Chunk, FileReader, Position, Request, prefix_checksum};
-use crate::record::assemble::{Assembler, Fault, screen};
+use crate::record::assemble::Assembler;
+use crate::record::fault::{Fault, screen};
+use crate::record::notes::Origin;
 use crate::store::changed;
 use crate::turns::Turns;
 
@@ -30,6 +32,7 @@ impl FileSplitReader {
             Some(file) => file,
             None if split.mendable.is_some() && !self.follow_mending(split)? => return Ok(None),
             None => {
+                self.assembler.schema().notes().tally(Origin::Files).credit(split.position.rows);
                 let whole = Request::whole(&self.source.files.read, self.assembler.schema());
                 let request = Request { part: split.part.clone(), from: split.position, ..whole };
                 FileReader::open(&self.source.files.store, &split.entry, &request)?
@@ -39,6 +42,7 @@ impl FileSplitReader {
         if matches!(self.source.ending, Ending::Before(_) | Ending::Newest) {
             require_times(&mut chunk);
         }
+        self.assembler.schema().judge_faults(Origin::Files, &chunk.records, &mut chunk.faults);
         let screened =
             screen(self.assembler.schema(), chunk.records.clone(), &chunk.faults, |row| file.place(&chunk, row))?;
         let read = screened.stop.as_ref().map_or(chunk.records.len(), |(row, _)| *row);
@@ -96,9 +100,7 @@ fn require_times(chunk: &mut Chunk) {
     let times = chunk.records.timestamps();
     if times.null_count() > 0 {
         let reason = "it has no time, which a handoff by time needs; name the field in value.timestamp_field";
-        chunk
-            .faults
-            .extend((0..times.len()).filter(|&row| times.is_null(row)).map(|row| Fault { row, reason: reason.into() }));
+        chunk.faults.extend((0..times.len()).filter(|&row| times.is_null(row)).map(|row| Fault::new(row, reason)));
         chunk.faults.sort_by_key(|fault| fault.row);
         chunk.faults.dedup_by_key(|fault| fault.row);
     }
@@ -127,12 +129,17 @@ impl BlockingSplitReader for FileSplitReader {
                 if matches!(error.kind(), ErrorKind::Data | ErrorKind::Config)
                     && self.allow_mending(split).is_some() =>
             {
-                let mend =
-                    if split.rows() == 0 { "correct or remove the file" } else { "correct the file from there on" };
+                let mend = match split.rows() {
+                    0 => "correct the file, or move it away to go on without its rows",
+                    _ => "correct the file from there on",
+                };
                 context.advance(turn.split);
-                let help = error
-                    .help()
-                    .map_or(format!("{mend}, and run again"), |help| format!("{mend} and run again, or {help}"));
+                let help = match error.help() {
+                    // A setting is the likelier cause.
+                    Some(help) if error.kind() == ErrorKind::Config => help.to_owned(),
+                    Some(help) => format!("{help}; or {mend}, and run again"),
+                    None => format!("{mend}, and run again"),
+                };
                 return Err(Error::with_help(error, help));
             }
             Err(error) => return Err(error),

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::Position;
 use crate::handoff::Span;
-use crate::record::assemble::Fault;
 use crate::record::cell::View;
+use crate::record::fault::Fault;
 use crate::record::fingerprint::Fingerprint;
 use crate::store::Entry;
 use crate::{Records, TopicPartition};

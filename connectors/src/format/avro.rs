@@ -7,13 +7,15 @@ use std::io::{self, BufRead, BufReader, Read};
 use arrow::array::StructArray;
 use hybrid_source::Result;
 
-use super::input::{Content, Input, damaged, unsnap, within_limit};
+use super::input::{Content, Input, damaged, unpack_block, unsnap, within_limit};
+use super::leaves::{self, Correction, OldCalendar};
 use super::shape::Shape;
-use super::{Request, Table, Tables, envelope};
+use super::{Request, Role, Table, Tables, Wrapping, envelope};
 use crate::RecordSchema;
 use crate::avro::Datums;
-use crate::limits::{BATCH_BYTES, BATCH_ROWS, MOST_RECORD_BYTES};
+use crate::limits::MOST_RECORD_BYTES;
 use crate::record::sample::Sample;
+use crate::record::types::BatchSize;
 use crate::store::Object;
 
 pub(super) struct AvroFile {
@@ -32,19 +34,25 @@ pub(super) struct AvroFile {
 struct Container {
     content: BufReader<Content>,
     codec: Vec<u8>,
+    calendar: Option<OldCalendar>,
     sync: [u8; 16],
 }
 
-pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<AvroFile> {
-    let mut input = Input::open(object)?;
+pub(super) fn open(mut input: Input, request: &Request<'_>) -> Result<AvroFile> {
+    let object = &input.object.clone();
     if !input.peek(4)?.starts_with(b"Obj\x01") {
         return Err(object.io_error("it is not an Avro container"));
     }
-    let mut container = Container { content: BufReader::new(input.content_from(4)?), codec: Vec::new(), sync: [0; 16] };
+    let mut container =
+        Container { content: BufReader::new(input.content_from(4)?), codec: Vec::new(), calendar: None, sync: [0; 16] };
     let schema = container.header().map_err(|error| damaged(object, &error))?;
     let datums = Datums::new(&schema).map_err(|reason| object.io_error(reason))?;
-    let names: Vec<_> = datums.fields().into_iter().map(|field| field.name).collect();
-    let shape = if datums.is_bare { Shape::value_only("value") } else { request.shape(object, &names, false)? };
+    let shape = match request.options.wrapping {
+        _ if datums.is_bare => Shape::value_only("value"),
+        // In Avro, Confluent never wraps a key, which may itself be a record with the field `key`.
+        Wrapping::Side(Role::Key) => Shape::default(),
+        _ => request.shape(object, &datums.fields(), false)?,
+    };
     Ok(AvroFile {
         object: object.clone(),
         container,
@@ -89,6 +97,7 @@ impl Container {
             }
         }
         self.content.read_exact(&mut self.sync)?;
+        self.calendar = OldCalendar::of(|key| str::from_utf8(metadata.get(key.as_bytes())?).ok(), false);
         self.codec = metadata.remove(&b"avro.codec"[..]).unwrap_or_default();
         String::from_utf8(metadata.remove(&b"avro.schema"[..]).unwrap_or_default()).map_err(io::Error::other)
     }
@@ -120,9 +129,7 @@ impl Container {
             b"xz" => Box::new(liblzma::bufread::XzDecoder::new(&packed[..])),
             other => return Err(io::Error::other(format!("its codec `{}` is unknown", other.escape_ascii()))),
         };
-        let mut block = Vec::new();
-        within_limit(unpacked.take(MOST_RECORD_BYTES as u64 + 1).read_to_end(&mut block)?)?;
-        Ok(block)
+        unpack_block(unpacked)
     }
 }
 
@@ -145,9 +152,11 @@ impl AvroFile {
     }
 
     fn finish(&mut self) -> Result<StructArray> {
-        self.datums
-            .finish()
-            .map_err(|reason| self.object.io_error(format!("row {} or one before it: {reason}", self.row)))
+        let table = self.datums.finish().and_then(|table| match self.container.calendar {
+            Some(calendar) => leaves::correct(&table, &mut std::iter::repeat(Correction::OldCalendar(calendar))),
+            None => Ok(table),
+        });
+        table.map_err(|reason| self.object.io_error(format!("row {} or one before it: {reason}", self.row)))
     }
 }
 
@@ -156,17 +165,20 @@ impl Tables for AvroFile {
         &self.shape
     }
 
-    fn next(&mut self) -> Result<Option<Table>> {
-        let (mut rows, mut bytes) = (0, 0);
-        while rows < BATCH_ROWS && bytes < BATCH_BYTES && self.fill().map_err(|error| damaged(&self.object, &error))? {
+    fn next(&mut self, schema: &RecordSchema) -> Result<Option<Table>> {
+        let (mut rows, size) = (0, BatchSize::of(&schema.value_fields()));
+        while rows < size.rows
+            && !self.datums.is_full()
+            && self.fill().map_err(|error| damaged(&self.object, &error))?
+        {
             self.row += 1;
             let pushed = self.datums.push(&self.block[self.at..]);
             let length = pushed.map_err(|reason| self.object.io_error(format!("row {}: {reason}", self.row)))?;
             (self.at, self.left_in_block) = (self.at + length, self.left_in_block - 1);
-            match self.row.cmp(&self.skip) {
-                std::cmp::Ordering::Less => {}
-                std::cmp::Ordering::Equal => drop(self.finish()?),
-                std::cmp::Ordering::Greater => (rows, bytes) = (rows + 1, bytes + length),
+            if self.row > self.skip {
+                rows += 1;
+            } else if self.row == self.skip || self.datums.is_full() {
+                self.finish()?;
             }
         }
         (rows > 0).then(|| self.finish().map(Table::from)).transpose()
@@ -175,11 +187,10 @@ impl Tables for AvroFile {
     fn sample(&mut self, sample: &mut Sample, schema: &RecordSchema) -> Result<()> {
         if self.shape.has_value {
             return self
-                .next()?
+                .next(schema)?
                 .map_or(Ok(()), |table| envelope::sample_table(&table.columns, &self.shape, sample, schema));
         }
-        sample
-            .add_fields(self.datums.fields().into_iter().filter(|field| self.shape.is_payload(&field.name)).collect());
+        sample.add_typed(self.datums.fields().into_iter().filter(|field| self.shape.is_payload(&field.name)).collect());
         Ok(())
     }
 }

@@ -7,6 +7,8 @@ use hybrid_source::Result;
 use super::input::Input;
 use super::shape::Shape;
 use super::{Request, Table, Tables, guarded};
+use crate::RecordSchema;
+use crate::record::types::Field;
 use crate::store::Object;
 
 /// A file format of your own, for [`FileFormat::custom`](crate::FileFormat::custom).
@@ -28,11 +30,11 @@ pub(super) struct CustomFile {
 pub(super) fn open(format: &dyn CustomFormat, object: &Object, request: &Request<'_>) -> Result<CustomFile> {
     let content = Input::open(object)?.content_from(0)?;
     let batches = guarded(|| format.open(content)).map_err(|reason| object.io_error(reason))?;
-    let names: Vec<_> = batches.schema().fields().iter().map(|field| field.name().clone()).collect();
+    let columns: Vec<_> = batches.schema().fields().iter().map(|field| Field::of_arrow(field)).collect();
     Ok(CustomFile {
         object: object.clone(),
         batches,
-        shape: request.shape(object, &names, false)?,
+        shape: request.shape(object, &columns, false)?,
         skip: request.from.rows as usize,
     })
 }
@@ -42,7 +44,7 @@ impl Tables for CustomFile {
         &self.shape
     }
 
-    fn next(&mut self) -> Result<Option<Table>> {
+    fn next(&mut self, _: &RecordSchema) -> Result<Option<Table>> {
         while let Some(batch) =
             guarded(|| self.batches.next().transpose()).map_err(|reason| self.object.io_error(reason))?
         {

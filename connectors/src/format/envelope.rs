@@ -2,19 +2,24 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int32Array, ListArray, StructArray, UInt32Array};
-use arrow::compute::take;
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array, ListArray, StructArray, UInt32Array};
+use arrow::compute::{nullif, take};
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
-use hybrid_source::Result;
+use hybrid_source::{Error, Result};
 
+use super::Table;
 use super::shape::{Role, Shape};
 use crate::RecordSchema;
-use crate::json::{Column, Spelling};
-use crate::record::assemble::{Fault, Parts, first_present};
+use crate::json::{Column, Headers, Spelling, widen_for_cell};
+use crate::record::assemble::{Parts, first_present};
+use crate::record::batch::arrow_bug;
 use crate::record::conform::{built, conform, conform_struct, to_bytes};
+use crate::record::fault::Fault;
+use crate::record::fields::Fields;
 use crate::record::sample::Sample;
 use crate::record::schema::{KAFKA_TIME, headers_type};
 use crate::record::types::{Field, FieldType};
+use crate::record::widen::{OtherCase, make_room};
 
 /// What a file's path says of all its rows.
 #[derive(Debug, Default)]
@@ -35,13 +40,38 @@ pub(super) fn folders(path: &str) -> Vec<(String, Option<String>)> {
     pairs
 }
 
+/// Gives an inferred schema a field for each folder, that holds its value.
+pub(super) fn widen_for_folders(schema: &RecordSchema, folders: &[(String, Option<String>)]) -> Result<(), Fault> {
+    if folders.is_empty() || !schema.is_decoded() || !schema.infers() {
+        return Ok(());
+    }
+    let widen = |fields: &mut Vec<Field>| {
+        for (name, text) in folders.iter().filter_map(|(name, text)| Some((name, text.as_ref()?))) {
+            let place = fields.iter().position(|field| field.name.eq_ignore_ascii_case(name)).unwrap_or_else(|| {
+                fields.push(Field::new(name, FieldType::Unknown));
+                fields.len() - 1
+            });
+            if !schema.is_declared(&fields[place].name) {
+                widen_for_cell(&mut fields[place].kind, text.as_bytes(), schema);
+            }
+        }
+    };
+    let (fields, mut needed) = (schema.value_fields(), schema.value_fields().to_vec());
+    widen(&mut needed);
+    if *needed == *fields {
+        return Ok(());
+    }
+    let wider = schema.widen(widen);
+    if schema.is_fixed() { Err(Fault::outgrown(0, &fields, &wider)) } else { Ok(()) }
+}
+
 impl Shape {
     pub(super) fn times(&self, column: &ArrayRef) -> Result<ArrayRef, String> {
         let own = match column.data_type() {
             DataType::Timestamp(..) => KAFKA_TIME,
             _ => self.time_type(),
         };
-        conform(&conform(column, &own, &mut Vec::new())?, &KAFKA_TIME, &mut Vec::new())
+        conform(&conform(column, &own)?, &KAFKA_TIME)
     }
 }
 
@@ -49,16 +79,16 @@ pub(super) struct Unwrapper<'a> {
     pub(super) shape: &'a Shape,
     pub(super) constants: &'a Constants,
     pub(super) schema: &'a RecordSchema,
-    pub(super) unknown: &'a mut Vec<String>,
-    /// A whole row is one key.
-    pub(super) is_side: bool,
+    /// The file has only keys, or only headers.
+    pub(super) side: Option<Role>,
+    pub(super) file: &'a str,
 }
 
 impl<'a> Unwrapper<'a> {
     /// The columns that say where each record is from.
-    pub(super) fn positions(&mut self, table: &StructArray, mut faults: Vec<Fault>) -> Result<Parts<'a>, String> {
+    pub(super) fn positions(&self, table: &StructArray, mut faults: Vec<Fault>) -> Result<Parts<'a>> {
         let rows = table.len();
-        let typed = |role, kind: &FieldType| self.role(table, role, |column| from_text_too(column, kind));
+        let typed = |role, kind: &FieldType| self.role(table, role, |column| conform(column, kind));
         let partition = typed(Role::Partition, &FieldType::Int32)?;
         let offset = typed(Role::Offset, &FieldType::Int64)?;
         let constant = self.constants.partition.filter(|_| offset.is_some() || self.constants.topic.is_some());
@@ -82,36 +112,55 @@ impl<'a> Unwrapper<'a> {
         })
     }
 
-    pub(super) fn records(&mut self, table: &StructArray, faults: Vec<Fault>) -> Result<Parts<'a>, String> {
-        let either = |plain, base64| -> Result<_, String> {
-            let (plain, base64) = (self.role(table, plain, to_bytes)?, self.role(table, base64, from_base64)?);
-            Ok(match plain {
-                Some(plain) => Some(first_present(plain, base64).map_err(|error| error.to_string())?),
-                None => base64,
-            })
+    pub(super) fn records(&self, table: &Table, faults: Vec<Fault>) -> Result<Parts<'a>> {
+        let columns = &table.columns;
+        if let Some(role) = self.side {
+            return self.side_parts(columns, role, faults);
+        }
+        let mut parts = Parts {
+            key: self.bytes(columns, [Role::Key, Role::KeyBase64, Role::KeyIsBase64])?,
+            headers: self.role(columns, Role::Headers, to_headers)?,
+            ..self.positions(columns, faults)?
         };
-        let key = either(Role::Key, Role::KeyBase64)?;
-        let decoded =
-            self.shape.column(Role::Value).and_then(|name| column(table, name)).and_then(|value| value.as_struct_opt());
-        let value = match decoded.filter(|_| self.schema.is_decoded()) {
-            Some(fields) => Some(self.fields(fields)?),
-            None if self.shape.has_value => either(Role::Value, Role::ValueBase64)?,
-            None if self.schema.is_decoded() => Some(self.fields(table)?),
-            None if self.is_side => Some(to_bytes(&(Arc::new(table.clone()) as ArrayRef))?),
-            None => {
-                let mend = "set it to \"json\", or give the source encode = \"json\" to turn them into bytes";
-                return Err(format!("its rows are decoded columns, but value.format is \"bytes\"; {mend}"));
+        let tombstones = self.role(columns, Role::Tombstone, |marks| conform(marks, &FieldType::Bool))?;
+        let typed = self.shape.column(Role::Value).and_then(|name| column(columns, name)?.as_struct_opt());
+        let (value, fields) = match (&table.decoded, typed) {
+            (Some(decoded), _) => decoded.clone(),
+            (None, Some(typed)) if self.schema.is_decoded() => self.fields(typed.clone())?,
+            _ if self.shape.has_value => {
+                parts.value = self.bytes(columns, [Role::Value, Role::ValueBase64, Role::ValueIsBase64])?;
+                return Ok(parts);
+            }
+            _ if tombstones.as_ref().is_some_and(|marks| marks.as_boolean().true_count() == parts.rows) => {
+                return Ok(parts);
+            }
+            _ if self.schema.is_decoded() => self.fields(self.payload(columns)?)?,
+            _ => {
+                return Err(self
+                    .bad("its rows are decoded columns, but value.format is \"bytes\"")
+                    .with_help("set value.format = \"json\", or set encode = \"json\" to turn them into bytes"));
             }
         };
-        if self.shape.has_value {
-            self.unknown.extend(table.column_names().into_iter().map(str::to_owned));
+        let mut value = self.with_folders(value, &fields).map_err(|reason| self.bad(reason))?;
+        if let Some(marks) = tombstones {
+            value = nullif(&value, marks.as_boolean()).map_err(arrow_bug)?;
         }
-        Ok(Parts {
-            key,
-            value,
-            headers: self.role(table, Role::Headers, to_headers)?,
-            ..self.positions(table, faults)?
-        })
+        Ok(Parts { value: Some(value), fields: Some(fields), ..parts })
+    }
+
+    /// The keys or the headers are in the one column that has a role, or else each row is a key.
+    fn side_parts(&self, table: &StructArray, role: Role, faults: Vec<Fault>) -> Result<Parts<'a>> {
+        let own = self.shape.roles.first().and_then(|(_, name)| column(table, name)).cloned();
+        let (own, mut parts) = (own.unwrap_or_else(|| Arc::new(table.clone())), Parts::default());
+        match role {
+            Role::Headers => parts.headers = Some(to_headers(&own).map_err(|reason| self.bad(reason))?),
+            _ => parts.key = Some(to_bytes(&own).map_err(|reason| self.bad(reason))?),
+        }
+        Ok(Parts { rows: table.len(), faults, ..parts })
+    }
+
+    fn bad(&self, reason: impl std::fmt::Display) -> Error {
+        Error::data(format!("{}: {reason}", self.file))
     }
 
     fn role(
@@ -119,24 +168,43 @@ impl<'a> Unwrapper<'a> {
         table: &StructArray,
         role: Role,
         convert: impl Fn(&ArrayRef) -> Result<ArrayRef, String>,
-    ) -> Result<Option<ArrayRef>, String> {
+    ) -> Result<Option<ArrayRef>> {
         let Some(name) = self.shape.column(role) else { return Ok(None) };
-        column(table, name)
-            .map(convert)
-            .transpose()
-            .map_err(|reason| self.shape.blame(format!("field `{name}`: {reason}")))
+        let blame = |reason| self.bad(self.shape.blame(format!("field `{name}`: {reason}")));
+        column(table, name).map(convert).transpose().map_err(blame)
     }
 
-    fn fields(&mut self, own: &StructArray) -> Result<ArrayRef, String> {
-        let (fields, before) = (self.schema.value_fields(), self.unknown.len());
-        let value = conform_struct(own, fields, self.unknown)?;
-        if !own.column_names().iter().any(|name| self.schema.knows(name)) && own.null_count() < own.len() {
-            return Err(format!("none of its columns ({}) is a field of the schema", own.column_names().join(", ")));
+    /// Keys or values: as they are, in a column of base64, or marked as base64 row by row.
+    fn bytes(&self, table: &StructArray, [plain, base64, mark]: [Role; 3]) -> Result<Option<ArrayRef>> {
+        let marks = self.role(table, mark, |marks| conform(marks, &FieldType::Bool))?;
+        let plain = self.role(table, plain, |own| decode_marked(&to_bytes(own)?, marks.as_ref()))?;
+        match (plain, self.role(table, base64, from_base64)?) {
+            (Some(plain), base64) => first_present(plain, base64).map(Some),
+            (None, base64) => Ok(base64),
         }
-        if self.shape.has_value {
-            let prefix = self.shape.column(Role::Value).unwrap_or_default();
-            self.unknown[before..].iter_mut().for_each(|name| *name = format!("{prefix}.{name}"));
+    }
+
+    /// The columns that are the value's. A declared field may be one that has a role too.
+    fn payload(&self, table: &StructArray) -> Result<StructArray> {
+        let is_field = |name: &str| self.shape.is_payload(name) || self.schema.is_declared(name);
+        let own = table.fields().iter().cloned().zip(table.columns().iter().cloned());
+        let (fields, columns): (Vec<_>, Vec<_>) = own.filter(|(field, _)| is_field(field.name())).unzip();
+        StructArray::try_new_with_length(fields.into(), columns, None, table.len()).map_err(arrow_bug)
+    }
+
+    /// Brings typed columns to the schema's types, which grow if they must.
+    fn fields(&self, own: StructArray) -> Result<(ArrayRef, Fields)> {
+        let is_stranger = !self.schema.infers() && !self.schema.knows_any(own.column_names());
+        if is_stranger && own.null_count() < own.len() {
+            let names = own.column_names().join(", ");
+            return Err(self.bad(format!("none of its columns ({names}) is a field of the schema")));
         }
+        let fields = make_room(self.schema, std::slice::from_ref(&own), OtherCase::None)
+            .map_err(|fault| fault.error(self.file))?;
+        Ok((conform_struct(&own, &fields).map_err(|reason| self.bad(reason))?, fields))
+    }
+
+    fn with_folders(&self, value: ArrayRef, fields: &[Field]) -> Result<ArrayRef, String> {
         if self.constants.folders.is_empty() {
             return Ok(value);
         }
@@ -144,15 +212,29 @@ impl<'a> Unwrapper<'a> {
         for (name, text) in &self.constants.folders {
             let place = fields.iter().position(|field| field.name.eq_ignore_ascii_case(name));
             let Some((place, text)) = place.zip(text.as_ref()) else { continue };
-            let mut constant = Column::new(&fields[place].kind);
-            constant.push_text(text.as_bytes()).map_err(|reason| format!("the folder `{name}={text}`: {reason}"))?;
-            let constant = take(&constant.finish()?, &UInt32Array::from_value(0, own.len()), None)
+            if columns[place].null_count() == 0 {
+                continue;
+            }
+            let mut constant = Column::of(&fields[place].kind, self.schema.rules(&fields[place].name));
+            constant.push_cell(text.as_bytes()).map_err(|reason| format!("the folder `{name}={text}`: {reason}"))?;
+            let constant = take(&constant.finish()?, &UInt32Array::from_value(0, value.len()), None)
                 .map_err(|error| error.to_string())?;
             columns[place] =
                 first_present(columns[place].clone(), Some(constant)).map_err(|error| error.to_string())?;
         }
-        built(StructArray::try_new_with_length(arrow_fields, columns, nulls, own.len()))
+        built(StructArray::try_new_with_length(arrow_fields, columns, nulls, value.len()))
     }
+}
+
+fn decode_marked(bytes: &ArrayRef, marks: Option<&ArrayRef>) -> Result<ArrayRef, String> {
+    let Some(marks) = marks.map(|marks| marks.as_boolean()).filter(|marks| marks.true_count() > 0) else {
+        return Ok(bytes.clone());
+    };
+    let decode = |(text, mark): (Option<&[u8]>, Option<bool>)| {
+        let spelling = if mark == Some(true) { Spelling::Base64 } else { Spelling::Text };
+        text.map(|text| spelling.decode(text).map(|bytes| bytes.into_owned())).transpose()
+    };
+    Ok(Arc::new(bytes.as_binary::<i32>().iter().zip(marks).map(decode).collect::<Result<BinaryArray, _>>()?))
 }
 
 fn column<'t>(table: &'t StructArray, name: &str) -> Option<&'t ArrayRef> {
@@ -160,14 +242,6 @@ fn column<'t>(table: &'t StructArray, name: &str) -> Option<&'t ArrayRef> {
         let (outer, inner) = name.split_once('.')?;
         column(table.column_by_name(outer)?.as_struct_opt()?, inner)
     })
-}
-
-/// Exports often hold partitions and offsets as strings.
-fn from_text_too(column: &ArrayRef, kind: &FieldType) -> Result<ArrayRef, String> {
-    match FieldType::of_arrow(column.data_type()) {
-        FieldType::String if kind.is_number() => respell(column, Column::new(kind)),
-        _ => conform(column, kind, &mut Vec::new()),
-    }
 }
 
 /// Negative offsets, and those so high that counting on would overflow, become faults with no offset.
@@ -179,8 +253,7 @@ fn without_impossible(partitions: &ArrayRef, offsets: ArrayRef, faults: &mut Vec
     }
     let check = |(row, pair)| match pair {
         (Some(partition), Some(offset)) if partition < 0 || offset >> 62 != 0_i64 => {
-            faults
-                .push(Fault { row, reason: format!("partition {partition}, offset {offset} is not a place in Kafka") });
+            faults.push(Fault::new(row, format!("partition {partition}, offset {offset} is not a place in Kafka")));
             None
         }
         (_, offset) => offset,
@@ -205,25 +278,41 @@ fn respell(array: &ArrayRef, mut column: Column) -> Result<ArrayRef, String> {
     column.finish()
 }
 
-pub(crate) fn to_headers(array: &ArrayRef) -> Result<ArrayRef, String> {
+fn to_headers(array: &ArrayRef) -> Result<ArrayRef, String> {
     let target = headers_type().arrow();
     let (ends, entries, nulls) = match (array.as_list_opt::<i32>(), array.as_map_opt()) {
         _ if array.data_type() == &target => return Ok(array.clone()),
         (Some(list), _) => (list.offsets(), list.values().as_struct_opt(), list.nulls()),
         (_, Some(map)) => (map.offsets(), Some(map.entries()), map.nulls()),
+        _ if let Some(members) = array.as_struct_opt() => return headers_of_members(members),
         _ => return respell(array, Column::headers(Spelling::Text)),
     };
     let (Some([names, values]), DataType::List(item)) = (entries.map(StructArray::columns), &target) else {
         return Err("headers must be pairs of a key and a value".into());
     };
     let DataType::Struct(fields) = item.data_type() else { return Err("headers must be pairs".into()) };
-    let columns = vec![conform(names, &FieldType::String, &mut Vec::new())?, to_bytes(values)?];
+    let columns = vec![conform(names, &FieldType::String)?, to_bytes(values)?];
     built(ListArray::try_new(
         item.clone(),
         ends.clone(),
         built(StructArray::try_new(fields.clone(), columns, None))?,
         nulls.cloned(),
     ))
+}
+
+/// Lenses gives each header a column. It is null where a record lacks that header.
+fn headers_of_members(members: &StructArray) -> Result<ArrayRef, String> {
+    let values = members.columns().iter().map(to_bytes).collect::<Result<Vec<_>, _>>()?;
+    let mut headers = Headers::default();
+    for row in 0..members.len() {
+        for (field, values) in members.fields().iter().zip(&values) {
+            if members.is_valid(row) && values.is_valid(row) {
+                headers.push(field.name().as_bytes(), Some(values.as_binary::<i32>().value(row)));
+            }
+        }
+        headers.end_row();
+    }
+    headers.finish()
 }
 
 pub(super) fn sample_table(
@@ -233,7 +322,7 @@ pub(super) fn sample_table(
     schema: &RecordSchema,
 ) -> Result<()> {
     if !shape.has_value {
-        sample.add_fields(
+        sample.add_typed(
             table
                 .fields()
                 .iter()
@@ -245,7 +334,7 @@ pub(super) fn sample_table(
     }
     let Some(value) = shape.column(Role::Value).and_then(|name| column(table, name)) else { return Ok(()) };
     match (FieldType::of_arrow(value.data_type()), to_bytes(value)) {
-        (FieldType::Struct(fields), _) => sample.add_fields(fields),
+        (FieldType::Struct(fields), _) => sample.add_typed(fields),
         (_, Ok(messages)) => {
             messages.as_binary::<i32>().iter().flatten().try_for_each(|message| sample.add_message(message, schema))?
         }

@@ -7,7 +7,8 @@ use hybrid_source::{Error, Result};
 
 use super::input::{Content, Input, damaged};
 use super::{Mark, Position};
-use crate::limits::{BATCH_BYTES, BATCH_ROWS, MOST_RECORD_BYTES, too_long};
+use crate::limits::{MOST_RECORD_BYTES, too_long};
+use crate::record::types::BatchSize;
 use crate::store::Object;
 
 /// What one read may fill.
@@ -19,10 +20,26 @@ pub(super) enum Framing {
     /// Every line is a row, even an empty one.
     Lines,
     FilledLines,
+    /// Lines of bytes: a carriage return or a byte-order mark is part of its row.
+    Terminated,
+    /// The same, but newlines stand only between rows, so an empty row follows the last.
+    Separated,
+    /// All the content is one row.
+    Whole,
     /// The elements of one JSON array.
     Array,
     /// JSON values one after another, which may span lines.
     Values,
+}
+
+impl Framing {
+    fn is_bytes(self) -> bool {
+        matches!(self, Self::Terminated | Self::Separated | Self::Whole)
+    }
+
+    fn is_by_lines(self) -> bool {
+        matches!(self, Self::Lines | Self::FilledLines | Self::Terminated | Self::Separated)
+    }
 }
 
 pub(super) struct Frames {
@@ -41,6 +58,8 @@ pub(super) struct Frames {
     /// Where the last row ended.
     row_end: u64,
     open_array: bool,
+    /// The row that no newline follows has been given.
+    has_given_last: bool,
     /// Waits until the rows before it are handed on.
     failure: Option<Error>,
 }
@@ -58,7 +77,7 @@ impl Frames {
         let byte = match part.start {
             _ if !is_fresh => from.mark.byte,
             _ if end == 0 => 0,
-            0 if input.peek(BOM.len())?.starts_with(BOM) => BOM.len() as u64,
+            0 if !framing.is_bytes() && input.peek(BOM.len())?.starts_with(BOM) => BOM.len() as u64,
             start => start.saturating_sub(1),
         };
         // The first line begins at its byte-order mark, so it is the first part's however short that is.
@@ -76,6 +95,7 @@ impl Frames {
             exhausted: false,
             row_end: byte,
             open_array: framing == Framing::Array && !is_fresh,
+            has_given_last: !is_fresh && framing == Framing::Whole,
             failure: None,
         };
         if is_fresh && part.start > 0 && splittable {
@@ -86,26 +106,40 @@ impl Frames {
         Ok(frames)
     }
 
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
     /// Passes on about a batch of rows, one at a time.
-    pub(super) fn batch(&mut self, mut take: impl FnMut(&[u8])) -> Result<Option<Vec<Mark>>> {
-        self.batch_in_groups(|text, rows| rows.iter().for_each(|row| take(&text[row.clone()])))
+    pub(super) fn batch(&mut self, size: BatchSize, mut take: impl FnMut(&[u8])) -> Result<Option<Vec<Mark>>> {
+        self.batch_in_groups(size, |text, rows| {
+            rows.iter().for_each(|row| take(&text[row.clone()]));
+            true
+        })
     }
 
     /// Passes on some text and the rows in it, up to about a batch. Gives where each begins, and then
-    /// where the last ends.
+    /// where the last ends. `take` may give false for any group but the first, which then begins the next batch.
     pub(super) fn batch_in_groups(
         &mut self,
-        mut take: impl FnMut(&[u8], &[Range<usize>]),
+        size: BatchSize,
+        mut take: impl FnMut(&[u8], &[Range<usize>]) -> bool,
     ) -> Result<Option<Vec<Mark>>> {
         self.failure.take().map_or(Ok(()), Err)?;
         let (mut marks, mut rows, mut bytes, mut after) = (Vec::new(), Vec::new(), 0, self.mark);
-        while bytes < BATCH_BYTES && marks.len() < BATCH_ROWS {
+        while bytes < size.bytes && marks.len() < size.rows {
             match self.row() {
                 Ok(Some((mark, row))) => {
+                    let (taken, start) = (marks.len(), row.start);
                     marks.push(mark);
                     rows.push(row);
-                    self.lines_in_hand(&mut marks, &mut rows, BATCH_BYTES - bytes);
-                    take(&self.buffer, &rows);
+                    let room = BatchSize { rows: size.rows - marks.len(), bytes: size.bytes - bytes };
+                    self.lines_in_hand(&mut marks, &mut rows, room);
+                    if !take(&self.buffer, &rows) {
+                        (self.at, self.mark, self.row_end) = (start, mark, mark.byte);
+                        marks.truncate(taken);
+                        break;
+                    }
                     bytes += rows.drain(..).map(|row| row.len()).sum::<usize>();
                     after = self.mark;
                 }
@@ -123,21 +157,22 @@ impl Frames {
         }))
     }
 
-    /// Adds the lines that need no further read and cannot be blank, until the rows have `room` bytes.
-    fn lines_in_hand(&mut self, marks: &mut Vec<Mark>, rows: &mut Vec<Range<usize>>, room: usize) {
-        if !matches!(self.framing, Framing::Lines | Framing::FilledLines) {
+    /// Adds the lines that need no further read and cannot be blank, as far as there is room.
+    fn lines_in_hand(&mut self, marks: &mut Vec<Mark>, rows: &mut Vec<Range<usize>>, room: BatchSize) {
+        if !self.framing.is_by_lines() {
             return;
         }
-        let (base, mut bytes) = (self.at, rows[0].len());
-        for end in memchr::memchr_iter(b'\n', &self.buffer[base..]).take(BATCH_ROWS - marks.len()) {
+        let (base, mut bytes, is_text) = (self.at, rows[0].len(), !self.framing.is_bytes());
+        for end in memchr::memchr_iter(b'\n', &self.buffer[base..]).take(room.rows) {
             let line = self.at..base + end;
-            if bytes >= room || self.mark.byte >= self.end || self.buffer[line.start] <= b' ' {
+            if bytes >= room.bytes || self.mark.byte >= self.end || self.buffer[line.start] <= b' ' {
                 break;
             }
             marks.push(self.mark);
             self.mark = Mark { byte: self.mark.byte + line.len() as u64 + 1, line: self.mark.line + 1 };
             self.at = line.end + 1;
-            bytes += rows.push_mut(line.start..line.end - usize::from(self.buffer[line.end - 1] == b'\r')).len();
+            bytes +=
+                rows.push_mut(line.start..line.end - usize::from(is_text & (self.buffer[line.end - 1] == b'\r'))).len();
         }
         self.row_end = self.mark.byte;
     }
@@ -149,11 +184,13 @@ impl Frames {
             }
             let mark = self.mark;
             let found = match self.framing {
-                Framing::Lines | Framing::FilledLines => self.line()?,
                 Framing::Array | Framing::Values => self.value()?,
+                Framing::Whole => self.rest()?,
+                _ => self.line()?,
             };
             let Some(row) = found else { break };
-            if self.framing == Framing::Lines || !self.buffer[row.clone()].trim_ascii_start().is_empty() {
+            let keeps_blanks = self.framing == Framing::Lines || self.framing.is_bytes();
+            if keeps_blanks || !self.buffer[row.clone()].trim_ascii_start().is_empty() {
                 self.row_end = self.mark.byte;
                 return Ok(Some((mark, row)));
             }
@@ -170,12 +207,24 @@ impl Frames {
             }
             match (self.fill()?, searched) {
                 (true, _) => {}
-                (false, 0) => return Ok(None),
-                (false, _) => break (searched, searched),
+                (false, 0) if self.framing != Framing::Separated || self.has_given_last => return Ok(None),
+                (false, _) => {
+                    self.has_given_last = true;
+                    break (searched, searched);
+                }
             }
         };
         let line = self.advance(consumed, 1).start..self.at - consumed + length;
-        Ok(Some(line.start..line.end - usize::from(self.buffer[line].ends_with(b"\r"))))
+        let has_return = !self.framing.is_bytes() && self.buffer[line.clone()].ends_with(b"\r");
+        Ok(Some(line.start..line.end - usize::from(has_return)))
+    }
+
+    fn rest(&mut self) -> Result<Option<Range<usize>>> {
+        if std::mem::replace(&mut self.has_given_last, true) {
+            return Ok(None);
+        }
+        while self.fill()? {}
+        Ok(Some(self.advance(self.buffer.len() - self.at, 0)))
     }
 
     /// The next value, or an empty range for the space and punctuation before it.

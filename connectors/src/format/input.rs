@@ -11,6 +11,8 @@ use crate::store::{Object, ObjectReader};
 
 const XERIAL: &[u8] = b"\x82SNAPPY\0";
 
+const CHECKED_IN_MEMORY: usize = 2 << 20;
+
 pub(super) type Content = Box<dyn Read + Send>;
 
 pub(super) struct Input {
@@ -27,6 +29,19 @@ impl Input {
         let (content, is_plain) =
             decompress(object.reader(0), object.name()).map_err(|error| object.io_error(error))?;
         Ok(Self { object: object.clone(), content, head: Vec::new(), is_plain })
+    }
+
+    /// For values that are any bytes: only the name says whether the file is compressed.
+    pub(super) fn open_by_name(object: &Object) -> Result<Self> {
+        if is_compressed(object.name()) {
+            return Self::open(object);
+        }
+        Ok(Self { object: object.clone(), content: Box::new(object.reader(0)), head: Vec::new(), is_plain: true })
+    }
+
+    /// Whether a checksum at the file's end has yet to vouch for its content. A short file is checked here.
+    pub(super) fn is_unchecked(&mut self) -> Result<bool> {
+        Ok(!self.is_plain && self.peek(CHECKED_IN_MEMORY)?.len() >= CHECKED_IN_MEMORY)
     }
 
     /// Turns UTF-16 into UTF-8, if it says that it is.
@@ -57,6 +72,12 @@ impl Input {
 
 pub(super) fn damaged(object: &Object, error: &dyn std::fmt::Display) -> hybrid_source::Error {
     object.io_error(format!("it is damaged or cut short ({error})"))
+}
+
+/// Unpacks all of a file, so that no row goes out that its checksum would have put in doubt.
+pub(super) fn check_to_the_end(object: &Object) -> Result<()> {
+    let mut content = io::BufReader::with_capacity(256 << 10, Input::open(object)?.content);
+    io::copy(&mut content, &mut io::sink()).map(drop).map_err(|error| damaged(object, &error))
 }
 
 /// A checksum of a text file's first `length` bytes.
@@ -95,7 +116,7 @@ fn decompress(mut file: ObjectReader, name: &str) -> io::Result<(Content, bool)>
 
 /// A download may unpack a file and keep its name, and some writers name a container after its inner codec.
 fn is_unpacked(head: &[u8]) -> bool {
-    let known: [&[u8]; 4] = [b"PAR1", b"Obj\x01", b"\xff\xfe", b"\xfe\xff"];
+    let known: [&[u8]; 5] = [b"PAR1", b"Obj\x01", b"SEQ\x06", b"\xff\xfe", b"\xfe\xff"];
     let start = &head[..head.len().min(64)];
     known.iter().any(|magic| head.starts_with(magic)) || (is_text(start) && (start.len() > 8 || start.ends_with(b"\n")))
 }
@@ -132,23 +153,23 @@ impl Read for Unfinished {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Framing {
+pub(super) enum Framing {
     Xerial,
     HadoopSnappy,
     HadoopLz4,
 }
 
 /// The containers of Java's libraries: compressed blocks, each after its big-endian length.
-struct Blocks {
-    file: ObjectReader,
+pub(super) struct Blocks<R> {
+    file: R,
     framing: Framing,
     block: Cursor<Vec<u8>>,
     /// Hadoop groups its blocks, after the length of their content.
     left_in_group: usize,
 }
 
-impl Blocks {
-    fn new(file: ObjectReader, framing: Framing) -> Self {
+impl<R: BufRead> Blocks<R> {
+    pub(super) fn new(file: R, framing: Framing) -> Self {
         Self { file, framing, block: Cursor::default(), left_in_group: 0 }
     }
 
@@ -181,7 +202,7 @@ impl Blocks {
     }
 }
 
-impl Read for Blocks {
+impl<R: BufRead> Read for Blocks<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.block.fill_buf()?.is_empty() && (self.left_in_group > 0 || !self.file.fill_buf()?.is_empty()) {
             self.block = Cursor::new(self.next_block()?);
@@ -193,6 +214,13 @@ impl Read for Blocks {
 pub(super) fn unsnap(packed: &[u8]) -> io::Result<Vec<u8>> {
     within_limit(snap::raw::decompress_len(packed)?)?;
     Ok(snap::raw::Decoder::new().decompress_vec(packed)?)
+}
+
+/// All of a compressed block, unless it is past the limit.
+pub(super) fn unpack_block(unpacked: impl Read) -> io::Result<Vec<u8>> {
+    let mut block = Vec::new();
+    within_limit(unpacked.take(MOST_RECORD_BYTES as u64 + 1).read_to_end(&mut block)?)?;
+    Ok(block)
 }
 
 pub(super) fn within_limit(block: usize) -> io::Result<usize> {

@@ -2,22 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::{AsArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use hybrid_source::{Error, Result};
 
 use super::envelope::folders;
 use super::frames::{BOM, Frames, Framing};
 use super::input::{Input, is_text};
-use super::shape::{Role, Shape, is_envelope};
-use super::{Position, Request, Table, Tables, Want};
-use crate::RecordSchema;
-use crate::json::{Column, Object, Scanner, Spelling, infer};
+use super::shape::{BYSTANDERS, Role, Shape, is_envelope};
+use super::{Position, ReadOptions, Request, Table, Tables, Want, Wrapping};
+use crate::json::{self, Column, Layout, Object, RowDecoder, Scanner, Spelling, infer, member};
 use crate::limits::MOST_RECORD_BYTES;
-use crate::record::assemble::Fault;
+use crate::record::batch::arrow_bug;
+use crate::record::fault::Fault;
 use crate::record::sample::Sample;
-use crate::record::types::FieldType;
-use crate::store::Object as File;
+use crate::record::types::{BatchSize, Field, FieldType, arrow_fields, merge_fields};
+use crate::record::widen::OtherCase;
+use crate::{RecordSchema, ValueFormat};
 
 const SAMPLED_BATCHES: usize = 4;
 
@@ -25,107 +27,172 @@ pub(super) struct JsonFile {
     name: String,
     frames: Frames,
     part: Range<u64>,
+    is_empty: bool,
+    rows: RowDecoder<Rows>,
+}
+
+/// How a file's rows are read.
+struct Rows {
     shape: Shape,
-    spelling: Spelling,
+    options: ReadOptions,
+    want: Want,
     /// Each row is just the value.
     is_bare: bool,
-    is_empty: bool,
-    rows: Column,
+    /// Values are read into the schema's fields here. Otherwise they stay bytes, and may be decoded as messages.
+    decodes: bool,
+    /// They are Kafka Connect's envelopes, which only the decoder of messages opens.
+    has_envelopes: bool,
 }
 
 /// What the first rows show.
 #[derive(Default)]
 struct Head {
-    names: Vec<String>,
-    /// The members that held an object.
-    objects: Vec<String>,
+    /// The members, with the types that those rows gave them.
+    fields: Vec<Field>,
     rows: usize,
     has_objects: bool,
     /// A tombstone does not show whether values are objects.
     has_value: bool,
 }
 
-pub(super) fn open(file: &File, request: &Request<'_>, is_lines: bool) -> Result<JsonFile> {
-    let mut input = Input::open(file)?.into_text()?;
-    let (framing, head) = look(&mut input, is_lines, request.options.wrapping == super::Wrapping::Side)?;
+pub(super) fn open(input: Input, request: &Request<'_>, is_lines: bool) -> Result<JsonFile> {
+    let (file, options, schema) = (input.object.clone(), request.options, request.schema);
+    let mut input = input.into_text()?;
+    // An archiver writes a value that is an array as one row.
+    let rows_are_lines = options.wrapping.holds_values() || matches!(options.wrapping, Wrapping::Side(_));
+    let (framing, head) = look(&mut input, is_lines, rows_are_lines)?;
     if head.rows == 0 && !is_text(input.peek(0)?) {
         return Err(file.io_error("it is not text").with_help("save it as JSON in UTF-8"));
     }
-    if head.names.iter().any(|name| name == "timestampType") && request.options.spelling.is_none() {
+    if head.fields.iter().any(|field| field.name == "timestampType") && options.spelling(Role::Value).is_none() {
         return Err(Error::config(format!(
             "{} was written by Spark, which does not record how it spelled keys and values",
             file.name()
         ))
-        .with_help("set the source's `bytes` to \"base64\", or to \"text\" if they were cast to strings"));
+        .with_help("set bytes = \"base64\", or set bytes = \"text\" if they were cast to strings"));
     }
-    let mut shape = if head.has_objects { request.shape(file, &head.names, true)? } else { Shape::default() };
-    let spelling = request.options.spelling.unwrap_or(Spelling::Text);
+    // In JSON, Confluent wraps headers and never a key, which may itself be an object with the member `key`.
+    let has_columns = head.has_objects && options.wrapping != Wrapping::Side(Role::Key);
+    let mut shape = if has_columns { request.shape(&file, &head.fields, true)? } else { Shape::default() };
     let is_bare = shape.roles.is_empty();
-    // An object is JSON already, unless folders add to its fields.
+    let members = match shape.column(Role::Value) {
+        None => head.has_objects.then_some(&head.fields),
+        Some(name) => head.members_of(name),
+    };
+    let has_envelopes = schema.decoding() == ValueFormat::ConnectJson && members.is_some_and(|own| is_connect(own));
+    // An object is JSON already, unless folders add to its fields or a declaration leaves some out.
     let has_folders = is_bare && request.owner.is_none() && !folders(file.name()).is_empty();
-    let decodes = request.schema.is_decoded() && (has_folders || !request.schema.encodes());
-    let value = |is_object: bool| match is_object && decodes && request.want == Want::Records {
-        true => Column::value(request.schema),
-        false => Column::bytes(spelling),
-    };
-    let rows = match is_bare {
-        true => value(head.has_objects),
-        false => Column::object(members(
-            &shape,
-            request,
-            value(shape.column(Role::Value).is_some_and(|name| head.objects.iter().any(|object| object == name))),
-        )),
-    };
+    let stays_json = schema.encodes() && schema.infers() && !has_folders && (is_bare || shape.has_value);
+    let decodes = request.want == Want::Records
+        && schema.is_decoded()
+        && members.is_some()
+        && (shape.column(Role::Value).is_some() || !shape.has_value)
+        && !(has_envelopes || stays_json);
     if is_bare {
         shape = Shape::value_only("value");
     }
-    let frames = Frames::open(input, framing, &request.part, request.from)?;
+    let rows = Rows { shape, options: options.clone(), want: request.want, is_bare, decodes, has_envelopes };
     Ok(JsonFile {
         name: file.name().into(),
-        frames,
+        frames: Frames::open(input, framing, &request.part, request.from)?,
         part: request.part.clone(),
-        shape,
-        spelling,
-        is_bare,
         is_empty: head.rows == 0,
-        rows,
+        rows: RowDecoder::new(rows, schema),
     })
 }
 
-fn members(shape: &Shape, request: &Request<'_>, value: Column) -> Object {
-    let (mut row, mut value) = (Object::default(), Some(value));
-    if !shape.has_value && request.want == Want::Records {
-        for field in request.schema.value_fields() {
-            row.add(&field.name, Column::new(&field.kind), !shape.is_payload(&field.name));
-        }
-    }
-    let mut nested: BTreeMap<&str, Object> = BTreeMap::new();
-    for (role, name) in shape.roles.iter().filter(|(role, _)| role.locates() || request.want == Want::Records) {
-        let spelling = request.options.spelling.unwrap_or(Spelling::Text);
-        let column = value.take_if(|_| *role == Role::Value).unwrap_or_else(|| role_column(*role, shape, spelling));
-        match name.split_once('.') {
-            Some((outer, inner)) => nested.entry(outer).or_default().add(inner, column, true),
-            None => row.add(name, column, role.locates()),
-        }
-    }
-    nested.into_iter().for_each(|(name, object)| row.add(name, Column::object(object), true));
-    row
+fn is_connect(members: &[Field]) -> bool {
+    members.len() == 2 && members.iter().all(|member| member.name == "schema" || member.name == "payload")
 }
 
-pub(super) fn role_column(role: Role, shape: &Shape, spelling: Spelling) -> Column {
+impl Rows {
+    fn value_column(&self, schema: &RecordSchema, fields: &[Field]) -> Column {
+        match self.options.wrapping {
+            _ if self.decodes => Column::object(Object::of_value(schema, fields, Self::CASE)),
+            Wrapping::Side(role) => role_column(role, &self.shape, &self.options, Spelling::Text),
+            _ => role_column(Role::Value, &self.shape, &self.options, Spelling::Text),
+        }
+    }
+
+    /// The text of a row's value. Where its fields stand among the other columns, that is the row.
+    fn value_in<'a>(&self, row: &'a [u8]) -> Option<&'a [u8]> {
+        if self.is_bare || !self.shape.has_value { Some(row) } else { member(row, self.shape.column(Role::Value)?) }
+    }
+}
+
+impl Layout for Rows {
+    const CASE: OtherCase = OtherCase::None;
+
+    fn column(&self, schema: &RecordSchema, fields: &[Field]) -> Column {
+        if self.is_bare {
+            return self.value_column(schema, fields);
+        }
+        let (shape, mut row) = (&self.shape, Object::default());
+        if self.decodes && !shape.has_value {
+            row = Object::of_value(schema, fields, Self::CASE);
+            let bystanders = BYSTANDERS.into_iter().filter(|name| !shape.is_payload(name));
+            bystanders.for_each(|name| row.add(name, Column::new(&FieldType::Json), false));
+        }
+        let mut nested: BTreeMap<&str, Object> = BTreeMap::new();
+        for (role, name) in shape.roles.iter().filter(|(role, _)| role.locates() || self.want == Want::Records) {
+            let column = match role {
+                Role::Value => self.value_column(schema, fields),
+                _ => role_column(*role, shape, &self.options, Spelling::Text),
+            };
+            match name.split_once('.') {
+                Some((outer, inner)) => nested.entry(outer).or_default().add(inner, column, role.locates()),
+                None => row.add(name, column, role.locates()),
+            }
+        }
+        nested.into_iter().for_each(|(name, object)| row.add(name, Column::object(object), true));
+        Column::object(row)
+    }
+
+    fn push(&self, column: &mut Column, row: &[u8]) -> Result<(), String> {
+        if !self.is_bare && row.trim_ascii() == b"null" {
+            return Err("`null` is not a JSON object".into());
+        }
+        column.push_json(row)
+    }
+
+    fn salvage(&self, column: &mut Column, row: &[u8]) {
+        if self.is_bare { column.push_null() } else { column.push_salvaged(row) }
+    }
+
+    fn value<'a>(&self, row: &'a [u8], _: &RecordSchema) -> Option<&'a [u8]> {
+        if self.decodes { self.value_in(row) } else { None }
+    }
+
+    fn is_field(&self, name: &str) -> bool {
+        self.shape.has_value || self.shape.is_payload(name)
+    }
+
+    fn fault(&self, index: usize, row: &[u8], reason: String, _: &RecordSchema) -> Fault {
+        let advice = self.value_in(row).filter(|value| json::connect::is_envelope(value)).and_then(json::advice_for);
+        Fault::new(index, if self.is_bare { reason } else { self.shape.blame(reason) }).suggesting(advice)
+    }
+}
+
+/// `usual` is how the format spells bytes, unless the settings say.
+pub(super) fn role_column(role: Role, shape: &Shape, options: &ReadOptions, usual: Spelling) -> Column {
+    let spelling = options.spelling(role).unwrap_or(usual);
+    // Where rows are marked as base64, the marks decide.
+    let unless_marked = |mark| if shape.column(mark).is_some() { Spelling::Text } else { spelling };
     match role {
         Role::Topic => Column::new(&FieldType::String),
-        Role::Partition => Column::new(&FieldType::Int32).also_quoted(),
-        Role::Offset => Column::new(&FieldType::Int64).also_quoted(),
+        Role::Partition => Column::new(&FieldType::Int32),
+        Role::Offset => Column::new(&FieldType::Int64),
         Role::Timestamp => Column::new(&shape.time_type()),
-        Role::Key | Role::Value => Column::bytes(spelling),
+        Role::Key => Column::bytes(unless_marked(Role::KeyIsBase64)),
+        Role::Value => Column::bytes(unless_marked(Role::ValueIsBase64)),
         Role::KeyBase64 | Role::ValueBase64 => Column::bytes(Spelling::Base64),
+        Role::KeyIsBase64 | Role::ValueIsBase64 | Role::Tombstone => Column::new(&FieldType::Bool),
         Role::Headers => Column::headers(spelling),
     }
 }
 
 /// Every part of a file looks at the file's start, so that they all agree.
-fn look(input: &mut Input, is_lines: bool, rows_are_lists: bool) -> Result<(Framing, Head)> {
+fn look(input: &mut Input, is_lines: bool, rows_are_lines: bool) -> Result<(Framing, Head)> {
     let mut length = 16 << 10;
     loop {
         let bytes = input.peek(length)?;
@@ -134,7 +201,7 @@ fn look(input: &mut Input, is_lines: bool, rows_are_lists: bool) -> Result<(Fram
         let first_line = text[..memchr::memchr(b'\n', text).unwrap_or(text.len())].trim_ascii_end();
         let holds_objects = text.get(1..).is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"));
         let framing = match first_line {
-            [b'[', ..] if (!is_lines || holds_objects) && !rows_are_lists => Framing::Array,
+            [b'[', ..] if (!is_lines || holds_objects) && !rows_are_lines => Framing::Array,
             b"{" => Framing::Values,
             [b'{', ..] if ignores_lines(text) => Framing::Values,
             _ => Framing::FilledLines,
@@ -171,8 +238,9 @@ impl Head {
         let mut members = Vec::new();
         let read = match scanner.peek() {
             b'{' => scanner.each(|json| {
-                members.push((String::from_utf8_lossy(&json.name()?).into_owned(), json.peek()));
-                json.raw().map(drop)
+                let name = String::from_utf8_lossy(&json.name()?).into_owned();
+                members.push(Field::new(name, outline(json.raw()?)));
+                Ok(())
             }),
             b'n' | 0 => return false,
             _ => scanner.raw().map(drop),
@@ -180,82 +248,114 @@ impl Head {
         if read.and_then(|()| scanner.end()).is_ok() {
             self.rows += 1;
             self.has_objects |= row.trim_ascii_start().starts_with(b"{");
-            self.objects.extend(members.iter().filter(|(_, first)| *first == b'{').map(|(name, _)| name.clone()));
-            self.has_value |= members.iter().any(|(name, first)| name.eq_ignore_ascii_case("value") && *first != b'n');
-            let known: std::collections::HashSet<_> = self.names.iter().cloned().collect();
-            self.names.extend(members.into_iter().map(|(name, _)| name).filter(|name| !known.contains(name)));
+            let is_value = |own: &Field| own.name.eq_ignore_ascii_case("value") && own.kind != FieldType::Unknown;
+            self.has_value |= members.iter().any(is_value);
+            merge_fields(&mut self.fields, members);
         }
         self.is_decided()
     }
 
     fn is_decided(&self) -> bool {
-        self.rows > 0 && (!self.has_objects || self.has_value || self.names.iter().any(|name| !is_envelope(name)))
+        let has_fields = || self.fields.iter().any(|field| !is_envelope(&field.name));
+        self.rows > 0 && (!self.has_objects || self.has_value || has_fields())
+    }
+
+    fn members_of(&self, name: &str) -> Option<&Vec<Field>> {
+        match &self.fields.iter().find(|field| field.name == name)?.kind {
+            FieldType::Struct(members) => Some(members),
+            _ => None,
+        }
+    }
+}
+
+/// A type that is exact only as far as the shape of a file depends on it: an object has its members' names.
+fn outline(text: &[u8]) -> FieldType {
+    let (mut json, mut members) = (Scanner::new(text), Vec::new());
+    match json.peek() {
+        b'{' => {
+            _ = json.each(|json| {
+                members.push(Field::new(String::from_utf8_lossy(&json.name()?), FieldType::Unknown));
+                json.raw().map(drop)
+            });
+            FieldType::Struct(members)
+        }
+        b'"' => FieldType::String,
+        b'n' => FieldType::Unknown,
+        _ => FieldType::Json,
+    }
+}
+
+impl JsonFile {
+    /// The value's fields, out of the decoded rows.
+    fn value_of(&self, columns: &StructArray) -> Result<Option<ArrayRef>> {
+        let (rows, fields) = (&self.rows.layout, self.rows.fields());
+        if !rows.decodes {
+            return Ok(None);
+        }
+        if let Some(name) = rows.shape.column(Role::Value) {
+            return Ok(columns.column_by_name(name).cloned());
+        }
+        let own = columns.columns()[..fields.len()].to_vec();
+        let value = StructArray::try_new_with_length(arrow_fields(fields), own, None, columns.len());
+        Ok(Some(Arc::new(value.map_err(arrow_bug)?)))
     }
 }
 
 impl Tables for JsonFile {
     fn shape(&self) -> &Shape {
-        &self.shape
+        &self.rows.layout.shape
     }
 
     fn is_empty(&self) -> bool {
         self.is_empty
     }
 
-    fn next(&mut self) -> Result<Option<Table>> {
+    fn next(&mut self, _: &RecordSchema) -> Result<Option<Table>> {
         let mut faults = Vec::new();
-        let mut push_other = |rows: &mut Column, row: &[u8]| {
-            let refused = !self.is_bare && row.trim_ascii() == b"null";
-            if let Err(reason) = if refused { Err("`null` is not a JSON object".into()) } else { rows.push_json(row) } {
-                let reason = if self.is_bare { reason } else { self.shape.blame(reason) };
-                faults.push(Fault { row: rows.len(), reason });
-                if self.is_bare { rows.push_null() } else { rows.push_salvaged(row) }
-            }
-        };
-        let push = |text: &[u8], rows: &[Range<usize>]| {
-            self.rows.push_rows(text, rows, |column, row| push_other(column, &text[rows[row].clone()]));
-        };
-        let Some(marks) = self.frames.batch_in_groups(push)? else { return Ok(None) };
+        self.rows.refresh();
+        let size = BatchSize::of(self.rows.fields());
+        let push = |text: &[u8], rows: &[Range<usize>]| self.rows.push(text, rows, &mut faults);
+        let Some(marks) = self.frames.batch_in_groups(size, push)? else { return Ok(None) };
         let rows = self.rows.finish().map_err(|reason| Error::data(format!("{}: {reason}", self.name)))?;
-        let columns = match self.is_bare {
-            true => StructArray::try_from(vec![("value", rows)]).map_err(crate::record::batch::arrow_bug)?,
+        let columns = match self.rows.layout.is_bare {
+            true => StructArray::try_from(vec![("value", rows)]).map_err(arrow_bug)?,
             false => rows.as_struct().clone(),
         };
-        Ok(Some(Table { columns, faults, marks }))
+        let decoded = self.value_of(&columns)?.map(|value| (value, self.rows.fields().clone()));
+        Ok(Some(Table { columns, decoded, faults, marks }))
     }
 
-    fn take_unknown(&mut self, unknown: &mut Vec<String>) {
-        self.rows.take_unknown(unknown);
-        if self.is_bare {
-            unknown.iter_mut().for_each(|name| name.insert_str(0, "value."));
-        }
+    fn has_failed(&self) -> bool {
+        self.frames.has_failed()
+    }
+
+    fn take_unknown(&mut self) -> Vec<String> {
+        if self.rows.layout.is_bare { Vec::new() } else { self.rows.take_unknown() }
     }
 
     fn sample(&mut self, sample: &mut Sample, schema: &RecordSchema) -> Result<()> {
-        let mut outcome = Ok(());
+        let (rows, mut outcome) = (&self.rows.layout, Ok(()));
         let mut add = |row: &[u8]| {
-            let value = if self.is_bare {
-                Some(row)
-            } else {
-                self.shape.column(Role::Value).and_then(|name| member(row, name))
-            };
-            let text = value.unwrap_or(if self.shape.has_value { b"null" } else { row });
+            let Some(text) = rows.value_in(row).filter(|_| outcome.is_ok()) else { return };
             match infer(text) {
-                Ok(FieldType::Struct(mut fields)) => {
-                    fields.retain(|field| self.shape.has_value || self.shape.is_payload(&field.name));
-                    sample.add_fields(fields);
+                Ok(FieldType::Struct(mut fields)) if !rows.has_envelopes => {
+                    fields.retain(|field| rows.is_field(&field.name));
+                    sample.add_guessed(fields);
                 }
                 Ok(FieldType::Unknown) | Err(_) => {}
                 Ok(_) => {
-                    let spelled =
-                        Scanner::new(text).string().and_then(|text| Ok(self.spelling.decode(&text)?.into_owned()));
-                    outcome =
-                        outcome.clone().and_then(|()| sample.add_message(spelled.as_deref().unwrap_or(text), schema));
+                    let is_marked = rows.shape.column(Role::ValueIsBase64).and_then(|name| member(row, name));
+                    let spelling = match is_marked {
+                        Some(b"true") => Spelling::Base64,
+                        _ => rows.options.spelling(Role::Value).unwrap_or(Spelling::Text),
+                    };
+                    let spelled = Scanner::new(text).string().and_then(|text| Ok(spelling.decode(&text)?.into_owned()));
+                    outcome = sample.add_message(spelled.as_deref().unwrap_or(text), schema);
                 }
             }
         };
         for _ in 0..SAMPLED_BATCHES {
-            self.frames.batch(&mut add)?;
+            self.frames.batch(BatchSize::of(&[]), &mut add)?;
         }
         outcome
     }
@@ -263,16 +363,4 @@ impl Tables for JsonFile {
     fn progress(&self, position: Position) -> Option<f64> {
         self.frames.progress(&self.part, position)
     }
-}
-
-fn member<'a>(row: &'a [u8], path: &str) -> Option<&'a [u8]> {
-    let (mut scanner, mut found) = (Scanner::new(row), None);
-    let (name, inner) = path.split_once('.').map_or((path, None), |(outer, inner)| (outer, Some(inner)));
-    let visit = |json: &mut Scanner<'a>| {
-        let (matches, text) = (*json.name()? == *name.as_bytes(), json.raw()?);
-        found = found.or(matches.then_some(text));
-        Ok(())
-    };
-    (scanner.peek() == b'{').then(|| scanner.each(visit))?.ok()?;
-    inner.map_or(found, |inner| member(found?, inner))
 }

@@ -21,6 +21,12 @@ pub(crate) enum Kind {
     Tsv,
     Avro,
     Text,
+    /// Confluent's `.bin`: values as they are, each followed by a newline.
+    Binary,
+    /// The whole file is one value.
+    Bytes,
+    Sequence,
+    Console,
     Custom(Arc<dyn CustomFormat>),
 }
 
@@ -40,6 +46,13 @@ impl FileFormat {
     /// Each line is one value.
     pub const TEXT: Self = Self(Kind::Text);
 
+    /// The whole file is one value.
+    pub const BYTES: Self = Self(Kind::Bytes);
+    /// A Hadoop SequenceFile, as Secor writes them.
+    pub const SEQUENCE: Self = Self(Kind::Sequence);
+    /// What `kafka-console-consumer` prints, with its labels for the partition and the offset.
+    pub const CONSOLE: Self = Self(Kind::Console);
+
     /// A format of your own.
     pub fn custom(format: impl CustomFormat) -> Self {
         Self(Kind::Custom(Arc::new(format)))
@@ -56,13 +69,17 @@ impl Kind {
             "tsv" | "tab" => Self::Tsv,
             "avro" => Self::Avro,
             "text" | "txt" | "log" | "bin" => Self::Text,
+            "bytes" => Self::Bytes,
+            "sequence" | "seq" => Self::Sequence,
+            "console" => Self::Console,
             _ => return None,
         })
     }
 
     pub(crate) fn of_name(path: &str) -> Option<Self> {
         let mut extensions = path.rsplit('/').next()?.split_once('.')?.1.rsplit('.');
-        Self::named(extensions.find(|extension| !is_compression(extension))?)
+        let extension = extensions.find(|extension| !is_compression(extension))?;
+        if extension.eq_ignore_ascii_case("bin") { Some(Self::Binary) } else { Self::named(extension) }
     }
 
     /// Whether a part can begin in the middle of a plain file.
@@ -84,7 +101,8 @@ impl FromStr for FileFormat {
 
     fn from_str(name: &str) -> Result<Self> {
         let unknown = || {
-            Error::config(format!("`{name}` is not a file format; use parquet, jsonl, json, csv, tsv, avro or text"))
+            let known = "parquet, jsonl, json, csv, tsv, avro, text, bytes, sequence or console";
+            Error::config(format!("`{name}` is not a file format; use {known}"))
         };
         Kind::named(name).map(Self).ok_or_else(unknown)
     }
@@ -99,7 +117,10 @@ impl fmt::Debug for FileFormat {
             Kind::Csv => "csv",
             Kind::Tsv => "tsv",
             Kind::Avro => "avro",
-            Kind::Text => "text",
+            Kind::Text | Kind::Binary => "text",
+            Kind::Bytes => "bytes",
+            Kind::Sequence => "sequence",
+            Kind::Console => "console",
             Kind::Custom(_) => "custom",
         })
     }

@@ -1,38 +1,47 @@
 //! From a file's bytes to records: compression, the format, and which columns are which.
 
 mod avro;
+mod console;
 mod csv;
 mod csv_dialect;
 mod csv_rows;
 mod custom;
+mod detect;
 mod envelope;
 mod frames;
 mod input;
 mod json;
 mod kinds;
+mod leaves;
+mod options;
 mod parquet;
+mod parquet_footer;
+mod parquet_sizes;
 mod parquet_windows;
 mod reader;
+mod sequence;
 mod shape;
 mod statistics;
 mod text;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use arrow::array::StructArray;
+use arrow::array::{ArrayRef, StructArray};
 pub use custom::CustomFormat;
-pub(crate) use envelope::to_headers;
 use hybrid_source::Result;
 pub(crate) use input::prefix_checksum;
 pub use kinds::FileFormat;
 pub(crate) use kinds::{Kind, is_compressed};
-pub(crate) use reader::{Chunk, FileReader, Request, Want, unknown_format};
+pub use options::ReadOptions;
+pub(crate) use options::Wrapping;
+pub(crate) use reader::{Chunk, FileReader, Request, Want, kind_of};
 use serde::{Deserialize, Serialize};
-pub use shape::ReadOptions;
-pub(crate) use shape::{Role, Wrapping, is_envelope};
+pub(crate) use shape::{Role, TOMBSTONE, is_envelope};
+pub(crate) use text::VOUCH_FOR_LINES;
 
 use crate::RecordSchema;
-use crate::record::assemble::Fault;
+use crate::record::fault::Fault;
+use crate::record::fields::Fields;
 use crate::record::sample::Sample;
 
 /// How far a part of a file has been read.
@@ -53,6 +62,8 @@ pub(crate) struct Mark {
 /// Some rows, in the file's own columns.
 struct Table {
     columns: StructArray,
+    /// For text, the value's fields, which are read straight into the schema's types.
+    decoded: Option<(ArrayRef, Fields)>,
     faults: Vec<Fault>,
     /// For text, where each row begins, and then where the last one ends.
     marks: Vec<Mark>,
@@ -60,7 +71,7 @@ struct Table {
 
 impl From<StructArray> for Table {
     fn from(columns: StructArray) -> Self {
-        Self { columns, faults: Vec::new(), marks: Vec::new() }
+        Self { columns, decoded: None, faults: Vec::new(), marks: Vec::new() }
     }
 }
 
@@ -68,7 +79,7 @@ impl From<StructArray> for Table {
 trait Tables: Send {
     fn shape(&self) -> &shape::Shape;
 
-    fn next(&mut self) -> Result<Option<Table>>;
+    fn next(&mut self, schema: &RecordSchema) -> Result<Option<Table>>;
 
     /// Whether it has no rows from which to tell its shape.
     fn is_empty(&self) -> bool {
@@ -77,14 +88,31 @@ trait Tables: Send {
 
     /// Looks at the first rows.
     fn sample(&mut self, sample: &mut Sample, schema: &RecordSchema) -> Result<()> {
-        match self.next()? {
+        match self.next(schema)? {
             Some(table) => envelope::sample_table(&table.columns, self.shape(), sample, schema),
             None => Ok(()),
         }
     }
 
-    /// Members that the decoder has passed over.
-    fn take_unknown(&mut self, _unknown: &mut Vec<String>) {}
+    /// Columns that first came after the file's first rows, and that the decoder has passed over.
+    fn take_unknown(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Whether the last batch ended early at an error, which the next call gives.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
+    /// Refuses a file whose later content shows that it cannot be split into records. It may read all of it.
+    fn check_whole(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether each row is sure to be a whole record. It may read all of the file.
+    fn splits_surely(&self) -> Result<bool> {
+        Ok(true)
+    }
 
     /// The least event time in the part, if the file says.
     fn least_time(&self, _schema: &RecordSchema) -> Option<i64> {

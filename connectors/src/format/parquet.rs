@@ -1,30 +1,36 @@
-use std::sync::Arc;
+//! Parquet files, a few row groups at a time.
+
+use std::collections::VecDeque;
 
 use arrow::array::{RecordBatch, RecordBatchReader, StructArray};
-use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::datatypes::DataType;
 use hybrid_source::Result;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
-};
-use parquet::basic::Type;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 
+use super::leaves::{self, Correction};
 use super::parquet_windows::Windows;
 use super::shape::{Role, Shape};
-use super::{Position, Request, Table, Tables, Want, envelope, guarded};
+use super::{Position, Request, Table, Tables, Want, envelope, guarded, parquet_footer, parquet_sizes};
 use crate::RecordSchema;
-use crate::limits::{BATCH_BYTES, BATCH_ROWS};
+use crate::limits::BATCH_ROWS;
 use crate::record::sample::Sample;
+use crate::record::types::{BatchSize, Field};
 use crate::store::Object;
 
 pub(super) struct ParquetFile {
     object: Object,
-    batches: ParquetRecordBatchReader,
+    source: Windows,
     shape: Shape,
     metadata: ArrowReaderMetadata,
     groups: Vec<usize>,
+    /// The leaf columns that are read, and what each needs. The second is empty if none needs anything.
+    leaves: (Vec<usize>, Vec<Correction>),
+    /// The row groups that no reader has begun, and how many rows of the first were read before.
+    unread: (VecDeque<usize>, u64),
+    batches: Option<ParquetRecordBatchReader>,
     pub(super) rows_before: u64,
     rows: u64,
     /// Rows that the footer promises, and that have yet to come.
@@ -34,54 +40,47 @@ pub(super) struct ParquetFile {
 /// A part holds the row groups that begin in it.
 pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile> {
     let mut source = Windows::new(object)?;
-    let metadata = guarded(|| load_metadata(&source))
-        .map_err(|reason| object.io_error(format!("it is not a whole Parquet file ({reason})")))?;
-    let names: Vec<_> = metadata.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let shape = request.shape(object, &names, false)?;
-    let (mut rows_before, mut rows, mut groups) = (0, 0, Vec::new());
-    let batches = guarded(|| {
-        let all = metadata.metadata().row_groups();
-        // Some writers leave the total at 0.
-        let total = all.iter().fold(0_i64, |total, group| total.saturating_add(group.num_rows()));
-        if total < metadata.metadata().file_metadata().num_rows() || all.iter().any(|group| group.num_rows() < 0) {
-            return Err(ParquetError::General("its footer is damaged: the row groups lack some of the rows".into()));
+    let metadata = guarded(|| parquet_footer::load(&source))
+        .map_err(|reason| object.io_error(format!("it is not a whole Parquet file that can be read ({reason})")))?;
+    let columns: Vec<_> = metadata.schema().fields().iter().map(|field| Field::of_arrow(field)).collect();
+    let shape = request.shape(object, &columns, false)?;
+    let (mut rows_before, mut rows, mut skip, mut groups) = (0, 0, request.from.rows, Vec::new());
+    let all = metadata.metadata().clone();
+    for (index, group) in all.row_groups().iter().enumerate() {
+        let (start, length) = (start_of(group).min(object.size() - 1), group.num_rows() as u64);
+        if start < request.part.start {
+            rows_before = length.saturating_add(rows_before);
+        } else if request.part.contains(&start) {
+            rows = length.saturating_add(rows);
+            if groups.is_empty() && skip >= length { skip -= length } else { groups.push(index) }
         }
-        let (mut skip, mut widest) = (request.from.rows, 1);
-        for (index, group) in all.iter().enumerate() {
-            let (start, length) = (start_of(group).min(object.size() - 1), group.num_rows().max(0) as u64);
-            rows_before += if start < request.part.start { length } else { 0 };
-            if !request.part.contains(&start) {
-                continue;
-            }
-            rows += length;
-            match groups.is_empty() && skip >= length {
-                true => skip -= length,
-                false => groups.push(index),
-            }
-            widest = widest.max(group.total_byte_size().max(0) as u64 / length.max(1));
-        }
-        source.plan(groups.iter().map(|&index| &all[index]));
-        let projection = projection(&metadata, &shape, request);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, metadata.clone())
-            .with_projection(projection)
-            .with_row_groups(groups.clone())
-            .with_batch_size((2 * BATCH_BYTES / widest as usize).clamp(1, BATCH_ROWS));
-        if skip > 0 { builder.with_offset(skip as usize).build() } else { builder.build() }
-    });
-    let batches = batches.map_err(|reason| object.io_error(reason))?;
+    }
+    let own: Vec<_> = groups.iter().map(|&index| all.row_group(index)).collect();
+    source.plan(own.iter().copied());
+    let metadata = guarded(|| parquet_footer::with_int96_units(metadata, &source, &own));
+    let metadata = metadata.map_err(|reason| object.io_error(reason))?;
+    let leaves = projection(&metadata, &shape, request);
+    let correction = |&leaf: &usize| parquet_footer::correction(&metadata, &metadata.parquet_schema().column(leaf));
+    let mut corrections: Vec<_> = leaves.iter().map(correction).collect();
+    if corrections.iter().all(|correction| *correction == Correction::None) {
+        corrections.clear();
+    }
     Ok(ParquetFile {
         object: object.clone(),
-        batches,
+        source,
         shape,
         metadata,
+        leaves: (leaves, corrections),
+        unread: (groups.iter().copied().collect(), skip),
         groups,
+        batches: None,
         rows_before,
         rows,
         rows_left: rows.saturating_sub(request.from.rows),
     })
 }
 
-fn projection(metadata: &ArrowReaderMetadata, shape: &Shape, request: &Request<'_>) -> ProjectionMask {
+fn projection(metadata: &ArrowReaderMetadata, shape: &Shape, request: &Request<'_>) -> Vec<usize> {
     let is_struct = |name: &&str| {
         metadata.schema().field_with_name(name).is_ok_and(|field| matches!(field.data_type(), DataType::Struct(_)))
     };
@@ -108,39 +107,56 @@ fn projection(metadata: &ArrowReaderMetadata, shape: &Shape, request: &Request<'
         Want::Records => has_role(path) || !(may_leave_out && is_left_out(path)),
         Want::Positions => path.first().is_some_and(|root| roles_of(root).into_iter().any(Role::locates)),
     };
-    ProjectionMask::leaves(columns, (0..paths.len()).filter(|&leaf| is_wanted(paths[leaf])))
+    (0..paths.len()).filter(|&leaf| is_wanted(paths[leaf])).collect()
 }
 
 fn start_of(group: &RowGroupMetaData) -> u64 {
     group.columns().first().map_or(0, |column| column.data_page_offset().max(0) as u64)
 }
 
-/// Spark's INT96 times overflow as nanoseconds, the crate's default.
-fn load_metadata(source: &Windows) -> Result<ArrowReaderMetadata, ParquetError> {
-    let metadata = ArrowReaderMetadata::load(source, ArrowReaderOptions::new())?;
-    let mut leaves = metadata.parquet_schema().columns().iter().map(|column| column.physical_type() == Type::INT96);
-    if !leaves.clone().any(|is_int96| is_int96) {
-        return Ok(metadata);
+impl ParquetFile {
+    fn reader(&self, groups: Vec<usize>) -> ParquetRecordBatchReaderBuilder<Windows> {
+        let projection = ProjectionMask::leaves(self.metadata.parquet_schema(), self.leaves.0.iter().copied());
+        ParquetRecordBatchReaderBuilder::new_with_metadata(self.source.clone(), self.metadata.clone())
+            .with_projection(projection)
+            .with_row_groups(groups)
     }
-    let fields: Vec<_> = metadata.schema().fields().iter().map(|field| in_microseconds(field, &mut leaves)).collect();
-    ArrowReaderMetadata::try_new(
-        metadata.metadata().clone(),
-        ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields))),
-    )
-}
 
-fn in_microseconds(field: &Field, is_int96: &mut dyn Iterator<Item = bool>) -> Field {
-    field.clone().with_data_type(match field.data_type() {
-        DataType::Struct(members) => {
-            DataType::Struct(members.iter().map(|member| in_microseconds(member, is_int96)).collect())
+    /// Begins the next row group, with those after it that it takes to fill a batch.
+    fn begin(&mut self, schema: &RecordSchema) -> Result<ParquetRecordBatchReader, ParquetError> {
+        let (mut groups, mut rows, mut batch_rows) = (Vec::new(), 0, BatchSize::of(&schema.value_fields()).rows);
+        while let Some(index) = self.unread.0.pop_front_if(|_| rows < BATCH_ROWS as i64) {
+            let group = self.metadata.metadata().row_group(index);
+            batch_rows = batch_rows.min(parquet_sizes::rows_in_a_batch(&self.source, group, &self.leaves.0)?);
+            rows = group.num_rows().saturating_add(rows);
+            groups.push(index);
         }
-        DataType::List(item) => DataType::List(in_microseconds(item, is_int96).into()),
-        DataType::Map(entry, sorted) => DataType::Map(in_microseconds(entry, is_int96).into(), *sorted),
-        leaf => match (is_int96.next(), leaf) {
-            (Some(true), DataType::Timestamp(_, zone)) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
-            _ => leaf.clone(),
-        },
-    })
+        let builder = self.reader(groups).with_batch_size(batch_rows);
+        match std::mem::take(&mut self.unread.1) {
+            0 => builder.build(),
+            skip => builder.with_offset(skip as usize).build(),
+        }
+    }
+
+    fn next_batch(&mut self, schema: &RecordSchema) -> Result<Option<RecordBatch>, ParquetError> {
+        loop {
+            if let Some(batch) = self.batches.as_mut().and_then(Iterator::next) {
+                return Ok(Some(batch?));
+            }
+            if self.unread.0.is_empty() {
+                return Ok(None);
+            }
+            self.batches = Some(self.begin(schema)?);
+        }
+    }
+
+    fn corrected(&self, batch: RecordBatch) -> Result<StructArray> {
+        if self.leaves.1.is_empty() {
+            return Ok(batch.into());
+        }
+        leaves::correct(&batch.into(), &mut self.leaves.1.iter().copied())
+            .map_err(|reason| self.object.io_error(reason))
+    }
 }
 
 impl Tables for ParquetFile {
@@ -148,22 +164,30 @@ impl Tables for ParquetFile {
         &self.shape
     }
 
-    fn next(&mut self) -> Result<Option<Table>> {
-        let row = self.rows_before + self.rows - self.rows_left + 1;
-        let damaged = |reason| self.object.io_error(format!("it is damaged at row {row} or soon after ({reason})"));
-        let batch = guarded(|| self.batches.next().transpose()).map_err(damaged)?;
+    fn next(&mut self, schema: &RecordSchema) -> Result<Option<Table>> {
+        let row = self.rows_before.saturating_add(self.rows - self.rows_left).saturating_add(1);
+        let batch = guarded(|| self.next_batch(schema));
+        let damaged =
+            |reason| self.object.io_error(format!("it is damaged or too large at row {row} or soon after ({reason})"));
+        let batch = batch.map_err(damaged)?;
         match batch.as_ref().map(|batch| self.rows_left.checked_sub(batch.num_rows() as u64)) {
             Some(Some(left)) => self.rows_left = left,
             None if self.rows_left == 0 => {}
             _ => return Err(damaged("its pages and its footer disagree on the number of rows".into())),
         }
-        Ok(batch.map(|batch| StructArray::from(batch).into()))
+        batch.map(|batch| self.corrected(batch).map(Table::from)).transpose()
     }
 
     /// A file with no rows still has columns.
     fn sample(&mut self, sample: &mut Sample, schema: &RecordSchema) -> Result<()> {
-        let rows = if self.shape.has_value { self.next()? } else { None };
-        let columns = rows.map_or_else(|| RecordBatch::new_empty(self.batches.schema()).into(), |table| table.columns);
+        let columns = match if self.shape.has_value { self.next(schema)? } else { None } {
+            Some(table) => table.columns,
+            None => {
+                let empty =
+                    guarded(|| self.reader(Vec::new()).build().map(|none| RecordBatch::new_empty(none.schema())));
+                self.corrected(empty.map_err(|reason| self.object.io_error(reason))?)?
+            }
+        };
         envelope::sample_table(&columns, &self.shape, sample, schema)
     }
 

@@ -1,15 +1,18 @@
 use std::io::BufRead;
 use std::ops::Range;
 
-use arrow::array::Array;
+use arrow::array::{Array, AsArray};
 use hybrid_source::{Error, Result};
 
-use super::envelope::{Constants, Unwrapper, folders};
-use super::input::Input;
-use super::shape::{Columns, Shape};
-use super::{Kind, Mark, Position, ReadOptions, Role, Tables, Wrapping, avro, csv, custom, json, parquet, text};
-use crate::json::Spelling;
-use crate::record::assemble::{Assembler, Fault};
+use super::detect::detect;
+use super::envelope::{Constants, Unwrapper, folders, widen_for_folders};
+use super::input::{Input, check_to_the_end};
+use super::shape::{Columns, Shape, ambiguous};
+use super::{Kind, Mark, Position, ReadOptions, Role, Tables, Wrapping};
+use super::{avro, console, csv, custom, json, parquet, sequence, text};
+use crate::json::infer_cell;
+use crate::record::assemble::Assembler;
+use crate::record::fault::Fault;
 use crate::record::sample::Sample;
 use crate::record::types::{Field, FieldType};
 use crate::store::{Entry, Object, Store};
@@ -40,12 +43,46 @@ impl<'a> Request<'a> {
         Self { options, schema, want: Want::Records, part: 0..u64::MAX, from: Position::default(), owner: None }
     }
 
-    pub(super) fn shape(&self, object: &Object, names: &[String], may_grow: bool) -> Result<Shape> {
+    pub(super) fn shape(&self, object: &Object, fields: &[Field], may_grow: bool) -> Result<Shape> {
+        if let Wrapping::Side(role) = self.options.wrapping {
+            return Ok(side_shape(role, fields));
+        }
         let has_partition_folder =
             self.owner.is_none() && folders(object.name()).iter().any(|(key, _)| key == "partition");
-        Shape::of(&Columns { names, may_grow, has_partition_folder }, self.options)
-            .map_err(|error| error.context(object.name()))
+        let shape = Shape::of(&Columns { fields, may_grow, has_partition_folder, options: self.options })
+            .map_err(|error| error.context(object.name()))?;
+        if !self.may_leave_out_columns() {
+            refuse_columns_beside_the_value(&shape, fields.iter().map(|field| &field.name), object.name())?;
+        }
+        Ok(shape)
     }
+
+    fn may_leave_out_columns(&self) -> bool {
+        self.options.given(Role::Value).is_some() || self.schema.is_projected()
+    }
+}
+
+/// Confluent wraps headers in JSON and Parquet, and keys in Parquet, in one column that is named for them.
+/// With any other columns the row is the key itself.
+fn side_shape(role: Role, fields: &[Field]) -> Shape {
+    match fields {
+        [only] if only.name == role.name() => Shape::of_roles([role]),
+        _ => Shape::default(),
+    }
+}
+
+fn refuse_columns_beside_the_value<'a>(
+    shape: &Shape,
+    names: impl IntoIterator<Item = &'a String>,
+    file: &str,
+) -> Result<()> {
+    let Some(extra) = names.into_iter().find(|name| shape.has_value && shape.is_payload(name)) else { return Ok(()) };
+    let value = shape.column(Role::Value).unwrap_or("value");
+    Err(Error::config(format!("{file} has the column `{extra}` beside `{value}`, and a record has no place for it"))
+        .with_help(format!(
+            "if both are fields of the value, set columns.value = \"\"; \
+             to leave out the columns beside the value, set columns.value = \"{value}\""
+        )))
 }
 
 /// Some rows of a file, bad ones included.
@@ -71,12 +108,22 @@ impl Chunk {
     }
 }
 
+#[derive(Default)]
+struct Unchecked {
+    checksum: bool,
+    rows: bool,
+    folders: bool,
+}
+
 pub(crate) struct FileReader {
     object: Object,
     tables: Option<Box<dyn Tables>>,
     constants: Constants,
     want: Want,
-    is_side: bool,
+    side: Option<Role>,
+    may_leave_out_columns: bool,
+    /// What must still be checked before the first row goes out.
+    unchecked: Unchecked,
     part_start: u64,
     rows: u64,
     rows_before_part: u64,
@@ -86,24 +133,31 @@ pub(crate) struct FileReader {
 impl FileReader {
     pub(crate) fn open(store: &Store, entry: &Entry, request: &Request<'_>) -> Result<Self> {
         let object = store.object(entry)?;
-        let mut rows_before_part = 0;
-        let tables: Option<Box<dyn Tables>> = match entry.size {
-            0 => None,
-            _ => Some(match kind_of(&object, request.options)? {
+        let (mut rows_before_part, mut tables) = (0, None::<Box<dyn Tables>>);
+        let is_first_read = request.want == Want::Records && request.from.rows == 0;
+        let mut unchecked = Unchecked { checksum: false, rows: is_first_read, folders: request.want == Want::Records };
+        let found = (entry.size > 0).then(|| detect(&object, request.options)).transpose()?;
+        // A file's name may have promised that it can be read in parts.
+        if let Some((kind, mut input)) = found.filter(|(kind, _)| request.part.start == 0 || kind.is_splittable()) {
+            if let Some(input) = input.as_mut().filter(|_| is_first_read) {
+                unchecked.checksum = input.is_unchecked()?;
+            }
+            let input = || input.map_or_else(|| Input::open(&object), Ok);
+            tables = Some(match &kind {
                 Kind::Parquet => {
                     Box::new(parquet::open(&object, request).inspect(|file| rows_before_part = file.rows_before)?)
                 }
-                Kind::JsonLines => Box::new(json::open(&object, request, true)?),
-                Kind::Json => Box::new(json::open(&object, request, false)?),
-                Kind::Csv => csv::open(&object, request, None)?,
-                Kind::Tsv => csv::open(&object, request, Some(b'\t'))?,
-                Kind::Avro => Box::new(avro::open(&object, request)?),
-                Kind::Text => {
-                    Box::new(text::open(&object, request, request.options.spelling.unwrap_or(Spelling::Text))?)
-                }
-                Kind::Custom(format) => Box::new(custom::open(&*format, &object, request)?),
-            }),
-        };
+                Kind::JsonLines => Box::new(json::open(input()?, request, true)?),
+                Kind::Json => Box::new(json::open(input()?, request, false)?),
+                Kind::Csv => csv::open(input()?, request, None)?,
+                Kind::Tsv => csv::open(input()?, request, Some(b'\t'))?,
+                Kind::Avro => Box::new(avro::open(input()?, request)?),
+                Kind::Text | Kind::Binary | Kind::Bytes => Box::new(text::open(input()?, &kind, request)?),
+                Kind::Sequence => Box::new(sequence::open(input()?, request)?),
+                Kind::Console => Box::new(console::open(input()?, request)?),
+                Kind::Custom(format) => Box::new(custom::open(&**format, &object, request)?),
+            });
+        }
         let around = folders(object.name());
         let folder = |key: &str| around.iter().rfind(|(name, _)| name == key).and_then(|(_, value)| value.clone());
         let has_offsets = tables.as_ref().is_some_and(|tables| tables.shape().column(Role::Offset).is_some());
@@ -127,7 +181,9 @@ impl FileReader {
             tables,
             constants,
             want,
-            is_side: request.options.wrapping == Wrapping::Side,
+            side: if let Wrapping::Side(role) = request.options.wrapping { Some(role) } else { None },
+            may_leave_out_columns: request.may_leave_out_columns(),
+            unchecked,
             part_start,
             rows,
             rows_before_part,
@@ -144,32 +200,55 @@ impl FileReader {
         self.tables.as_ref().filter(|tables| !tables.is_empty()).map(|tables| tables.shape().column(role).is_some())
     }
 
+    /// Whether its rows say their partition, by a column or by its path.
+    pub(crate) fn has_partitions(&self) -> bool {
+        self.constants.partition.is_some() || self.has(Role::Partition) != Some(false)
+    }
+
+    /// False if a value may hold a newline that would be taken for the end of its row. It may read all of the file.
+    pub(crate) fn splits_surely(&self) -> Result<bool> {
+        self.tables.as_ref().map_or(Ok(true), |tables| tables.splits_surely())
+    }
+
     pub(crate) fn least_time(&self, schema: &RecordSchema) -> Option<i64> {
         self.tables.as_ref()?.least_time(schema)
     }
 
     pub(crate) fn next(&mut self, assembler: &mut Assembler) -> Result<Option<Chunk>> {
         let Some(tables) = &mut self.tables else { return Ok(None) };
-        let Some(table) = tables.next()? else { return Ok(None) };
-        let (name, schema, mut unknown) = (self.object.name(), assembler.schema().clone(), Vec::new());
-        tables.take_unknown(&mut unknown);
-        let shape = tables.shape();
-        let mut unwrapper = Unwrapper {
-            shape,
-            constants: &self.constants,
-            schema: &schema,
-            unknown: &mut unknown,
-            is_side: self.is_side,
-        };
-        let parts = match self.want {
-            Want::Records => unwrapper.records(&table.columns, table.faults),
-            Want::Positions => unwrapper.positions(&table.columns, table.faults),
-        };
-        let parts = parts.map_err(|reason| Error::data(format!("{name}: {reason}")))?;
-        let (records, faults) = assembler.assemble(parts, name)?;
-        if self.want == Want::Records {
-            report(unknown, shape, &schema, name);
+        let (name, schema) = (self.object.name(), assembler.schema().clone());
+        let unchecked = std::mem::take(&mut self.unchecked);
+        if unchecked.rows {
+            tables.check_whole()?;
         }
+        if unchecked.folders && has_folder_fields(tables.shape()) {
+            widen_for_folders(&schema, &self.constants.folders).map_err(|fault| fault.error(name))?;
+        }
+        let Some(mut table) = tables.next(&schema)? else { return Ok(None) };
+        // After the first batch, so that a record past a limit is still refused at once.
+        if unchecked.checksum {
+            if tables.has_failed() {
+                tables.next(&schema)?;
+            }
+            check_to_the_end(&self.object)?;
+        }
+        let unknown = tables.take_unknown();
+        let shape = tables.shape();
+        if self.want == Want::Records && !self.may_leave_out_columns && self.side.is_none() {
+            refuse_columns_beside_the_value(shape, &unknown, name)?;
+        }
+        let unwrapper = Unwrapper { shape, constants: &self.constants, schema: &schema, side: self.side, file: name };
+        let faults = std::mem::take(&mut table.faults);
+        let parts = match self.want {
+            Want::Records => unwrapper.records(&table, faults)?,
+            Want::Positions => unwrapper.positions(&table.columns, faults)?,
+        };
+        if let Some(topics) = parts.topic.as_ref().filter(|_| shape.doubts_topic)
+            && topics.as_string::<i32>().iter().flatten().any(|topic| Some(topic) != parts.one_topic)
+        {
+            return Err(ambiguous(Role::Topic).context(name));
+        }
+        let (records, faults) = assembler.assemble(parts, name)?;
         let first_row = self.rows;
         self.rows += table.columns.len() as u64;
         Ok(Some(Chunk { records, faults, first_row, marks: table.marks }))
@@ -199,11 +278,9 @@ impl FileReader {
         let Some(tables) = &mut self.tables else { return Ok(()) };
         let mut own = Sample::default();
         tables.sample(&mut own, schema)?;
-        // Beside a record's own value, folders only group the files.
-        if tables.shape().column(Role::Offset).is_none() || !tables.shape().has_value {
-            let kind = |text: &Option<String>| {
-                text.as_ref().map_or(FieldType::Unknown, |text| csv::infer_cell(text.as_bytes(), false))
-            };
+        if has_folder_fields(tables.shape()) {
+            let kind =
+                |text: &Option<String>| text.as_ref().map_or(FieldType::Unknown, |text| infer_cell(text.as_bytes()));
             own.add_folders(self.constants.folders.iter().map(|(name, text)| Field::new(name, kind(text))).collect());
         }
         sample.extend(own);
@@ -211,40 +288,15 @@ impl FileReader {
     }
 }
 
-fn report(unknown: Vec<String>, shape: &Shape, schema: &RecordSchema, file: &str) {
-    let value = shape.column(Role::Value).map(|name| format!("{name}."));
-    for name in unknown {
-        match value.as_ref().and_then(|prefix| name.strip_prefix(prefix)) {
-            Some(field) => schema.report_unknown([field.to_owned()], file),
-            None if !shape.is_payload(name.split('.').next().unwrap_or(&name)) || !shape.is_payload(&name) => {}
-            None if !shape.has_value => schema.report_unknown([name], file),
-            None if schema.notes().is_new(&name) => tracing::warn!(
-                "{file} has the column `{name}` beside its value, so it is left out; \
-                 if `value` is just one field of the value, set columns = {{ value = \"\" }}"
-            ),
-            None => {}
-        }
-    }
+/// Beside a record's own value, folders only group the files.
+fn has_folder_fields(shape: &Shape) -> bool {
+    shape.column(Role::Offset).is_none() || !shape.has_value
 }
 
-fn kind_of(object: &Object, options: &ReadOptions) -> Result<Kind> {
-    if let Some(kind) = options.format.clone().map(|format| format.0).or_else(|| Kind::of_name(object.name())) {
-        return Ok(kind);
+/// A file's format, by the settings or its name, and only failing those by its first bytes.
+pub(crate) fn kind_of(store: &Store, entry: &Entry, options: &ReadOptions) -> Result<Kind> {
+    match options.format.clone().map(|format| format.0).or_else(|| Kind::of_name(&store.name(&entry.path))) {
+        Some(kind) => Ok(kind),
+        None => Ok(detect(&store.object(entry)?, options)?.0),
     }
-    match options.wrapping {
-        Wrapping::Secor => Ok(Kind::Text),
-        // Aiven's names have no extension, and none of these begins a line of base64.
-        Wrapping::Aiven => Ok(match Input::open(object)?.peek(5)? {
-            [b'P', b'A', b'R', b'1', ..0x20, ..] => Kind::Parquet,
-            [b'O', b'b', b'j', 1, ..] => Kind::Avro,
-            [b'{' | b'[', ..] => Kind::Json,
-            _ => Kind::Csv,
-        }),
-        _ => Err(unknown_format(object.name())),
-    }
-}
-
-pub(crate) fn unknown_format(file: &str) -> Error {
-    Error::config(format!("the name of {file} does not say what format it has"))
-        .with_help("set the source's `format`, or select the data files with a pattern such as `folder/**/*.parquet`")
 }

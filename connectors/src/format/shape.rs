@@ -2,104 +2,9 @@
 
 use hybrid_source::{Error, Result};
 
-use super::FileFormat;
-use crate::json::Spelling;
+use super::{ReadOptions, Wrapping};
 use crate::record::schema::KAFKA_TIME;
-use crate::record::types::FieldType;
-
-/// How to read a source's files. The defaults suit files with Spark's column names.
-#[derive(Debug, Clone, Default)]
-#[must_use]
-pub struct ReadOptions {
-    pub(crate) format: Option<FileFormat>,
-    pub(crate) columns: Vec<(String, String)>,
-    pub(crate) spelling: Option<Spelling>,
-    pub(crate) header: Option<Vec<String>>,
-    pub(crate) delimiter: Option<u8>,
-    pub(crate) encodes: bool,
-    pub(crate) wrapping: Wrapping,
-}
-
-/// What an archiver's layout says of its files.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Wrapping {
-    /// Plain tables, whose `key=value` folders are columns.
-    #[default]
-    None,
-    /// Values as they are, unless columns were added.
-    Values,
-    /// The same, or else any of `key`, `value`, `offset`, `timestamp` and `headers`.
-    Aiven,
-    /// The same, or else `key`, `value`, `headers` and `metadata`.
-    Lenses,
-    /// The same, and a file with no extension is text.
-    Secor,
-    /// Each row is a record's key or its headers.
-    Side,
-}
-
-impl ReadOptions {
-    /// The defaults.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Reads every file as this, instead of by its name.
-    pub fn format(mut self, format: FileFormat) -> Self {
-        self.format = Some(format);
-        self
-    }
-
-    /// Says that `topic`, `partition`, `offset`, `timestamp`, `key`, `value` or `headers` is in the
-    /// column `name`, or in `outer.name`. An empty name says that no column has this role.
-    pub fn column(mut self, role: impl Into<String>, name: impl Into<String>) -> Self {
-        self.columns.push((role.into(), name.into()));
-        self
-    }
-
-    /// Whether a text format spells keys, values and headers in base64.
-    pub fn base64(mut self, base64: bool) -> Self {
-        self.spelling = Some(if base64 { Spelling::Base64 } else { Spelling::Text });
-        self
-    }
-
-    /// Names the columns of CSV files that have no header.
-    pub fn header(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.header = Some(names.into_iter().map(Into::into).collect());
-        self
-    }
-
-    /// What stands between the cells of a CSV file. The default is taken from its first rows.
-    pub fn delimiter(mut self, delimiter: u8) -> Self {
-        self.delimiter = Some(delimiter);
-        self
-    }
-
-    /// Hands decoded columns on as JSON text. The whole chain then gives bytes, as a Kafka sink needs.
-    pub fn encode_json(mut self, encode: bool) -> Self {
-        self.encodes = encode;
-        self
-    }
-
-    /// A source's identity, which tells a checkpoint of decoded values from one of bytes.
-    pub(crate) fn qualify(&self, identity: &str) -> String {
-        format!("{identity}{}", if self.encodes { " encoded as JSON" } else { "" })
-    }
-
-    /// Whether the user says that no column has this role.
-    pub(crate) fn disowns(&self, role: &str) -> bool {
-        self.columns.iter().any(|(known, name)| known == role && name.is_empty())
-    }
-
-    pub(crate) fn validate(&self) -> Result<()> {
-        let roles = &ROLES[..Role::KeyBase64 as usize];
-        match self.columns.iter().find(|(role, _)| !roles.iter().any(|(_, name)| name == role)) {
-            Some((role, _)) => Err(Error::config(format!("columns.{role} is not a role"))
-                .with_help("the roles are topic, partition, offset, timestamp, key, value and headers")),
-            None => Ok(()),
-        }
-    }
-}
+use crate::record::types::{Field, FieldType};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -112,9 +17,16 @@ pub(crate) enum Role {
     Headers,
     KeyBase64,
     ValueBase64,
+    /// Lenses's marks for a key or a value that is in base64.
+    KeyIsBase64,
+    ValueIsBase64,
+    /// Our own mark for a row that has no value, among fields that are columns of their own.
+    Tombstone,
 }
 
-const ROLES: [(Role, &str); 9] = [
+pub(crate) const TOMBSTONE: &str = "_tombstone";
+
+pub(super) const ROLES: [(Role, &str); 12] = [
     (Role::Topic, "topic"),
     (Role::Partition, "partition"),
     (Role::Offset, "offset"),
@@ -124,11 +36,18 @@ const ROLES: [(Role, &str); 9] = [
     (Role::Headers, "headers"),
     (Role::KeyBase64, "key_base64"),
     (Role::ValueBase64, "value_base64"),
+    (Role::KeyIsBase64, "keyIsArray"),
+    (Role::ValueIsBase64, "valueIsArray"),
+    (Role::Tombstone, TOMBSTONE),
 ];
 /// What Spark and kcat write beside a record.
-const BYSTANDERS: [&str; 3] = ["timestampType", "tstype", "broker"];
+pub(super) const BYSTANDERS: [&str; 3] = ["timestampType", "tstype", "broker"];
 
 impl Role {
+    pub(super) fn name(self) -> &'static str {
+        ROLES[self as usize].1
+    }
+
     pub(super) fn locates(self) -> bool {
         matches!(self, Self::Topic | Self::Partition | Self::Offset | Self::Timestamp)
     }
@@ -142,74 +61,175 @@ pub(super) struct Shape {
     pub(super) has_value: bool,
     /// Whether a number in the timestamp column is known to count milliseconds.
     counts_millis: bool,
+    /// The `topic` column may be a field of the messages, which shows if it is not the topic in the file's name.
+    pub(super) doubts_topic: bool,
 }
 
 /// What is known of a file's columns.
 pub(super) struct Columns<'a> {
-    pub(super) names: &'a [String],
+    pub(super) fields: &'a [Field],
     /// JSON leaves out nulls, so later rows may have more.
     pub(super) may_grow: bool,
     pub(super) has_partition_folder: bool,
+    pub(super) options: &'a ReadOptions,
+}
+
+/// What a file's rows are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rows {
+    /// Values. Only the columns that the user names have a role.
+    Values,
+    /// Messages to which the archiver has added a partition and an offset. It never adds a key, a value or headers.
+    Amended,
+    /// Records, whose columns have the roles that their names say.
+    Records,
+    Kcat,
+    Lenses,
+}
+
+impl Columns<'_> {
+    fn field(&self, wanted: &str) -> Option<&Field> {
+        let loose = || self.fields.iter().find(|field| field.name.eq_ignore_ascii_case(wanted));
+        self.fields.iter().find(|field| field.name == wanted).or_else(loose)
+    }
+
+    fn find(&self, wanted: &str) -> Option<String> {
+        let is_nested = || wanted.split_once('.').is_some_and(|(outer, _)| self.names().any(|name| name == outer));
+        self.field(wanted).map(|field| field.name.clone()).or_else(|| is_nested().then(|| wanted.to_owned()))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|field| field.name.as_str())
+    }
+
+    fn has(&self, role: Role) -> bool {
+        self.find(self.options.given(role).unwrap_or(role.name())).is_some()
+    }
+
+    /// Whether no column but `extra` could be a field of the value.
+    fn is_envelope_but(&self, extra: &str) -> bool {
+        let is_given = |name: &str| self.options.columns.iter().any(|(_, given)| given == name);
+        self.names().all(|name| is_envelope(name) || is_given(name) || name == extra)
+    }
+
+    fn rows(&self) -> Result<Rows> {
+        let (wrapping, given) = (self.options.wrapping, |role| self.options.given(role));
+        let is_envelope = self.has(Role::Value) && self.is_envelope_but("");
+        let is_marked =
+            self.field("metadata").is_some() || self.has(Role::KeyIsBase64) || self.has(Role::ValueIsBase64);
+        let has_offsets = self.find(given(Role::Offset).filter(|name| !name.is_empty()).unwrap_or("offset")).is_some()
+            && (self.has(Role::Partition) || self.has_partition_folder || given(Role::Offset).is_some());
+        match wrapping {
+            Wrapping::Side(_) => Ok(Rows::Values),
+            Wrapping::Lenses if is_marked && self.is_envelope_but("metadata") => Ok(Rows::Lenses),
+            Wrapping::Aiven if is_envelope => Ok(Rows::Records),
+            Wrapping::Custom if is_envelope && self.has(Role::Offset) => Ok(Rows::Records),
+            _ if has_offsets && wrapping.holds_values() => self.amended_or_records(is_envelope),
+            _ if has_offsets && self.field("payload").and(self.field("ts")).is_some() && !self.has(Role::Value) => {
+                Ok(Rows::Kcat)
+            }
+            _ if has_offsets => Ok(Rows::Records),
+            Wrapping::Lenses | Wrapping::Custom if is_envelope && (self.has(Role::Key) || self.has(Role::Headers)) => {
+                given(Role::Value).map(|_| Rows::Records).ok_or_else(|| ambiguous(Role::Value))
+            }
+            _ => Ok(Rows::Values),
+        }
+    }
+
+    fn amended_or_records(&self, is_envelope: bool) -> Result<Rows> {
+        let kind =
+            |role: Role| self.field(role.name()).filter(|_| self.options.given(role).is_none()).map(|own| &own.kind);
+        match kind(Role::Value) {
+            None if self.options.given(Role::Value).is_some_and(|name| !name.is_empty()) => return Ok(Rows::Records),
+            Some(FieldType::Struct(_) | FieldType::Bytes | FieldType::Unknown) if is_envelope => {
+                return Ok(Rows::Records);
+            }
+            Some(_) if is_envelope => return Err(ambiguous(Role::Value)),
+            _ => {}
+        }
+        // An archiver adds the time as a number or as a time, and never as text.
+        match kind(Role::Timestamp) {
+            None | Some(FieldType::String) => Ok(Rows::Amended),
+            Some(_) => Err(ambiguous(Role::Timestamp)),
+        }
+    }
+
+    /// The column of a role for which the user names none.
+    fn usual(&self, role: Role, rows: Rows) -> Option<String> {
+        match (rows, role) {
+            (Rows::Values, _) => None,
+            (Rows::Amended, Role::Topic | Role::Partition | Role::Offset) => self.find(role.name()),
+            (Rows::Amended, _) => None,
+            (_, Role::ValueBase64) if self.options.given(Role::Value) == Some("") => None,
+            (Rows::Lenses, role) if role.locates() => {
+                self.field("metadata").map(|_| format!("metadata.{}", role.name()))
+            }
+            (Rows::Records | Rows::Kcat, Role::KeyIsBase64 | Role::ValueIsBase64) => None,
+            (Rows::Kcat, Role::Timestamp) => self.find("ts"),
+            (Rows::Kcat, Role::Value) => self.find("payload"),
+            _ => self.find(role.name()).or(self.may_grow.then(|| role.name().to_owned())),
+        }
+    }
+
+    fn named(&self, role: Role, name: &str) -> Result<String> {
+        let may_come_later = self.may_grow && !matches!(role, Role::Partition | Role::Offset);
+        self.find(name).or(may_come_later.then(|| name.into())).ok_or_else(|| {
+            Error::data(format!("it has no column `{name}`, which columns.{} names", role.name()))
+                .with_help(format!("its columns are {}", self.names().collect::<Vec<_>>().join(", ")))
+        })
+    }
+}
+
+pub(super) fn ambiguous(role: Role) -> Error {
+    let name = role.name();
+    Error::config(format!("its `{name}` could be Kafka's, added by the archiver, or a field of the messages"))
+        .with_help(format!(
+            "if it is Kafka's, set columns.{name} = \"{name}\"; if it is a field, set columns.{name} = \"\""
+        ))
 }
 
 impl Shape {
     pub(super) fn value_only(name: &str) -> Self {
-        Self { roles: vec![(Role::Value, name.to_owned())], has_value: true, counts_millis: false }
+        Self::with_roles(vec![(Role::Value, name.to_owned())])
     }
 
-    pub(super) fn of(columns: &Columns<'_>, options: &ReadOptions) -> Result<Self> {
-        let names = columns.names;
-        let find = |wanted: &str| {
-            let loose = || names.iter().find(|name| name.eq_ignore_ascii_case(wanted));
-            let nested = || {
-                wanted
-                    .split_once('.')
-                    .filter(|(outer, _)| names.iter().any(|name| name == outer))
-                    .map(|_| wanted.to_owned())
-            };
-            names.iter().find(|name| *name == wanted).or_else(loose).cloned().or_else(nested)
-        };
-        let given =
-            |role: &str| options.columns.iter().rfind(|(known, _)| known == role).map(|(_, name)| name.as_str());
-        let has = |role: &str| find(given(role).unwrap_or(role)).is_some();
-        let only = |extra: &str| names.iter().all(|name| is_envelope(name) || name == extra);
-        let is_kcat = has("payload") && has("ts") && !has("value");
-        let is_lenses = options.wrapping == Wrapping::Lenses && has("metadata") && only("metadata");
-        let is_aiven = options.wrapping == Wrapping::Aiven && has("value") && only("");
-        let has_offsets = find(given("offset").filter(|name| !name.is_empty()).unwrap_or("offset")).is_some()
-            && (has("partition") || columns.has_partition_folder || given("offset").is_some());
-        let is_record = (has_offsets && options.wrapping != Wrapping::Side) || is_lenses || is_aiven;
+    /// Of a format whose columns are known, and have the roles' own names.
+    pub(super) fn of_roles(roles: impl IntoIterator<Item = Role>) -> Self {
+        Self::with_roles(roles.into_iter().map(|role| (role, role.name().to_owned())).collect())
+    }
 
-        let mut roles = Vec::new();
-        for (role, usual) in ROLES {
-            let column = match (given(usual), role) {
-                (Some(""), _) => None,
-                (Some(name), _) if columns.may_grow && !matches!(role, Role::Partition | Role::Offset) => {
-                    find(name).or(Some(name.into()))
-                }
-                (Some(name), _) => Some(find(name).ok_or_else(|| {
-                    Error::data(format!("it has no column `{name}`, which columns.{usual} names"))
-                        .with_help(format!("its columns are {}", names.join(", ")))
-                })?),
-                (None, _) if !is_record => None,
-                (None, Role::ValueBase64) if given("value") == Some("") => None,
-                (None, role) if is_lenses && role.locates() => Some(format!("metadata.{usual}")),
-                (None, Role::Timestamp) if is_kcat => find("ts"),
-                (None, Role::Value) if is_kcat => find("payload"),
-                (None, _) => find(usual).or(columns.may_grow.then(|| usual.to_owned())),
+    pub(super) fn with_roles(roles: Vec<(Role, String)>) -> Self {
+        Self { roles, has_value: true, counts_millis: true, doubts_topic: false }
+    }
+
+    pub(super) fn of(columns: &Columns<'_>) -> Result<Self> {
+        let (rows, options, mut roles) = (columns.rows()?, columns.options, Vec::new());
+        for (role, _) in ROLES {
+            let column = match options.given(role) {
+                Some("") => None,
+                Some(name) => Some(columns.named(role, name)?),
+                None => columns.usual(role, rows),
             };
             roles.extend(column.map(|column| (role, column)));
         }
         let is_ours = columns.may_grow
-            && only("")
-            && names.iter().any(|name| name == "headers")
-            && names.iter().take(4).eq(ROLES[..4].iter().map(|(_, usual)| usual));
-        let mut shape = Self { roles, has_value: false, counts_millis: is_kcat || is_lenses || is_ours };
+            && columns.is_envelope_but("")
+            && columns.names().any(|name| name == "headers")
+            && columns.names().take(4).eq(ROLES[..4].iter().map(|(_, usual)| *usual));
+        let mut shape = Self {
+            roles,
+            has_value: false,
+            counts_millis: matches!(rows, Rows::Kcat | Rows::Lenses) || is_ours,
+            doubts_topic: rows == Rows::Amended && options.given(Role::Topic).is_none(),
+        };
         let is_value = |role: &Role| matches!(role, Role::Value | Role::ValueBase64);
-        let named =
-            shape.roles.iter().any(|(role, name)| is_value(role) && (find(name).is_some() || given("value").is_some()));
-        shape.has_value = named || (is_record && names.iter().all(|name| !shape.is_payload(name)));
-        shape.roles.retain(|(role, _)| shape.has_value || !is_value(role));
+        let is_there = |name: &str| columns.find(name).is_some() || options.given(Role::Value).is_some();
+        let has_no_fields = rows != Rows::Values && !columns.names().any(|name| shape.is_payload(name));
+        shape.has_value = shape.roles.iter().any(|(role, name)| is_value(role) && is_there(name))
+            || (has_no_fields && !columns.has(Role::Tombstone));
+        let has_value = shape.has_value;
+        let unused = |role: &Role| if has_value { *role == Role::Tombstone } else { is_value(role) };
+        shape.roles.retain(|(role, _)| !unused(role));
         Ok(shape)
     }
 

@@ -9,6 +9,7 @@ use super::shape::{Role, Shape};
 use crate::RecordSchema;
 use crate::record::assemble::event_times;
 use crate::record::conform::conform;
+use crate::record::path;
 
 /// A part with no rows is the earliest, so that it is soon out of the way.
 pub(super) fn least_time(
@@ -17,11 +18,13 @@ pub(super) fn least_time(
     shape: &Shape,
     schema: &RecordSchema,
 ) -> Option<i64> {
-    let times = match schema.timestamp_field().ok()?.map(|index| &schema.value_fields()[index]) {
-        Some(field) => {
-            let path = shape.column(Role::Value).into_iter().flat_map(|name| name.split('.')).chain([&*field.name]);
-            let least = conform(&least_of(metadata, groups, path.collect())?, &field.kind, &mut Vec::new()).ok()?;
-            event_times(&least, &field.kind, &mut Vec::new()).ok()?
+    let fields = schema.value_fields();
+    let times = match schema.timestamp_field() {
+        Some(name) => {
+            let field = path::resolve(&fields, name, "timestamp_field").ok()?;
+            let path = shape.column(Role::Value).into_iter().flat_map(|name| name.split('.')).chain(field.names());
+            let least = conform(&least_of(metadata, groups, path.collect())?, field.kind()).ok()?;
+            event_times(&least, field.kind(), &mut Vec::new()).ok()?
         }
         None => shape.times(&least_of(metadata, groups, shape.column(Role::Timestamp)?.split('.').collect())?).ok()?,
     };

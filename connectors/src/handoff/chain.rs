@@ -64,7 +64,7 @@ pub(crate) fn after_file_source<P>(
     files: &FileSource,
     live: KafkaSource,
 ) -> HybridSourceBuilder<KafkaSource> {
-    let (policy, sparse) = (Arc::new(live.handoff().clone()), files.is_sparse());
+    let (policy, files) = (Arc::new(live.handoff().clone()), files.clone());
     if live.has_own_start() {
         return chain.followed_by(live).without_back();
     }
@@ -72,7 +72,10 @@ pub(crate) fn after_file_source<P>(
         let by_time = |at| KafkaStart::by_time(TimeCut { at, lookback: policy.lookback });
         std::future::ready(switch.previous_state().with_earlier(switch.previous_splits()).and_then(|splits| {
             match policy.at {
-                None => after_files(&splits).map(|handover| KafkaStart::handover(handover).sparse(sparse)),
+                None => after_files(&splits).map(|mut handover| {
+                    handover.recall = Some(files.recall(switch.previous_splits(), &handover.cuts));
+                    KafkaStart::handover(handover).sparse(files.is_sparse())
+                }),
                 Some(At::Time(at)) => Ok(by_time(at)),
                 Some(At::Newest) => newest_time(&splits, chrono::Utc::now().timestamp_millis())
                     .map(|at| by_time(at.unwrap_or(i64::MIN))),
@@ -90,12 +93,12 @@ pub(crate) fn after_archive<P>(
     if live.has_own_start() {
         return chain.followed_by(live).without_back();
     }
-    let sparse = archive.is_sparse();
+    let (sparse, recall) = (archive.is_sparse(), archive.recall());
     chain
-        .then(live.with_archive(), move |switch| async move {
+        .then(live.with_archive(), move |switch| {
             let mut handover = switch.previous_state().handover(switch.previous_splits());
-            (handover.sparse, handover.can_go_back) = (sparse, true);
-            Ok(KafkaStart::handover(handover))
+            (handover.sparse, handover.can_go_back, handover.recall) = (sparse, true, recall.clone());
+            std::future::ready(Ok(KafkaStart::handover(handover)))
         })
         .or_back(|switch| async move {
             Ok(ArchiveStart::returning(switch.previous_state().handover(switch.previous_splits())))

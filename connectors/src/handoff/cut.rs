@@ -3,6 +3,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::Recall;
 use super::from_files::Findings;
 use crate::TopicPartition;
 use crate::record::fingerprint::Fingerprint;
@@ -135,4 +136,6 @@ pub(crate) struct Handover {
     /// An archive can be asked again, so an expired cut is not yet a gap.
     #[serde(skip)]
     pub(crate) can_go_back: bool,
+    #[serde(skip)]
+    pub(crate) recall: Option<Recall>,
 }

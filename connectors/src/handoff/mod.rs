@@ -9,6 +9,7 @@ mod cut;
 mod from_files;
 mod live;
 mod policy;
+mod recall;
 mod switch;
 
 pub(crate) use by_time::{TimeCut, newest_time};
@@ -18,4 +19,5 @@ pub(crate) use from_files::{Span, after_files};
 pub(crate) use live::{Isolation, LiveLog, Next, as_time};
 pub(crate) use policy::At;
 pub use policy::{Gap, Handoff, OnGap, OnOverlap};
+pub(crate) use recall::{LastRecords, Recall, Wanted, pick_wanted};
 pub(crate) use switch::{beyond_the_log, check_switch};

@@ -6,8 +6,9 @@ use std::ops::Range;
 use hybrid_source::{Error, ErrorKind, Result};
 
 use super::from_files::Findings;
-use super::{Cut, Gap, Handoff, Handover, Isolation, LiveLog, Next};
+use super::{Cut, Gap, Handoff, Handover, Isolation, LastRecords, LiveLog, Next, Wanted};
 use crate::record::fingerprint::Fingerprint;
+use crate::record::likeness::{self, Likeness};
 use crate::{RecordSchema, TopicPartition};
 
 /// Holes inside a file are the archiver's own doing, so a sample of them is enough to see a filter.
@@ -18,6 +19,10 @@ struct Check<'a> {
     live: &'a dyn LiveLog,
     policy: &'a Handoff,
     schema: &'a RecordSchema,
+    handover: &'a Handover,
+    logs: &'a BTreeMap<TopicPartition, Range<i64>>,
+    /// Read when the first comparison needs them.
+    last_records: Option<LastRecords>,
     sparse: bool,
     gaps: Vec<Gap>,
 }
@@ -32,7 +37,8 @@ pub(crate) fn check_switch(
 ) -> Result<Vec<Cut>> {
     check_names(&handover.cuts, logs)?;
     let known: BTreeMap<_, _> = handover.cuts.iter().map(|cut| (&cut.partition, cut)).collect();
-    let mut check = Check { live, policy, schema, sparse: handover.sparse, gaps: Vec::new() };
+    let mut check =
+        Check { live, policy, schema, handover, logs, last_records: None, sparse: handover.sparse, gaps: Vec::new() };
     let mut cuts = Vec::new();
     for (partition, log) in logs {
         let mut cut = known
@@ -136,29 +142,65 @@ impl Check<'_> {
     }
 
     /// False if there is nothing left to compare with.
-    fn compare_last(&self, cut: &Cut, log: &Range<i64>) -> Result<bool> {
+    fn compare_last(&mut self, cut: &Cut, log: &Range<i64>) -> Result<bool> {
         let Some((offset, archived)) =
             cut.last.as_ref().filter(|(offset, _)| self.policy.verify && log.contains(offset))
         else {
             return Ok(false);
         };
         let difference = match self.live.next(&cut.partition, *offset, Isolation::Uncommitted, self.schema)? {
-            Next::Record(found, record) if found == *offset => {
-                match record.map(|record| Fingerprint::of(&record, 0).matches(archived)) {
-                    Some(false) => "another record",
-                    // Records that differ may agree in the few fields that are decoded.
-                    same => return Ok(same.is_some() && self.schema.ignored().next().is_none()),
+            Next::Record(found, None) if found == *offset => return Ok(false),
+            Next::Record(found, Some(record)) if found == *offset => {
+                let live = Fingerprint::of(&record, 0);
+                if live.matches_in_full(archived) && !self.schema.may_hide_differences() {
+                    return Ok(true);
+                }
+                match self.compare_every_field(&cut.partition, *offset)? {
+                    Likeness::Same => return Ok(true),
+                    Likeness::Different(field) => format!("another record (they differ in `{field}`)"),
+                    Likeness::Unknown if live.matches(archived) => return Ok(false),
+                    Likeness::Unknown => "another record".into(),
                 }
             }
             _ if self.live.may_be_compacted(cut.partition.topic())? => return Ok(false),
-            _ => "no record",
+            _ => "no record".into(),
         };
         let file = cut.file.as_deref().unwrap_or("the archive");
         Err(Error::handoff(format!(
             "{} is not the log that history came from\nat offset {offset}, Kafka has {difference} where {file} has its last",
             cut.partition
         ))
-        .with_help("the topic was made again, or this is another cluster; if the archiver changed the values, set handoff.verify = false"))
+        .with_help("the topic was made again, or this is another cluster; if you know that the archiver changed the values, set handoff.verify = false to take its version of them"))
+    }
+
+    /// A fingerprint has only the fields that the job reads, and cannot tell a null from a field that was left out.
+    fn compare_every_field(&mut self, partition: &TopicPartition, offset: i64) -> Result<Likeness> {
+        let Some(recall) = self.handover.recall.as_ref().filter(|_| self.schema.is_decoded()) else {
+            return Ok(Likeness::Unknown);
+        };
+        if self.last_records.is_none() {
+            let want = |cut: &Cut| {
+                let (offset, _) = cut
+                    .last
+                    .as_ref()
+                    .filter(|(offset, _)| self.logs.get(&cut.partition).is_some_and(|log| log.contains(offset)))?;
+                Some(Wanted { partition: cut.partition.clone(), offset: *offset, file: cut.file.clone()? })
+            };
+            let mut wanted: Vec<_> = self.handover.cuts.iter().filter_map(want).collect();
+            wanted.sort_by(|a, b| a.partition.cmp(&b.partition));
+            self.last_records = Some(match recall.read(&wanted, self.schema) {
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                // A file that has been read may be deleted, and its record is then not verified.
+                read => read.unwrap_or_default(),
+            });
+        }
+        let Some(archived) = self.last_records.as_ref().and_then(|records| records.get(partition)) else {
+            return Ok(Likeness::Unknown);
+        };
+        Ok(match self.live.next(partition, offset, Isolation::Uncommitted, &self.schema.undeclared())? {
+            Next::Record(found, Some(live)) if found == offset => likeness::compare(archived, &live),
+            _ => Likeness::Unknown,
+        })
     }
 
     fn judge_files(&mut self, cut: &Cut, findings: &Findings, log: &Range<i64>) -> Result<()> {

@@ -1,4 +1,4 @@
-//! A run that writes nothing, and ends once Kafka has taken over.
+//! A run that writes nothing, and ends once Kafka has taken over and given some messages.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use hybrid_source::{Error, Event, HybridSource, Result, Source, SourceStream};
 
 use super::sources::AnySource;
-use super::{Job, JobState, chain};
+use super::{Job, JobSink, JobState, chain};
 use crate::{Cut, KafkaSource, Records, TopicPartition, unblock};
 
 /// What [`Job::check`] found.
@@ -45,16 +45,28 @@ const COUNTED: [&str; 3] = [
     "under `sparse`, a missing or unfinished file looks like a hole",
     "files that interleave can pass the counts by chance",
 ];
+const EMPTY_VALUES: &str = "Aiven's CSV writes an empty value as it does a tombstone, and both are read as tombstones";
+/// Live messages are decoded until there are so many, or so many seconds have passed.
+const ENOUGH_MESSAGES: usize = 1000;
+const ENOUGH_SECONDS: usize = 10;
 const OWN_START: &str = "a source has a `start`, so nothing checks that it begins where the one before it ends";
 
 impl Job {
-    /// Reads history as a run would, from the job's checkpoint if it has one, and stops once Kafka
-    /// has taken over. It writes nothing, and fences no run.
+    /// Tries the sink, and reads history as a run would, from the job's checkpoint if it has one. It stops
+    /// once Kafka has taken over and given some messages. It writes nothing, and fences no run.
     pub async fn check(&self) -> Result<CheckReport> {
+        match self.sink() {
+            Some(JobSink::Files(sink)) => self.stream().sink(sink).check().await?,
+            Some(JobSink::Kafka(sink)) => self.stream().sink(sink).check().await?,
+            None => {}
+        }
         let mut builder = self
             .configure(self.source.clone().stream())
             .checkpoint_interval(Duration::from_secs(1))
             .retry_for(Duration::from_secs(10));
+        if let Some(watermarks) = &self.watermarks {
+            builder = builder.watermarks(watermarks.clone());
+        }
         if let Some(store) = &self.checkpoints {
             builder = builder.restore(store.latest().await?.unwrap_or_default().1);
         }
@@ -83,6 +95,9 @@ impl Job {
             (Some(true), false) => report.assumptions.push(COUNTED[1]),
             _ => {}
         }
+        if archive.is_some_and(|archive| archive.may_be_aiven_csv(!report.lacks.contains(&"offsets"))) {
+            report.assumptions.push(EMPTY_VALUES);
+        }
         report.skips_a_handoff = chain::unjoined(&self.sources).next().is_some();
         report.assumptions.extend(report.skips_a_handoff.then_some(OWN_START));
         Ok(report)
@@ -91,10 +106,12 @@ impl Job {
     async fn follow(&self, stream: &mut SourceStream<HybridSource<Records>>, report: &mut CheckReport) -> Result<()> {
         let mut source_index = JobState::of(&stream.snapshot()?)?.map_or(0, |state| state.source_index);
         let live = if let Some(AnySource::Kafka(live)) = self.sources.last() { Some(live) } else { None };
+        let (mut messages, mut seconds) = (0, 0);
         while let Some(event) = stream.try_next().await? {
             let live = live.filter(|_| source_index + 1 == self.sources.len());
             match (event, live) {
                 (Event::Batch(batch), None) => report.add(&batch),
+                (Event::Batch(batch), Some(_)) => messages += batch.len(),
                 (Event::Switched(switch), _) => source_index = switch.to(),
                 // An expired position is about to be handed back or refused.
                 (Event::CheckpointDue, Some(live)) => {
@@ -103,7 +120,14 @@ impl Job {
                         split.stop().is_some_and(|stop| stop <= split.offset())
                             || logs.get(split.partition()).is_some_and(|log| log.start <= split.offset())
                     };
-                    if state.kafka.iter().all(is_held) {
+                    let is_read = |split: &crate::KafkaSplit| {
+                        let end = logs.get(split.partition()).map_or(0, |log| log.end);
+                        split.offset() >= split.stop().map_or(end, |stop| stop.min(end))
+                    };
+                    seconds += 1;
+                    let has_seen_enough =
+                        messages >= ENOUGH_MESSAGES || seconds > ENOUGH_SECONDS || state.kafka.iter().all(is_read);
+                    if state.kafka.iter().all(is_held) && has_seen_enough {
                         break;
                     }
                 }

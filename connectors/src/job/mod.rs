@@ -59,14 +59,16 @@ impl Job {
 
     /// Reads the text of a job file. Its relative paths start from `base`.
     pub fn parse(text: &str, base: impl AsRef<Path>) -> Result<Self> {
-        Self::of(Section::parse(text)?, base.as_ref())
+        Self::of(Section::parse(text)?, base.as_ref(), false)
     }
 
-    fn of(mut root: Section, base: &Path) -> Result<Self> {
+    /// `is_fixed` is for a consumer that cannot take a second schema.
+    fn of(mut root: Section, base: &Path, is_fixed: bool) -> Result<Self> {
         let parallelism = root.count("parallelism")?.map(|readers| usize::try_from(readers).unwrap_or(usize::MAX));
         let retry_for = root.duration("retry_for")?;
-        let value =
+        let mut value =
             root.section("value")?.map(|section| settings::value(section, base)).transpose()?.unwrap_or_default();
+        value.is_fixed |= is_fixed;
         let handoff = root.section("handoff")?.map(settings::handoff).transpose()?.unwrap_or_default();
         let (checkpoints, interval) =
             root.section("checkpoint")?.map(|section| settings::checkpoint(section, base)).transpose()?.unzip();

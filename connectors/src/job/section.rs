@@ -104,6 +104,10 @@ impl Section {
         found.ok_or_else(|| self.error(key, format!("is \"{word}\", and must be {}", names.join(" or "))))
     }
 
+    pub(super) fn has_table(&self, key: &str) -> bool {
+        self.table.get(key).is_some_and(Value::is_table)
+    }
+
     pub(super) fn section(&mut self, key: &'static str) -> Result<Option<Self>> {
         let table = self.typed(key, "a table", |value| value.as_table().cloned())?;
         Ok(table.map(|table| Self::new(format!("{}{key}.", self.prefix), table)))

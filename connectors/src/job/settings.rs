@@ -12,8 +12,13 @@ use crate::store::open_cloud;
 use crate::{Handoff, OnError, OnGap, OnOverlap, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
 
 pub(super) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
-    let formats =
-        [("bytes", Some(ValueFormat::Bytes)), ("json", Some(ValueFormat::Json)), ("avro", Some(ValueFormat::Avro))];
+    let formats = [
+        ("bytes", ValueFormat::Bytes),
+        ("json", ValueFormat::Json),
+        ("avro", ValueFormat::Avro),
+        ("connect-json", ValueFormat::ConnectJson),
+    ];
+    let policies = [("fail", OnError::Fail), ("skip", OnError::Skip), ("skip_all", OnError::SkipAll)];
     let format = match section.take("format") {
         None => None,
         Some(Value::String(name)) if name.eq_ignore_ascii_case("protobuf") => {
@@ -22,8 +27,7 @@ pub(super) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
                 .with_help("use \"bytes\", and decode the values yourself"));
         }
         Some(name) => Section::new("value.".into(), [("format".to_owned(), name)].into_iter().collect())
-            .choice("format", &formats)?
-            .flatten(),
+            .choice("format", &formats)?,
     };
     let read = |path: String| {
         std::fs::read_to_string(base.join(&path))
@@ -40,9 +44,11 @@ pub(super) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
         fields: section.pairs("fields")?,
         ignored: section.pairs("ignore")?,
         infer: section.flag("infer")?.unwrap_or(false),
+        is_fixed: section.flag("grow")? == Some(false),
+        base64_decimals: section.choice("decimals", &[("number", false), ("base64", true)])?.unwrap_or(false),
         timestamp_field: section.string("timestamp_field")?,
         key_field: section.string("key_field")?,
-        on_error: section.choice("on_error", &[("fail", OnError::Fail), ("skip", OnError::Skip)])?.unwrap_or_default(),
+        on_error: section.choice("on_error", &policies)?.unwrap_or_default(),
         avro_schema,
         registry,
     };

@@ -149,10 +149,18 @@ fn read_options(section: &mut Section) -> Result<ReadOptions> {
     options.delimiter = section
         .typed("delimiter", "one ASCII character", |value| <[u8; 1]>::try_from(value.as_str()?.as_bytes()).ok())?
         .map(|[byte]| byte);
-    Ok(match section.choice("bytes", &[("text", false), ("base64", true)])? {
-        Some(base64) => options.base64(base64),
-        None => options,
-    })
+    options.null = section.string("null")?;
+    let spellings = [("text", false), ("base64", true)];
+    if !section.has_table("bytes") {
+        return Ok(section.choice("bytes", &spellings)?.into_iter().fold(options, ReadOptions::base64));
+    }
+    let Some(mut columns) = section.section("bytes")? else { return Ok(options) };
+    for role in ["key", "value", "headers"] {
+        if let Some(base64) = columns.choice(role, &spellings)? {
+            options = options.base64_in(role, base64);
+        }
+    }
+    columns.finish().map(|()| options)
 }
 
 /// `None` stands for the default, which is `previous` wherever there is one.

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -6,22 +7,32 @@ use arrow::array::{
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::i256;
 
+use super::object::Strictness;
 use super::scalar::{self, mismatch};
 use super::scan::{Scanned, Scanner};
 use super::text::{Ends, Spelling, Texts, recycle, standard};
 use super::validity::Validity;
-use super::{Headers, Object};
-use crate::RecordSchema;
+use super::{Headers, Object, exact, infer_cell};
 use crate::record::conform::{built, cast, map_of};
 use crate::record::schema::headers_type;
-use crate::record::types::FieldType;
+use crate::record::types::{FieldType, Unit};
 
 /// A growing column of one type. A failed push leaves it as it was.
 pub(crate) struct Column {
     pub(super) kind: FieldType,
     pub(super) valid: Validity,
     pub(super) values: Values,
-    takes_quoted: bool,
+    pub(super) rules: Rules,
+    /// That of `kind`.
+    width: usize,
+}
+
+/// What a column takes beside the plain spelling of its type. The default is for a declared type.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Rules {
+    /// The type is only a guess, so a value that it would change or cut short is refused.
+    pub(crate) is_inferred: bool,
+    pub(crate) base64_decimals: bool,
 }
 
 pub(super) enum Values {
@@ -40,23 +51,27 @@ pub(super) enum Values {
 
 impl Column {
     pub(crate) fn new(kind: &FieldType) -> Self {
+        Self::with(kind, Rules::default(), Strictness::default())
+    }
+
+    pub(crate) fn of(kind: &FieldType, rules: Rules) -> Self {
+        Self::with(kind, rules, Strictness::default())
+    }
+
+    pub(super) fn with(kind: &FieldType, rules: Rules, strictness: Strictness) -> Self {
+        let inner = |kind: &FieldType| Self::with(kind, rules, strictness);
         let values = match kind {
             FieldType::Float32 | FieldType::Float64 => Values::Floats(Vec::new()),
             FieldType::Decimal(digits, scale) => Values::Decimals(Vec::new(), *digits, *scale),
             FieldType::String => Values::Strings(Texts::default()),
             FieldType::Json | FieldType::Unknown => Values::Json(Texts::default()),
             FieldType::Bytes => Values::Bytes(Texts::default(), Spelling::Base64),
-            FieldType::List(item) => Values::List(Ends::default(), Box::new(Self::new(item))),
-            FieldType::Map(key, value) => Values::Map(Ends::default(), Box::new([Self::new(key), Self::new(value)])),
-            FieldType::Struct(fields) => Values::Struct(Object::of(fields)),
+            FieldType::List(item) => Values::List(Ends::default(), Box::new(inner(item))),
+            FieldType::Map(key, value) => Values::Map(Ends::default(), Box::new([Self::new(key), inner(value)])),
+            FieldType::Struct(fields) => Values::Struct(Object::of(fields, rules, strictness)),
             _ => Values::Integers(Vec::new()),
         };
-        Self::holding(kind.clone(), values)
-    }
-
-    /// A whole value: an object that must share a field with the schema.
-    pub(crate) fn value(schema: &RecordSchema) -> Self {
-        Self::object(Object::of(schema.value_fields()).must_match(schema.ignored().cloned().collect()))
+        Self { rules, ..Self::holding(kind.clone(), values) }
     }
 
     pub(crate) fn object(object: Object) -> Self {
@@ -72,12 +87,7 @@ impl Column {
     }
 
     fn holding(kind: FieldType, values: Values) -> Self {
-        Self { kind, valid: Validity::default(), values, takes_quoted: false }
-    }
-
-    /// Also takes a number in quotes.
-    pub(crate) fn also_quoted(self) -> Self {
-        Self { takes_quoted: true, ..self }
+        Self { width: kind.width(), kind, valid: Validity::default(), values, rules: Rules::default() }
     }
 
     pub(crate) fn kind(&self) -> &FieldType {
@@ -114,7 +124,25 @@ impl Column {
         }
     }
 
-    /// Adds a value that has no quotes, such as a CSV cell.
+    /// Adds a CSV cell or a folder's value. For an inferred type, what it looks like says what it is.
+    pub(crate) fn push_cell(&mut self, cell: &[u8]) -> Scanned<()> {
+        use FieldType::*;
+        if !self.rules.is_inferred || matches!(self.kind, String | List(_) | Map(..) | Struct(_)) {
+            return self.push_text(cell);
+        }
+        let trimmed = cell.trim_ascii();
+        match (infer_cell(cell), &self.kind) {
+            (Bool, Bool | Json) => self.push_json(&trimmed.to_ascii_lowercase()),
+            (Int64 | LongInt | Float64, kind) if *kind != Bytes => self.push_json(trimmed),
+            (_, Decimal(..)) if super::scan::is_number(trimmed) => self.push_json(trimmed),
+            _ => {
+                let text = str::from_utf8(cell).map_err(|_| mismatch(cell, &self.kind))?;
+                self.push_json(serde_json::Value::from(text).to_string().as_bytes())
+            }
+        }
+    }
+
+    /// Adds a value that has no quotes, as a declared type reads it.
     pub(crate) fn push_text(&mut self, text: &[u8]) -> Scanned<()> {
         match &mut self.values {
             Values::Integers(values) => values.push(scalar::integer(text, &self.kind)?),
@@ -149,7 +177,9 @@ impl Column {
             (Values::Integers(values), FieldType::Bool) => {
                 json.boolean().map(|value| values.push(value.into())).is_some()
             }
-            (Values::Floats(values), _) => json.small_float().map(|value| values.push(value)).is_some(),
+            (Values::Floats(values), kind) if matches!(kind, FieldType::Float64) || !self.rules.is_inferred => {
+                json.small_float().map(|value| values.push(value)).is_some()
+            }
             _ => false,
         };
         if !is_read {
@@ -161,7 +191,6 @@ impl Column {
 
     #[inline(never)]
     fn read_other(&mut self, json: &mut Scanner<'_>) -> Scanned<()> {
-        use FieldType::*;
         if json.null() {
             self.push_null();
             return Ok(());
@@ -170,35 +199,69 @@ impl Column {
             (Values::Strings(texts), b'"') => texts.push_utf8(&json.string()?)?,
             (Values::Struct(object), b'{') => object.read(json, self.valid.len())?,
             (Values::List(ends, items), b'[') => {
-                json.each(|json| items.read(json))?;
+                json.each(|json| json.count_item(items.width).and_then(|()| items.read(json)))?;
                 ends.push(items.len());
             }
             (Values::Map(ends, entries), b'{') => {
-                json.each(|json| entries[0].push_text(&json.name()?).and_then(|()| entries[1].read(json)))?;
+                json.each(|json| {
+                    json.count_item(entries[1].width)?;
+                    entries[0].push_text(&json.name()?).and_then(|()| entries[1].read(json))
+                })?;
                 ends.push(entries[0].len());
             }
             (Values::Headers(headers, spelling), b'[' | b'{') => headers.read(json, *spelling)?,
             (Values::Json(texts), _) => texts.push_utf8(&standard(json.raw()?))?,
-            (Values::Bytes(texts, spelling), b'"') => texts.push(&spelling.decode(&json.string()?)?),
-            (Values::Bytes(texts, _), _) => texts.push(json.raw()?),
-            (_, b'"') if self.takes_quoted || matches!(self.kind, Timestamp(_) | Date | Time | Decimal(..)) => {
-                return self.push_text(&json.string()?);
+            (Values::Bytes(texts, spelling), b'"') if !self.rules.is_inferred => {
+                texts.push(&spelling.decode(&json.string()?)?);
             }
-            (_, first) => {
-                let text = json.raw()?;
-                return match (&self.kind, first) {
-                    (Bool, b't' | b'f') | (Timestamp(_) | Date, b'-' | b'0'..=b'9') => self.push_text(text),
-                    (kind, b'-' | b'0'..=b'9' | b'N' | b'I') if kind.is_number() => self.push_text(text),
-                    (Float32 | Float64, b'"') if matches!(text, b"\"NaN\"" | b"\"Infinity\"" | b"\"-Infinity\"") => {
-                        self.push_text(&text[1..text.len() - 1])
-                    }
-                    (Struct(_), _) => Err(format!("`{}` is not a JSON object", super::scan::excerpt(text))),
-                    (kind, _) => Err(mismatch(text, kind)),
-                };
+            (Values::Bytes(texts, _), _) if !self.rules.is_inferred => texts.push(json.raw()?),
+            (Values::Struct(_), _) => {
+                return Err(format!("`{}` is not a JSON object", super::scan::excerpt(json.raw()?)));
             }
+            (_, b'"') => return self.push_string(json.raw()?),
+            (_, b't' | b'f') if self.kind == FieldType::Bool => return self.push_text(json.raw()?),
+            (_, b'-' | b'0'..=b'9' | b'N' | b'I') => return self.push_number(json.raw()?),
+            _ => return Err(mismatch(json.raw()?, &self.kind)),
         }
         self.valid.append_non_null();
         Ok(())
+    }
+
+    /// Adds a JSON string, with its quotes, to a column of another type than `string`.
+    fn push_string(&mut self, quoted: &[u8]) -> Scanned<()> {
+        use FieldType::*;
+        let text = Scanner::new(quoted).string()?;
+        let is_taken = match (&mut self.values, &self.kind) {
+            (Values::Decimals(values, digits, scale), _) if self.rules.base64_decimals => {
+                values.push(scalar::base64_decimal(&text, *digits, *scale)?);
+                self.valid.append_non_null();
+                return Ok(());
+            }
+            (_, Float32 | Float64) if exact::is_non_finite(&text) => true,
+            (_, kind) if self.rules.is_inferred => exact::keeps_string(&text, kind),
+            (_, kind) => kind.is_number() || matches!(kind, Timestamp(_) | Date | Time),
+        };
+        if is_taken { self.push_text(&text) } else { Err(mismatch(quoted, &self.kind)) }
+    }
+
+    fn push_number(&mut self, text: &[u8]) -> Scanned<()> {
+        let is_taken = match (&mut self.values, &self.kind) {
+            // Whatever unit another file gave the column, a number here counts milliseconds.
+            (Values::Integers(values), FieldType::Timestamp(unit)) if self.rules.is_inferred => {
+                let per_milli = match unit {
+                    Some(Unit::Seconds | Unit::Millis) => 1,
+                    Some(Unit::Micros) | None => 1_000,
+                    Some(Unit::Nanos) => 1_000_000,
+                };
+                let count = exact::millis(text).and_then(|millis| millis.checked_mul(per_milli));
+                values.push(count.ok_or_else(|| mismatch(text, &self.kind))?);
+                self.valid.append_non_null();
+                return Ok(());
+            }
+            (_, kind) if self.rules.is_inferred => exact::keeps_number(text, kind),
+            (_, kind) => kind.is_number() || matches!(kind, FieldType::Timestamp(_) | FieldType::Date),
+        };
+        if is_taken { self.push_text(text) } else { Err(mismatch(text, &self.kind)) }
     }
 
     pub(crate) fn push_null(&mut self) {
@@ -232,12 +295,29 @@ impl Column {
         }
     }
 
-    /// Adds the paths of the members that were newly seen and have no column.
-    pub(crate) fn take_unknown(&mut self, unknown: &mut Vec<String>) {
-        match &mut self.values {
-            Values::List(_, items) => items.take_unknown(unknown),
-            Values::Map(_, entries) => entries[1].take_unknown(unknown),
-            Values::Struct(object) => object.take_unknown(unknown),
+    /// The names that were newly seen in the outermost object, and have no column.
+    pub(crate) fn take_unknown(&mut self) -> Vec<String> {
+        if let Values::Struct(object) = &mut self.values { object.take_unknown() } else { Vec::new() }
+    }
+
+    /// Notes which members a text spells exactly, so that no name in another letter case fills them.
+    pub(super) fn note_spellings(&mut self, json: &mut Scanner<'_>) -> Scanned<()> {
+        match (&mut self.values, json.peek()) {
+            (Values::Struct(object), b'{') => object.note_spellings(json),
+            (Values::List(_, items), b'[') => json.each(|json| items.note_spellings(json)),
+            (Values::Map(_, entries), b'{') => {
+                json.each(|json| json.name().and_then(|_| entries[1].note_spellings(json)))
+            }
+            _ => json.raw().map(drop),
+        }
+    }
+
+    /// Adds the names of the members, at any depth, that the data has spelled exactly.
+    pub(super) fn collect_spelled(&self, names: &mut HashSet<String>) {
+        match &self.values {
+            Values::Struct(object) => object.collect_spelled(names),
+            Values::List(_, items) => items.collect_spelled(names),
+            Values::Map(_, entries) => entries[1].collect_spelled(names),
             _ => {}
         }
     }

@@ -16,6 +16,8 @@ const MOST_AT_ONCE: usize = 128;
 /// A pattern that fits fewer rows than this has cost more than it saved.
 const FEW: usize = 4;
 const LONGEST_REST: usize = 255;
+/// The items of a list that take more cells than this can be far larger than their text.
+const WIDE: usize = 16;
 
 /// What is left of a row.
 type Cursor = Range<usize>;
@@ -97,6 +99,10 @@ impl<'a> Text<'a> {
 impl Pattern {
     /// `row` is an object that `object` has just read.
     fn of(row: &[u8], object: &mut Object) -> Option<Self> {
+        // Each value is read with a scanner of its own, and so would get the limit on cells anew.
+        if object.columns().any(|column| column.kind.item_width() > WIDE) {
+            return None;
+        }
         let (mut json, mut steps, mut end) = (Scanner::resume(row, 0, 0), Vec::new(), 0);
         let step = |json: &mut Scanner<'_>| {
             let place = object.place_of(&json.name()?);
@@ -109,7 +115,9 @@ impl Pattern {
         let has_repeats = steps.iter().flat_map(|step| step.1).any(|at| std::mem::replace(&mut is_given[at], true));
         let absent: Vec<_> = (0..is_given.len()).filter(|&place| !is_given[place]).collect();
         let close = Label::exactly(row[end..].to_vec());
-        (!has_repeats && !steps.is_empty()).then_some(Self { steps, close, absent })
+        // A null that was let pass says nothing of the next row's value.
+        let would_drop = object.keeps_all() && steps.iter().any(|(_, place)| place.is_none());
+        (!has_repeats && !would_drop && !steps.is_empty()).then_some(Self { steps, close, absent })
     }
 
     /// Gives how many rows fit. The columns may hold parts of later ones.
@@ -193,9 +201,10 @@ impl Column {
                 (Values::Integers(values), FieldType::Bool) => text.pass(label, rest, values, |json, values| {
                     json.boolean().map(|value| values.push(value.into())).is_some()
                 }),
-                (Values::Floats(values), _) => text.pass(label, rest, values, |json, values| {
-                    json.small_float().map(|value| values.push(value)).is_some()
-                }),
+                (Values::Floats(values), kind) if matches!(kind, FieldType::Float64) || !self.rules.is_inferred => text
+                    .pass(label, rest, values, |json, values| {
+                        json.small_float().map(|value| values.push(value)).is_some()
+                    }),
                 _ => 0,
             };
             self.valid.append_non_nulls(plain);

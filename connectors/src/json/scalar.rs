@@ -1,9 +1,10 @@
 //! Single values from their text, for JSON and CSV alike.
 
 use arrow::compute::kernels::cast_utils::{parse_decimal, string_to_time_nanoseconds};
-use arrow::datatypes::{Decimal256Type, i256};
+use arrow::datatypes::{Decimal256Type, DecimalType, i256};
 use chrono::NaiveTime;
 
+use super::Spelling;
 use super::scan::{Scanned, excerpt};
 use crate::record::time::{parse_time, parse_timestamp};
 use crate::record::types::FieldType;
@@ -59,4 +60,17 @@ pub(super) fn decimal(bytes: &[u8], digits: u8, scale: i8) -> Scanned<i256> {
         (is_zero || needed <= i32::from(scale)).then(|| parse_decimal::<Decimal256Type>(text, digits, scale).ok())?
     };
     parse().ok_or_else(|| mismatch(bytes, &FieldType::Decimal(digits, scale)))
+}
+
+/// Kafka Connect's spelling of a decimal: the unscaled number in two's complement, high byte first, in base64.
+pub(super) fn unscaled(base64: &[u8]) -> Option<i256> {
+    let bytes = Spelling::Base64.decode(base64).ok()?;
+    let mut word = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 32];
+    word[32_usize.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
+    Some(i256::from_be_bytes(word))
+}
+
+pub(super) fn base64_decimal(base64: &[u8], digits: u8, scale: i8) -> Scanned<i256> {
+    let number = unscaled(base64).filter(|number| Decimal256Type::is_valid_decimal_precision(*number, digits));
+    number.ok_or_else(|| mismatch(base64, &FieldType::Decimal(digits, scale)))
 }

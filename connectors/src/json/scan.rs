@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use wide::u8x16;
 
-use crate::limits::MOST_NESTING;
+use crate::limits::{MOST_CELLS, MOST_NESTING, too_many_cells};
 
 pub(crate) type Scanned<T> = Result<T, String>;
 
@@ -48,17 +48,26 @@ pub(crate) struct Scanner<'a> {
     bytes: &'a [u8],
     at: usize,
     depth: usize,
+    /// What the items of its lists have unpacked to so far.
+    cells: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub(crate) fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes: bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes), at: 0, depth: 0 }
+        Self { bytes: bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes), at: 0, depth: 0, cells: 0 }
     }
 
     /// `at` is within `bytes`, inside so many arrays and objects.
     #[inline(always)]
     pub(super) fn resume(bytes: &'a [u8], at: usize, depth: usize) -> Self {
-        Self { bytes, at, depth }
+        Self { bytes, at, depth, cells: 0 }
+    }
+
+    /// Counts an item of a list. One that is only a number or a string takes no more room than its text.
+    #[inline]
+    pub(super) fn count_item(&mut self, width: usize) -> Scanned<()> {
+        self.cells += width - 1;
+        if self.cells > MOST_CELLS { Err(too_many_cells()) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -358,6 +367,24 @@ impl<'a> Scanner<'a> {
     pub(crate) fn null(&mut self) -> bool {
         self.peek() == b'n' && self.eat(b"null")
     }
+}
+
+pub(super) fn is_number(text: &[u8]) -> bool {
+    let mut json = Scanner::resume(text, 0, 0);
+    json.number().is_ok() && json.at == text.len()
+}
+
+/// The text of an object's member. A nested one is `outer.inner`.
+pub(crate) fn member<'a>(object: &'a [u8], path: &str) -> Option<&'a [u8]> {
+    let (mut scanner, mut found) = (Scanner::new(object), None);
+    let (name, inner) = path.split_once('.').map_or((path, None), |(outer, inner)| (outer, Some(inner)));
+    let visit = |json: &mut Scanner<'a>| {
+        let (matches, text) = (*json.name()? == *name.as_bytes(), json.raw()?);
+        found = matches.then_some(text).or(found);
+        Ok(())
+    };
+    (scanner.peek() == b'{').then(|| scanner.each(visit))?.ok()?;
+    inner.map_or(found, |inner| member(found?, inner))
 }
 
 /// Filled up with 0xff, which stops every search.

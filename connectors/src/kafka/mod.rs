@@ -11,6 +11,7 @@ mod position;
 mod probe;
 mod raw;
 mod reader;
+mod sampling;
 mod sink;
 mod slices;
 mod split;
@@ -29,7 +30,6 @@ pub(crate) use slices::View;
 pub use split::KafkaSplit;
 
 use crate::handoff::LiveLog;
-use crate::record::sample::Sample;
 use crate::{Handoff, RecordSchema, Records, ValueOptions, unblock};
 
 /// Reads committed records, each once and in order within its partition. It joins no consumer
@@ -124,15 +124,8 @@ impl Source for KafkaSource {
     async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {
         let (cluster, mut sampled) = (self.settings.cluster.clone(), schema.clone());
         *schema = unblock(move || {
-            let described = cluster.describe()?;
-            if sampled.is_open() && sampled.is_decoded() {
-                let mut sample = Sample::default();
-                cluster
-                    .sample(&cluster.logs(&described.partitions)?, |message| sample.add_message(message, &sampled))?;
-                sample.settle(&mut sampled)?;
-            }
-            // With no files to say otherwise, values are bytes.
-            sampled.adopt(None).map(|()| sampled)
+            cluster.describe()?;
+            cluster.settle(&mut sampled).map(|()| sampled)
         })
         .await?;
         Ok(())

@@ -6,6 +6,7 @@ use std::time::Instant;
 use hybrid_source::{Error, Result};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
@@ -28,7 +29,7 @@ struct Probe {
     client: Client,
     isolation: Isolation,
     /// The partition, the offset last asked for, and the record found there.
-    last: Option<(TopicPartition, i64, Next)>,
+    last: Option<(TopicPartition, i64, OwnedMessage)>,
     /// How far the log could be read when it was assigned.
     end: i64,
 }
@@ -84,7 +85,7 @@ impl Probe {
             .take()
             .filter(|(at, asked, found)| at == partition && (*asked..found.offset() + NEAR).contains(&from))
         {
-            Some(last) if from <= last.2.offset() => return Ok(self.last.insert(last).2.clone()),
+            Some(last) if from <= last.2.offset() => return decoded(&self.last.insert(last).2, partition, schema),
             Some(_) if from < self.end => {}
             _ => {
                 self.end = self
@@ -107,19 +108,22 @@ impl Probe {
                 Some(Err(error)) => return Err(failed(error)),
                 None => return Err(failed(KafkaError::MessageConsumption(Code::OperationTimedOut))),
             };
-            let mut builder = RecordsBuilder::new(schema)?;
-            let timestamp = message.timestamp().to_millis();
-            builder.push_without_topic(&Message {
-                key: message.key(),
-                value: message.payload(),
-                timestamp,
-                ..Message::default()
-            });
-            let (record, faults) = builder.decode(Parts::default(), &partition.to_string())?;
-            let found = Next::Record(message.offset(), faults.is_empty().then_some(record));
-            return Ok(self.last.insert((partition.clone(), from, found)).2.clone());
+            let found = message.detach();
+            return decoded(&self.last.insert((partition.clone(), from, found)).2, partition, schema);
         }
     }
+}
+
+fn decoded(message: &OwnedMessage, partition: &TopicPartition, schema: &RecordSchema) -> Result<Next> {
+    let (mut builder, timestamp) = (RecordsBuilder::unprimed(schema)?, message.timestamp().to_millis());
+    builder.push_without_topic(&Message {
+        key: message.key(),
+        value: message.payload(),
+        timestamp,
+        ..Message::default()
+    });
+    let (record, faults) = builder.decode(Parts::default(), &partition.to_string())?;
+    Ok(Next::Record(message.offset(), faults.is_empty().then_some(record)))
 }
 
 pub(super) fn list_of<'a>(

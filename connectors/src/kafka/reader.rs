@@ -13,11 +13,14 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 use super::cluster::{Topics, truncated};
 use super::probe::list_of;
 use super::raw::{Queue, RawMessage};
+use super::sampling::{MIXES_FORMATS, encodes_columns, is_not_plain_json};
 use super::split::End;
 use super::{KafkaSource, KafkaSplit};
 use crate::handoff::{Gap, LiveLog};
-use crate::limits::BATCH_BYTES;
-use crate::record::assemble::{Parts, screen};
+use crate::record::assemble::Parts;
+use crate::record::fault::{Fault, screen};
+use crate::record::notes::Origin;
+use crate::record::types::BatchSize;
 use crate::{Message, RecordSchema, Records, RecordsBuilder, TopicPartition};
 
 /// librdkafka keeps some 350 bytes beside each message. So many stay in a core's cache while they are copied.
@@ -42,6 +45,8 @@ pub(super) struct KafkaSplitReader {
     topics_checked: Option<Instant>,
     /// How many messages make about a batch, going by the last ones.
     appetite: usize,
+    /// The topic has been searched for good messages.
+    has_sampled: bool,
 }
 
 struct Reading {
@@ -56,13 +61,14 @@ impl KafkaSplitReader {
             source,
             has_watermarks: run.has_watermarks(),
             schema: schema.clone(),
-            builder: RecordsBuilder::new(schema)?,
+            builder: RecordsBuilder::unprimed(schema)?,
             queue: None,
             unassigned: Vec::new(),
             reading: BTreeMap::new(),
             confirmed: HashMap::new(),
             topics_checked: None,
             appetite: 256,
+            has_sampled: false,
         })
     }
 
@@ -233,7 +239,8 @@ impl KafkaSplitReader {
         let bytes = |part: fn(&RawMessage<'_>) -> usize| fresh.iter().map(|message| part(message)).sum::<usize>();
         let value_bytes = bytes(|message| message.value().map_or(0, <[u8]>::len));
         self.builder.reserve(fresh.len(), bytes(|message| message.key().map_or(0, <[u8]>::len)), value_bytes);
-        self.appetite = (2 * BATCH_BYTES * run.len() / value_bytes.max(1)).clamp(1, MOST_MESSAGES);
+        let size = BatchSize::of(&self.schema.value_fields());
+        self.appetite = (2 * size.bytes * run.len() / value_bytes.max(1)).clamp(1, MOST_MESSAGES.min(size.rows));
 
         let mut headers = Vec::new();
         for message in &fresh {
@@ -254,8 +261,10 @@ impl KafkaSplitReader {
             });
         }
         let name = split.partition.to_string();
-        let (records, faults) =
-            self.builder.decode(Parts { one_topic: Some(split.partition.topic()), ..Parts::default() }, &name)?;
+        let (topic, faults) = (split.partition.topic(), self.unlike_history(&fresh));
+        let (records, mut faults) =
+            self.builder.decode(Parts { one_topic: Some(topic), faults, ..Parts::default() }, &name)?;
+        self.judge_faults(&records, &mut faults)?;
         let mut screened =
             screen(&self.schema, records, &faults, |row| format!("{name} offset {}", fresh[row].offset()))?;
         if let Some(at) = split.not_before {
@@ -274,6 +283,31 @@ impl KafkaSplitReader {
         split.log_end = queue.known_end(split.partition.topic(), split.partition.partition).or(split.log_end);
         context.emit(split.clone(), screened.records);
         screened.stop.map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    /// The messages that would put a second format beside history's JSON.
+    fn unlike_history(&self, messages: &[&RawMessage<'_>]) -> Vec<Fault> {
+        if !encodes_columns(&self.schema) {
+            return Vec::new();
+        }
+        let is_unlike =
+            |row: &usize| messages[*row].value().is_some_and(|value| is_not_plain_json(value, &self.schema));
+        let fault =
+            |row| Fault::new(row, "it is not plain JSON, as history's records are").suggesting(Some(MIXES_FORMATS));
+        (0..messages.len()).filter(is_unlike).map(fault).collect()
+    }
+
+    /// A run may begin at a bad message, so the topic's others are asked before the settings are blamed.
+    fn judge_faults(&mut self, records: &Records, faults: &mut [Fault]) -> Result<()> {
+        let tally = || self.schema.notes().tally(Origin::Messages);
+        let has_none_good = !faults.is_empty() && faults.len() + records.values().null_count() >= records.len();
+        if has_none_good && !self.has_sampled && !tally().has_seen_good() {
+            let good = self.source.settings.cluster.count_good(&self.schema)?;
+            tally().credit(good);
+            self.has_sampled = true;
+        }
+        self.schema.judge_faults(Origin::Messages, records, faults);
+        Ok(())
     }
 
     /// Moves to the log's start if the settings accept that loss, and no archive might prevent it.

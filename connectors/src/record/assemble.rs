@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringArray, new_null_array};
 use arrow::compute::kernels::zip::zip;
 use arrow::compute::{is_not_null, nullif};
 use arrow::datatypes::{DataType, SchemaRef};
@@ -10,11 +10,12 @@ use hybrid_source::{Error, Result};
 
 use super::batch::arrow_bug;
 use super::conform::{conform, to_bytes};
+use super::fault::Fault;
+use super::fields::Fields;
 use super::schema::KAFKA_TIME;
 use super::types::FieldType;
-use super::{RecordSchema, Records, ValueFormat};
-use crate::avro::MessageDecoder;
-use crate::json::Column;
+use super::{RecordSchema, Records, ValueFormat, path};
+use crate::{avro, json};
 
 /// Columns in their final types, except that the value may still be bytes.
 #[derive(Default)]
@@ -28,30 +29,17 @@ pub(crate) struct Parts<'a> {
     pub(crate) timestamp: Option<ArrayRef>,
     pub(crate) key: Option<ArrayRef>,
     pub(crate) value: Option<ArrayRef>,
+    /// Those of a value that is decoded already.
+    pub(crate) fields: Option<Fields>,
     pub(crate) headers: Option<ArrayRef>,
     pub(crate) faults: Vec<Fault>,
 }
 
-/// A row that could not be decoded. It keeps its place in the batch, so that counts stay right.
-#[derive(Debug, Clone)]
-pub(crate) struct Fault {
-    pub(crate) row: usize,
-    pub(crate) reason: String,
-}
-
-/// What is left of a batch after its faults were dealt with.
-pub(crate) struct Screened {
-    pub(crate) records: Records,
-    /// The row at which reading must stop, and why.
-    pub(crate) stop: Option<(usize, Error)>,
-}
-
 pub(crate) struct Assembler {
     schema: RecordSchema,
+    /// That of the last batch.
     arrow: SchemaRef,
     decoder: Decoder,
-    timestamp_field: Option<usize>,
-    key_field: Option<usize>,
     /// Batches share slices of these, so that an empty or constant column costs nothing.
     blanks: [Option<ArrayRef>; 7],
     topics: Option<ArrayRef>,
@@ -59,27 +47,21 @@ pub(crate) struct Assembler {
 
 enum Decoder {
     Bytes,
-    Json(Box<Column>),
-    Avro(Box<MessageDecoder>),
+    Json(Box<json::MessageDecoder>),
+    Avro(Box<avro::MessageDecoder>),
 }
 
 impl Assembler {
     pub(crate) fn new(schema: &RecordSchema) -> Result<Self> {
         let decoder = match schema.decoding() {
             ValueFormat::Bytes => Decoder::Bytes,
-            ValueFormat::Json => Decoder::Json(Box::new(Column::value(schema))),
-            ValueFormat::Avro => Decoder::Avro(Box::new(MessageDecoder::new(schema))),
+            ValueFormat::Json | ValueFormat::ConnectJson => Decoder::Json(Box::new(json::MessageDecoder::new(schema))),
+            ValueFormat::Avro => Decoder::Avro(Box::new(avro::MessageDecoder::new(schema))),
         };
-        let known = !schema.value_fields().is_empty();
-        Ok(Self {
-            arrow: schema.to_arrow(),
-            decoder,
-            timestamp_field: if known { schema.timestamp_field()? } else { None },
-            key_field: if known { schema.key_field()? } else { None },
-            schema: schema.clone(),
-            blanks: Default::default(),
-            topics: None,
-        })
+        if !schema.is_open() {
+            schema.check_decimals()?;
+        }
+        Ok(Self { arrow: schema.to_arrow(), decoder, schema: schema.clone(), blanks: Default::default(), topics: None })
     }
 
     pub(crate) fn schema(&self) -> &RecordSchema {
@@ -87,38 +69,24 @@ impl Assembler {
     }
 
     /// `place` names the file or partition, for messages about all of it.
-    pub(crate) fn assemble(&mut self, parts: Parts<'_>, place: &str) -> Result<(Records, Vec<Fault>)> {
-        let Parts { rows, mut timestamp, mut key, mut value, mut faults, .. } = parts;
-        let messages = value.clone().filter(|value| value.data_type() == &DataType::Binary);
-        let needs_fields = !self.schema.encodes() || self.timestamp_field.or(self.key_field).is_some();
-        if let Some(bytes) = messages.as_ref().filter(|_| needs_fields) {
-            value = Some(self.decode(bytes, &mut faults, place)?);
+    pub(crate) fn assemble(&mut self, mut parts: Parts<'_>, place: &str) -> Result<(Records, Vec<Fault>)> {
+        let in_place = |reason| Error::data(format!("{place}: {reason}"));
+        let messages = parts.value.clone().filter(|value| value.data_type() == &DataType::Binary);
+        // JSON that is to stay JSON is encoded again only where a declaration leaves fields out.
+        let keeps_messages = self.schema.encodes() && self.schema.infers();
+        let names_fields = self.schema.timestamp_field().or(self.schema.key_field()).is_some();
+        if let Some(messages) = messages.as_ref().filter(|_| names_fields || !keeps_messages) {
+            self.decode(messages.as_binary(), &mut parts, place)?;
         }
-        if let Some(fields) = value.as_ref().and_then(|value| value.as_struct_opt()) {
-            let field = |index: usize| {
-                let tombstones = arrow::compute::is_null(fields).map_err(arrow_bug)?;
-                let column = nullif(fields.column(index), &tombstones).map_err(arrow_bug)?;
-                let is_json = self.schema.value_fields()[index].kind == FieldType::Json;
-                Ok::<_, Error>(if is_json { without_quotes(&column) } else { column })
-            };
-            if let Some(index) = self.timestamp_field {
-                let times = event_times(&field(index)?, &self.schema.value_fields()[index].kind, &mut faults)?;
-                self.require_times(Some(&times), value.as_ref(), &mut faults);
-                timestamp = Some(first_present(times, timestamp)?);
-            }
-            if let Some(index) = self.key_field {
-                let keys =
-                    to_bytes(&field(index)?).map_err(|reason| Error::data(format!("{place}: key_field: {reason}")))?;
-                key = Some(match key {
-                    Some(own) => first_present(own, Some(keys))?,
-                    None => keys,
-                });
-            }
-        }
+        self.fill_from_fields(&mut parts, place)?;
+        let Parts { rows, timestamp, key, mut value, mut faults, .. } = parts;
         self.require_times(timestamp.as_ref(), value.as_ref(), &mut faults);
         if self.schema.encodes() {
-            let encoded = messages.map(Ok).or_else(|| value.as_ref().map(to_bytes)).transpose();
-            value = encoded.map_err(|reason| Error::data(format!("{place}: {reason}")))?;
+            let kept = messages.filter(|_| keeps_messages);
+            value = kept.map(Ok).or_else(|| value.as_ref().map(to_bytes)).transpose().map_err(in_place)?;
+        }
+        if let Some(value) = value.as_ref().filter(|value| value.data_type() != self.arrow.field(5).data_type()) {
+            (self.arrow, self.blanks[5]) = (RecordSchema::arrow_with(value.data_type().clone()), None);
         }
         let topic = parts.topic.or_else(|| Some(self.repeated(parts.one_topic?, rows)));
         let given = [topic, parts.partition, parts.offset, timestamp, key, value, parts.headers];
@@ -130,49 +98,48 @@ impl Assembler {
         Ok((Records(RecordBatch::try_new(self.arrow.clone(), columns).map_err(arrow_bug)?), faults))
     }
 
+    fn decode(&mut self, messages: &BinaryArray, parts: &mut Parts<'_>, place: &str) -> Result<()> {
+        let (value, fields) = match &mut self.decoder {
+            Decoder::Bytes => return Ok(()),
+            Decoder::Avro(decoder) => decoder.decode(messages, &mut parts.faults)?,
+            Decoder::Json(decoder) => decoder.decode(messages, &mut parts.faults).map_err(|e| e.context(place))?,
+        };
+        (parts.value, parts.fields) = (Some(value), Some(fields));
+        Ok(())
+    }
+
+    /// Takes the timestamp and a missing key from the fields that the settings name.
+    fn fill_from_fields(&self, parts: &mut Parts<'_>, place: &str) -> Result<()> {
+        let Some((value, fields)) = parts.value.as_ref().zip(parts.fields.as_ref()) else { return Ok(()) };
+        if fields.is_empty() {
+            return Ok(());
+        }
+        if let Some(name) = self.schema.timestamp_field() {
+            let field = path::resolve(fields, name, "timestamp_field")?;
+            let times = event_times(&field.column(value.as_struct())?, field.kind(), &mut parts.faults)?;
+            self.require_times(Some(&times), Some(value), &mut parts.faults);
+            parts.timestamp = Some(first_present(times, parts.timestamp.take())?);
+        }
+        if let Some(name) = self.schema.key_field() {
+            let keys = to_bytes(&path::resolve(fields, name, "key_field")?.column(value.as_struct())?)
+                .map_err(|reason| Error::data(format!("{place}: key_field: {reason}")))?;
+            parts.key = Some(match parts.key.take() {
+                Some(own) => first_present(own, Some(keys))?,
+                None => keys,
+            });
+        }
+        Ok(())
+    }
+
     fn require_times(&self, times: Option<&ArrayRef>, values: Option<&ArrayRef>, faults: &mut Vec<Fault>) {
         let may_lack = self.schema.requires_times() && times.is_none_or(|times| times.null_count() > 0);
         let Some(values) = values.filter(|_| may_lack) else { return };
-        let reason = match self.timestamp_field {
-            Some(index) => format!("its event time `{}` is null", self.schema.value_fields()[index].name),
+        let reason = match self.schema.timestamp_field() {
+            Some(name) => format!("its event time `{name}` is null"),
             None => "it has no event time; name the field in value.timestamp_field".to_owned(),
         };
         let lacks = |&row: &usize| values.is_valid(row) && times.is_none_or(|times| times.is_null(row));
-        faults.extend((0..values.len()).filter(lacks).map(|row| Fault { row, reason: reason.clone() }));
-    }
-
-    fn decode(&mut self, bytes: &ArrayRef, faults: &mut Vec<Fault>, place: &str) -> Result<ArrayRef> {
-        let messages = bytes.as_binary::<i32>();
-        if self.schema.is_open() && self.schema.is_decoded() && messages.null_count() < messages.len() {
-            return Err(Error::config(format!(
-                "{place}: there was no data at the start to take the value's fields from"
-            ))
-            .with_help("run the job again, or declare them in value.fields"));
-        }
-        let mut unknown = Vec::new();
-        let decoded = match &mut self.decoder {
-            Decoder::Bytes => bytes.clone(),
-            Decoder::Avro(decoder) => decoder.decode(messages, faults, &mut unknown)?,
-            Decoder::Json(column) => {
-                let span =
-                    |(row, ends): (usize, &[i32])| ends[0] as usize..ends[usize::from(messages.is_valid(row))] as usize;
-                let rows: Vec<_> = messages.value_offsets().windows(2).enumerate().map(span).collect();
-                column.push_rows(messages.value_data(), &rows, |column, row| {
-                    if let Some(Err(reason)) = messages.is_valid(row).then(|| column.push_json(messages.value(row))) {
-                        faults.push(Fault { row, reason });
-                    }
-                    if column.len() == row {
-                        column.push_null();
-                    }
-                });
-                column.take_unknown(&mut unknown);
-                column.finish().map_err(|reason| Error::data(format!("{place}: {reason}")))?
-            }
-        };
-        if !self.schema.encodes() {
-            self.schema.report_unknown(unknown, place);
-        }
-        Ok(decoded)
+        faults.extend((0..values.len()).filter(lacks).map(|row| Fault::new(row, &reason)));
     }
 
     fn blank(&mut self, index: usize, rows: usize) -> ArrayRef {
@@ -190,24 +157,18 @@ impl Assembler {
     }
 }
 
-/// JSON strings as their content, and any other JSON as it is.
-fn without_quotes(json: &ArrayRef) -> ArrayRef {
-    let content = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| text.to_owned());
-    Arc::new(json.as_string::<i32>().iter().map(|text| text.map(content)).collect::<StringArray>())
-}
-
 pub(crate) fn event_times(field: &ArrayRef, kind: &FieldType, faults: &mut Vec<Fault>) -> Result<ArrayRef> {
     let convert = |field: &ArrayRef| {
         let times = match kind {
             FieldType::Timestamp(_) => field.clone(),
-            _ => conform(field, &FieldType::Timestamp(None), &mut Vec::new())?,
+            _ => conform(field, &FieldType::Timestamp(None))?,
         };
-        conform(&times, &KAFKA_TIME, &mut Vec::new())
+        conform(&times, &KAFKA_TIME)
     };
     convert(field).or_else(|_| {
         let mut is_bad = |row| {
             let reason = convert(&field.slice(row, 1)).err();
-            reason.map(|reason| faults.push(Fault { row, reason: format!("its timestamp_field: {reason}") })).is_some()
+            reason.map(|reason| faults.push(Fault::new(row, format!("its timestamp_field: {reason}")))).is_some()
         };
         let bad: BooleanArray = (0..field.len()).map(|row| Some(is_bad(row))).collect();
         convert(&nullif(field, &bad).map_err(arrow_bug)?).map_err(Error::data)
@@ -222,24 +183,4 @@ pub(crate) fn first_present(first: ArrayRef, second: Option<ArrayRef>) -> Result
         }
         _ => Ok(first),
     }
-}
-
-/// Leaves out the faulty rows, or ends the batch before the first, as the settings say.
-pub(crate) fn screen(
-    schema: &RecordSchema,
-    records: Records,
-    faults: &[Fault],
-    mut place: impl FnMut(usize) -> String,
-) -> Result<Screened> {
-    if faults.is_empty() {
-        return Ok(Screened { records, stop: None });
-    }
-    let mut keep = vec![true; records.len()];
-    for Fault { row, reason } in faults {
-        if let Err(error) = schema.on_fault(&place(*row), reason) {
-            return Ok(Screened { records: records.slice(0, *row), stop: Some((*row, error)) });
-        }
-        keep[*row] = false;
-    }
-    Ok(Screened { records: records.filter(&keep.into())?, stop: None })
 }

@@ -1,5 +1,6 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
@@ -9,6 +10,9 @@ use arrow::compute::{concat_batches, filter_record_batch, interleave_record_batc
 use arrow::datatypes::DataType;
 use hybrid_source::{Batch, Error, ErrorKind, Result, TimedBatch};
 
+use super::conform::conform_struct;
+use super::types::Field;
+use super::widen::{OtherCase, holds, make_room};
 use super::{RecordSchema, TopicPartition};
 
 /// Records of one split, as Arrow columns.
@@ -154,16 +158,41 @@ impl Records {
         take_record_batch(&self.0, &UInt32Array::from(rows)).map(Self).map_err(arrow_bug)
     }
 
-    pub(crate) fn concat(batches: &[Self]) -> Result<Self> {
+    pub(crate) fn concat(batches: Vec<Self>, schema: &RecordSchema) -> Result<Self> {
+        let batches = Self::in_one_schema(batches, schema)?;
         concat_batches(&batches[0].0.schema(), batches.iter().map(|batch| &batch.0)).map(Self).map_err(arrow_bug)
     }
 
     /// Each run is some rows of the batch at that place.
-    pub(crate) fn gather(batches: &[Self], runs: &[(usize, std::ops::Range<usize>)]) -> Result<Self> {
+    pub(crate) fn gather(batches: Vec<Self>, runs: &[(usize, Range<usize>)], schema: &RecordSchema) -> Result<Self> {
+        let batches = Self::in_one_schema(batches, schema)?;
         let rows: Vec<_> = runs.iter().flat_map(|(batch, rows)| rows.clone().map(|row| (*batch, row))).collect();
         interleave_record_batch(&batches.iter().map(|batch| &batch.0).collect::<Vec<_>>(), &rows)
             .map(Self)
             .map_err(arrow_bug)
+    }
+
+    /// The schema may have grown between one batch and the next.
+    fn in_one_schema(batches: Vec<Self>, schema: &RecordSchema) -> Result<Vec<Self>> {
+        if batches.windows(2).all(|pair| pair[0].0.schema_ref() == pair[1].0.schema_ref()) {
+            return Ok(batches);
+        }
+        let values: Vec<_> = batches.iter().map(|batch| batch.values().as_struct().clone()).collect();
+        let fields = make_room(schema, &values, OtherCase::None).map_err(|fault| fault.error("a record"))?;
+        batches.iter().map(|batch| batch.with_fields(&fields)).collect()
+    }
+
+    /// The same records with wider fields, if those hold them exactly.
+    pub(crate) fn widened_to(&self, fields: &[Field], schema: &RecordSchema) -> Result<Option<Self>> {
+        let fits = self.values().as_struct_opt().is_some_and(|values| holds(schema, fields, values));
+        fits.then(|| self.with_fields(fields)).transpose()
+    }
+
+    fn with_fields(&self, fields: &[Field]) -> Result<Self> {
+        let values = conform_struct(self.values().as_struct(), fields).map_err(Error::data)?;
+        let (schema, mut columns) = (RecordSchema::arrow_with(values.data_type().clone()), self.0.columns().to_vec());
+        columns[5] = values;
+        RecordBatch::try_new(schema, columns).map(Self).map_err(arrow_bug)
     }
 
     pub(crate) fn with_column(&self, index: usize, column: ArrayRef) -> Result<Self> {
@@ -187,6 +216,10 @@ impl Records {
 
     pub(crate) fn timestamp(&self, row: usize) -> Option<i64> {
         self.timestamps().is_valid(row).then(|| self.timestamps().value(row))
+    }
+
+    pub(crate) fn partition_of(&self, row: usize) -> Option<TopicPartition> {
+        self.partitions().is_valid(row).then(|| TopicPartition::new(self.topic(row), self.partitions().value(row)))
     }
 
     fn topic(&self, row: usize) -> &str {

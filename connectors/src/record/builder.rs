@@ -1,14 +1,17 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayBuilder, ArrayRef, BinaryBuilder, Int32Builder, Int64Builder, RecordBatch, StringBuilder,
+    ArrayBuilder, ArrayRef, BinaryBuilder, Int32Builder, Int64Builder, RecordBatch, StringBuilder, StructArray,
     TimestampMillisecondBuilder,
 };
 use hybrid_source::{Error, Result};
 
-use super::assemble::{Assembler, Fault, Parts, screen};
+use super::assemble::{Assembler, Parts};
 use super::conform::conform_struct;
+use super::fault::{Fault, screen};
+use super::notes::Origin;
 use super::types::UTC;
+use super::widen::{OtherCase, make_room};
 use super::{RecordSchema, Records};
 use crate::json::Headers;
 
@@ -58,6 +61,17 @@ pub struct RecordsBuilder {
 impl RecordsBuilder {
     /// A builder that decodes values as `schema` says.
     pub fn new(schema: &RecordSchema) -> Result<Self> {
+        // A builder cannot look ahead for good records, so a few bad ones at its start may be skipped.
+        let mut tally = schema.notes().tally(Origin::Messages);
+        if !tally.has_seen_good() {
+            tally.credit(1);
+        }
+        drop(tally);
+        Self::unprimed(schema)
+    }
+
+    /// For a source that finds out for itself whether there are good records.
+    pub(crate) fn unprimed(schema: &RecordSchema) -> Result<Self> {
         Ok(Self {
             assembler: Assembler::new(schema)?,
             topics: StringBuilder::new(),
@@ -81,25 +95,28 @@ impl RecordsBuilder {
     pub fn finish(&mut self) -> Result<Records> {
         let topics: ArrayRef = Arc::new(self.topics.finish());
         let (records, faults) = self.decode(Parts { topic: Some(topics), ..Parts::default() }, "a record")?;
-        self.screened(records, &faults)
+        self.screened(records, faults)
     }
 
     /// Makes records whose values are these rows, apart from anything that was pushed. The columns are
     /// matched to the schema's fields by name, as a file's are.
     pub fn of_columns(&mut self, rows: &RecordBatch) -> Result<Records> {
-        let fields = self.assembler.schema().value_fields();
-        let value = conform_struct(&rows.clone().into(), fields, &mut Vec::new()).map_err(Error::data)?;
-        let parts = Parts { rows: rows.num_rows(), value: Some(value), ..Parts::default() };
+        let table = StructArray::from(rows.clone());
+        let fields = make_room(self.assembler.schema(), std::slice::from_ref(&table), OtherCase::None)
+            .map_err(|fault| fault.error("a record"))?;
+        let value = Some(conform_struct(&table, &fields).map_err(Error::data)?);
+        let parts = Parts { rows: rows.num_rows(), value, fields: Some(fields), ..Parts::default() };
         let (records, faults) = self.assembler.assemble(parts, "a record")?;
-        self.screened(records, &faults)
+        self.screened(records, faults)
     }
 
-    fn screened(&self, records: Records, faults: &[Fault]) -> Result<Records> {
+    fn screened(&self, records: Records, mut faults: Vec<Fault>) -> Result<Records> {
+        self.assembler.schema().judge_faults(Origin::Messages, &records, &mut faults);
         let place = |row| match records.offset(row) {
             Some(offset) => format!("the record at offset {offset}"),
             None => format!("record {} of the batch", row + 1),
         };
-        let screened = screen(self.assembler.schema(), records.clone(), faults, place)?;
+        let screened = screen(self.assembler.schema(), records.clone(), &faults, place)?;
         screened.stop.map_or(Ok(screened.records), |(_, error)| Err(error))
     }
 

@@ -1,4 +1,4 @@
-//! Brings the columns of a typed file to the chain's types. Numbers widen; nothing is rounded.
+//! Brings the columns of a typed file to the chain's types. Only a declared type may round.
 
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ use crate::json::Column;
 
 type Outcome = Result<ArrayRef, String>;
 
-/// Matches `array`'s members to `fields` by name, and adds the names of those left over to `unknown`.
-pub(crate) fn conform_struct(array: &StructArray, fields: &[Field], unknown: &mut Vec<String>) -> Outcome {
+/// Matches `array`'s members to `fields` by name. Those left over are left out.
+pub(crate) fn conform_struct(array: &StructArray, fields: &[Field]) -> Outcome {
     let mut unused: Vec<_> = array.fields().iter().map(|field| Some(field.name().as_str())).collect();
     let mut claim = |hint: usize, matches: &dyn Fn(&str) -> bool| {
         let fits = |place: &usize| unused.get(*place).copied().flatten().is_some_and(matches);
@@ -29,15 +29,12 @@ pub(crate) fn conform_struct(array: &StructArray, fields: &[Field], unknown: &mu
         exact.or_else(|| claim(0, &|name| name.eq_ignore_ascii_case(&field.name)))
     };
     let places: Vec<_> = fields.iter().zip(exact).map(loose).collect();
-    unknown.extend(unused.into_iter().flatten().map(str::to_owned));
 
     let column = |(field, place): (&Field, Option<usize>)| {
-        let before = unknown.len();
         let column = match place {
-            Some(place) => conform_member(&array.fields()[place], array.column(place), &field.kind, unknown),
+            Some(place) => conform_member(&array.fields()[place], array.column(place), &field.kind),
             None => missing(field, array.len()),
         };
-        unknown[before..].iter_mut().for_each(|name| *name = format!("{}.{name}", field.name));
         column.map_err(|reason| format!("field `{}`: {reason}", field.name))
     };
     let columns = fields.iter().zip(places).map(column).collect::<Result<_, _>>()?;
@@ -45,10 +42,10 @@ pub(crate) fn conform_struct(array: &StructArray, fields: &[Field], unknown: &mu
 }
 
 /// Only an array's field tells JSON text from a string.
-fn conform_member(own: &ArrowField, array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String>) -> Outcome {
+fn conform_member(own: &ArrowField, array: &ArrayRef, to: &FieldType) -> Outcome {
     match is_json(own) && *to != FieldType::String {
         true => parse_each(array, to, Column::push_json),
-        false => conform(array, to, unknown),
+        false => conform(array, to),
     }
 }
 
@@ -73,7 +70,7 @@ fn missing(field: &Field, rows: usize) -> Outcome {
     }
 }
 
-pub(crate) fn conform(array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String>) -> Outcome {
+pub(crate) fn conform(array: &ArrayRef, to: &FieldType) -> Outcome {
     use FieldType::*;
     let target = to.arrow();
     if array.data_type() == &target && *to != Json {
@@ -82,33 +79,23 @@ pub(crate) fn conform(array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(&target, array.len()));
     }
-    if let DataType::Dictionary(_, values) = array.data_type() {
-        return conform(&cast(array, values)?, to, unknown);
-    }
+    let array = &unpacked(array)?;
     match (&FieldType::of_arrow(array.data_type()), to) {
         (from, Json) => to_json(array, from),
-        (Struct(_), Struct(fields)) => conform_struct(array.as_struct(), fields, unknown),
+        (Struct(_), Struct(fields)) => conform_struct(array.as_struct(), fields),
         (List(_), List(item)) => {
-            let plain = match array.data_type() {
-                DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
-                    cast(array, &DataType::List(item.clone()))?
-                }
-                DataType::ListView(item) | DataType::LargeListView(item) => cast(array, &DataType::List(item.clone()))?,
-                _ => array.clone(),
-            };
-            let (own, ends, items, nulls) =
-                plain.as_list_opt::<i32>().ok_or("the list has an unknown form")?.clone().into_parts();
+            let (own, ends, items, nulls) = plain_list(array)?.into_parts();
             built(ListArray::try_new(
                 Arc::new(item.arrow_field("item")),
                 ends,
-                conform_member(&own, &items, item, unknown)?,
+                conform_member(&own, &items, item)?,
                 nulls,
             ))
         }
         (Map(..), Map(key, value)) => {
             let map = array.as_map();
-            let values = conform_member(&map.entries().fields()[1], map.values(), value, unknown)?;
-            let columns = vec![conform(map.keys(), key, unknown)?, values];
+            let values = conform_member(&map.entries().fields()[1], map.values(), value)?;
+            let columns = vec![conform(map.keys(), key)?, values];
             map_of(&target, map.offsets().clone(), columns, map.nulls().cloned())
         }
         // The count is in UTC whatever the zone, so only the label changes.
@@ -131,9 +118,8 @@ pub(crate) fn conform(array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String
             };
             cast(&relabel(&counts, unit)?, &target)
         }
-        (String | Float32 | Float64, Timestamp(_)) | (String, Date | Time | Decimal(..)) => {
-            parse_each(array, to, Column::push_text)
-        }
+        (String | Float32 | Float64, Timestamp(_)) | (String, Date | Time) => parse_each(array, to, Column::push_text),
+        (String, to) if to.is_number() => parse_each(array, to, Column::push_text),
         (from, Int32 | Int64 | UInt64 | Decimal(..)) if from.is_number() => {
             let converted = cast(array, &target)?;
             let may_round = matches!(from, Float32 | Float64 | Decimal(..));
@@ -149,27 +135,48 @@ pub(crate) fn conform(array: &ArrayRef, to: &FieldType, unknown: &mut Vec<String
                 None => cast(array, &target),
             }
         }
+        (Bool, Bool) => Ok(array.clone()),
         (from, Float32 | Float64) if from.is_number() => cast(array, &target),
         (String | Bytes, String | Bytes) | (Date, Date | Timestamp(_)) | (Time, Time) => cast(array, &target),
         (from, _) => Err(format!("it holds {from}, where the schema has {to}")),
     }
 }
 
+/// A dictionary's values, one for each row.
+pub(super) fn unpacked(array: &ArrayRef) -> Outcome {
+    match array.data_type() {
+        DataType::Dictionary(_, values) => cast(array, values),
+        DataType::RunEndEncoded(_, values) => cast(array, values.data_type()),
+        _ => Ok(array.clone()),
+    }
+}
+
+pub(super) fn plain_list(array: &ArrayRef) -> Result<ListArray, String> {
+    use DataType::*;
+    let plain = match array.data_type() {
+        LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
+            cast(array, &List(item.clone()))?
+        }
+        _ => array.clone(),
+    };
+    plain.as_list_opt().cloned().ok_or_else(|| "the list has an unknown form".into())
+}
+
 /// Text and bytes as they are, and anything else as JSON.
 pub(crate) fn to_bytes(array: &ArrayRef) -> Outcome {
     let mut own = FieldType::of_arrow(array.data_type());
     if matches!(own, FieldType::String | FieldType::Bytes | FieldType::Unknown) {
-        return conform(array, &FieldType::Bytes, &mut Vec::new());
+        return conform(array, &FieldType::Bytes);
     }
     own.settle();
-    let plain = conform(array, &own, &mut Vec::new())?;
+    let plain = conform(array, &own)?;
     let view = View::of(&plain);
     Ok(Arc::new((0..plain.len()).map(|row| view.text(row)).collect::<BinaryArray>()))
 }
 
 fn to_json(array: &ArrayRef, own: &FieldType) -> Outcome {
     if let (Some(union), DataType::Union(members, _)) = (array.as_union_opt(), array.data_type()) {
-        let encode = |(id, _)| Ok((id, conform(union.child(id), &FieldType::Json, &mut Vec::new())?));
+        let encode = |(id, _)| Ok((id, conform(union.child(id), &FieldType::Json)?));
         let members: Vec<(i8, ArrayRef)> = members.iter().map(encode).collect::<Result<_, String>>()?;
         let text = |row| {
             let (member, at) = (&members.iter().find(|(id, _)| *id == union.type_id(row))?.1, union.value_offset(row));
@@ -179,7 +186,9 @@ fn to_json(array: &ArrayRef, own: &FieldType) -> Outcome {
     }
     let plain = match own {
         FieldType::Json => return Err("its type is not supported".into()),
-        own => conform(array, own, &mut Vec::new())?,
+        // Our own type for a time has only microseconds.
+        _ if array.data_type() == &DataType::Time64(TimeUnit::Nanosecond) => cast(array, &DataType::Utf8)?,
+        own => conform(array, own)?,
     };
     let view = View::of(&plain);
     let text = |row| {

@@ -38,6 +38,15 @@ impl Fingerprint {
         Self { key, value, timestamp: records.timestamp(row) }
     }
 
+    /// Whether they match, and neither has a value or a field that is null in the other.
+    pub(crate) fn matches_in_full(&self, other: &Self) -> bool {
+        let (Value::Fields(a), Value::Fields(b)) = (&self.value, &other.value) else {
+            return self.value == other.value && self.matches(other);
+        };
+        let at = |hashes: &[u32], place: usize| hashes.get(place).copied().unwrap_or(0);
+        self.matches(other) && (0..a.len().max(b.len())).all(|place| at(a, place) == at(b, place))
+    }
+
     pub(crate) fn matches(&self, other: &Self) -> bool {
         let values = match (&self.value, &other.value) {
             (Value::Bytes(a), Value::Bytes(b)) => Some(a == b),

@@ -4,6 +4,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 
 use super::Records;
 use super::cell::{View, write_all, write_scalar};
+use crate::format::TOMBSTONE;
 
 impl Records {
     /// Appends one JSON object for each record, a line each. [`FileSource`](crate::FileSource) reads them back unchanged.
@@ -44,7 +45,7 @@ impl Records {
             write_bytes("key", keys.is_valid(row).then(|| keys.value(row)), out);
             match bytes {
                 Some(values) => write_bytes("value", values.is_valid(row).then(|| values.value(row)), out),
-                None if is_flat && self.values().is_null(row) => {}
+                None if is_flat && self.values().is_null(row) => out.extend(format!(",\"{TOMBSTONE}\":true").bytes()),
                 None if is_flat => {
                     let brace = out.len();
                     decoded.write_json(row, out);

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::fault::Tally;
 
 const MOST_NAMED: usize = 1000;
 
@@ -10,9 +12,23 @@ const MOST_NAMED: usize = 1000;
 pub(crate) struct Notes {
     skipped: AtomicU64,
     said: Mutex<BTreeSet<String>>,
+    /// Apart, since good history says nothing of how the topic is encoded.
+    tallies: [Mutex<Tally>; 3],
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Origin {
+    Files,
+    Messages,
+    /// The scan of an archive for its offsets.
+    Positions,
 }
 
 impl Notes {
+    pub(crate) fn tally(&self, origin: Origin) -> MutexGuard<'_, Tally> {
+        self.tallies[origin as usize].lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn skip(&self, place: &str, reason: &str) {
         match self.skipped.fetch_add(1, Ordering::Relaxed) {
             count if count < MOST_NAMED as u64 => tracing::warn!("skipped {place}: {reason}"),

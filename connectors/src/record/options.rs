@@ -15,11 +15,18 @@ pub enum ValueFormat {
     Json,
     /// Each value is an Avro record, decoded into columns.
     Avro,
+    /// Each value is Kafka Connect's `{"schema": ..., "payload": ...}`, whose payload is decoded into columns.
+    ConnectJson,
 }
 
 impl fmt::Display for ValueFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&format!("{self:?}").to_lowercase())
+        f.write_str(match self {
+            Self::Bytes => "bytes",
+            Self::Json => "json",
+            Self::Avro => "avro",
+            Self::ConnectJson => "connect-json",
+        })
     }
 }
 
@@ -30,8 +37,10 @@ pub enum OnError {
     /// Stop just before it.
     #[default]
     Fail,
-    /// Name it in a warning, count it, and go on.
+    /// Name it in a warning, count it, and go on. The job still stops if nearly every record is bad.
     Skip,
+    /// The same, however many are bad.
+    SkipAll,
 }
 
 /// A schema registry that speaks Confluent's HTTP API.
@@ -75,6 +84,8 @@ pub struct ValueOptions {
     pub(crate) fields: Vec<(String, String)>,
     pub(crate) ignored: Vec<(String, String)>,
     pub(crate) infer: bool,
+    pub(crate) is_fixed: bool,
+    pub(crate) base64_decimals: bool,
     pub(crate) timestamp_field: Option<String>,
     pub(crate) key_field: Option<String>,
     pub(crate) on_error: OnError,
@@ -98,6 +109,11 @@ impl ValueOptions {
         Self { format: Some(ValueFormat::Json), ..Self::default() }
     }
 
+    /// Decodes the payloads of Kafka Connect's JSON with schemas.
+    pub fn connect_json() -> Self {
+        Self { format: Some(ValueFormat::ConnectJson), ..Self::default() }
+    }
+
     /// Decodes plain Avro messages, all written with `schema`, which is the text of an `.avsc` file.
     pub fn avro(schema: impl Into<String>) -> Self {
         Self { format: Some(ValueFormat::Avro), avro_schema: Some(schema.into()), ..Self::default() }
@@ -114,8 +130,8 @@ impl ValueOptions {
         self
     }
 
-    /// Declares a field that is left out of the records. It is decoded only where an archive must tell two
-    /// records apart, and a value that has it is not refused for having none of the others.
+    /// Declares a field that is left out of the records. A value that has it is not refused for having
+    /// none of the others.
     pub fn ignore(mut self, name: impl Into<String>, type_name: impl Into<String>) -> Self {
         self.ignored.push((name.into(), type_name.into()));
         self
@@ -132,7 +148,20 @@ impl ValueOptions {
         self
     }
 
-    /// Takes the record's timestamp from this field, wherever it is not null.
+    /// Whether inferred fields may grow within a run, as they do by default. With `false`, every batch has one
+    /// schema: the job stops before a record that this cannot hold, and resumes with a wider one.
+    pub fn grow(mut self, grow: bool) -> Self {
+        self.is_fixed = !grow;
+        self
+    }
+
+    /// Reads a string in a decimal field as Kafka Connect writes it: the unscaled number's bytes, in base64.
+    pub fn base64_decimals(mut self, base64: bool) -> Self {
+        self.base64_decimals = base64;
+        self
+    }
+
+    /// Takes the record's timestamp from this field, wherever it is not null. A nested one is `outer.inner`.
     pub fn timestamp_field(mut self, name: impl Into<String>) -> Self {
         self.timestamp_field = Some(name.into());
         self

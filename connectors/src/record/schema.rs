@@ -4,20 +4,28 @@ use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use hybrid_source::{Error, ErrorKind, Result, Versioned};
 use serde::{Deserialize, Serialize};
 
-use super::notes::Notes;
+use super::fault::Fault;
+use super::fields::{Fields, SharedFields};
+use super::notes::{Notes, Origin};
 use super::partition::PartitionCounters;
+use super::path;
+use super::sample::Sample;
 use super::types::{Field, FieldType, MOST_FIELDS, Unit, arrow_fields};
-use super::{OnError, ValueFormat, ValueOptions};
+use super::{OnError, Records, ValueFormat, ValueOptions};
 use crate::ReadOptions;
 use crate::avro::{self, SchemaCache};
+use crate::json::Rules;
 
 pub(crate) const KAFKA_TIME: FieldType = FieldType::Timestamp(Some(Unit::Millis));
 
-/// The one schema of a chain's records. It is settled at the start and kept in the checkpoint.
+/// The schema of a chain's records. It is settled at the start and kept in the checkpoint.
+///
+/// Inferred fields grow when a record needs it, so a later batch may have more or wider ones than an
+/// earlier batch. [`ValueOptions::grow`] turns that off.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RecordSchema {
     format: Option<ValueFormat>,
-    fields: Vec<Field>,
+    fields: SharedFields,
     inferred: bool,
     /// Files' columns are decoded as JSON would be, and then handed on as its text.
     encodes: bool,
@@ -32,6 +40,10 @@ struct Run {
     /// Declared fields that wait for the inferred ones.
     overrides: Vec<Field>,
     ignored: Vec<Field>,
+    /// What the files showed, if this run inferred the fields from them.
+    sample: Option<Arc<Sample>>,
+    /// The user's fields are the only ones wanted. It outlives [`RecordSchema::undeclared`].
+    is_projected: bool,
     topic: Option<String>,
     counters: PartitionCounters,
     requires_times: bool,
@@ -51,16 +63,19 @@ impl RecordSchema {
 
     /// The names and type names of a decoded value's fields.
     pub fn fields(&self) -> Vec<(String, String)> {
-        let fields = self.fields.iter().filter(|_| !self.encodes);
-        fields.map(|field| (field.name.clone(), field.kind.to_string())).collect()
+        let fields = if self.encodes { Fields::default() } else { self.value_fields() };
+        fields.iter().map(|field| (field.name.clone(), field.kind.to_string())).collect()
     }
 
-    /// The Arrow schema of every batch.
+    /// The Arrow schema of the batches, as far as it has grown.
     pub fn to_arrow(&self) -> SchemaRef {
-        let value = match self.format() {
+        Self::arrow_with(match self.format() {
             ValueFormat::Bytes => DataType::Binary,
-            _ => DataType::Struct(arrow_fields(&self.fields)),
-        };
+            _ => DataType::Struct(arrow_fields(&self.value_fields())),
+        })
+    }
+
+    pub(crate) fn arrow_with(value: DataType) -> SchemaRef {
         Arc::new(Schema::new(vec![
             ArrowField::new("topic", DataType::Utf8, true),
             ArrowField::new("partition", DataType::Int32, true),
@@ -111,11 +126,12 @@ impl RecordSchema {
         let declared = parsed("fields", &options.fields)?;
         self.run.ignored = parsed("ignore", &options.ignored)?;
         let whole = !declared.is_empty() && !options.infer;
-        self.run.overrides = declared;
+        (self.run.overrides, self.run.is_projected) = (declared, whole);
+        let fields = self.fields.widest();
         match &options.avro_schema {
-            _ if whole || !self.fields.is_empty() => self.apply_overrides().map(|()| {
+            _ if whole || !fields.is_empty() => self.settle(fields.to_vec()).map(|()| {
                 // An earlier run may have had it among the fields, which stay.
-                self.run.ignored.retain(|ignored| self.fields.iter().all(|field| field.name != ignored.name));
+                self.run.ignored.retain(|ignored| fields.iter().all(|field| field.name != ignored.name));
             }),
             Some(schema) => self.adopt(Some(avro::fields_of(schema).map_err(|error| error.context("value.schema"))?)),
             None => Ok(()),
@@ -132,9 +148,9 @@ impl RecordSchema {
 
     fn check_encoding(&self) -> Result<()> {
         match self.options().and_then(|options| options.format) {
-            Some(ValueFormat::Avro) if self.encodes => {
-                Err(Error::config("encode = \"json\" does not go with value.format = \"avro\"")
-                    .with_help("remove one of them; columns cannot be encoded as Avro"))
+            Some(format @ (ValueFormat::Avro | ValueFormat::ConnectJson)) if self.encodes => {
+                Err(Error::config(format!("encode = \"json\" does not go with value.format = \"{format}\""))
+                    .with_help("remove one of them; columns can only be encoded as plain JSON"))
             }
             _ => Ok(()),
         }
@@ -142,7 +158,7 @@ impl RecordSchema {
 
     /// Whether the data has yet to say what a value looks like.
     pub(crate) fn is_open(&self) -> bool {
-        self.format.is_none() || (self.is_decoded() && self.fields.is_empty())
+        self.format.is_none() || (self.is_decoded() && self.value_fields().is_empty())
     }
 
     /// Settles on what a sample showed: fields, or `None` for bytes.
@@ -154,40 +170,57 @@ impl RecordSchema {
                 .with_help("declare the ones you need in value.fields"));
         }
         fields.iter_mut().for_each(|field| field.kind.settle());
-        (self.fields, self.inferred) = (fields, true);
-        self.apply_overrides()
+        self.inferred = true;
+        self.settle(fields)
     }
 
-    fn apply_overrides(&mut self) -> Result<()> {
-        let overrides = std::mem::take(&mut self.run.overrides);
-        for declared in &overrides {
+    pub(super) fn keep_sample(&mut self, sample: Sample) {
+        self.run.sample = Some(Arc::new(sample));
+    }
+
+    #[cfg(feature = "kafka")]
+    pub(crate) fn take_sample(&mut self) -> Option<Sample> {
+        self.run.sample.take().map(Arc::unwrap_or_clone)
+    }
+
+    /// Takes `fields`, with the declared ones in their places.
+    fn settle(&mut self, mut fields: Vec<Field>) -> Result<()> {
+        let overrides = &self.run.overrides;
+        for declared in overrides {
             let is_alike = |field: &Field| {
                 field.name.eq_ignore_ascii_case(&declared.name)
                     && overrides.iter().all(|other| other.name != field.name)
             };
-            let exact = self.fields.iter().position(|field| field.name == declared.name);
-            match exact.or_else(|| self.fields.iter().position(is_alike)).map(|place| &mut self.fields[place]) {
+            let exact = fields.iter().position(|field| field.name == declared.name);
+            match exact.or_else(|| fields.iter().position(is_alike)).map(|place| &mut fields[place]) {
                 Some(field) => (field.name, field.kind) = (declared.name.clone(), declared.kind.clone()),
-                None => self.fields.push(declared.clone()),
+                None => fields.push(declared.clone()),
             }
         }
-        self.named_field("timestamp_field", |options| &options.timestamp_field)?;
-        self.named_field("key_field", |options| &options.key_field).map(drop)
+        for (setting, name) in [("timestamp_field", self.timestamp_field()), ("key_field", self.key_field())] {
+            name.map(|name| path::resolve(&fields, name, setting)).transpose()?;
+        }
+        self.fields = SharedFields::new(fields);
+        Ok(())
     }
 
-    fn named_field(&self, setting: &str, pick: fn(&ValueOptions) -> &Option<String>) -> Result<Option<usize>> {
-        let Some(name) = self.run.options.as_ref().and_then(|options| pick(options).as_ref()) else { return Ok(None) };
-        let names = || self.fields.iter().map(|field| field.name.as_str());
-        let place =
-            names().position(|known| known == name).or(names().position(|known| known.eq_ignore_ascii_case(name)));
-        place.map(Some).ok_or_else(|| {
-            Error::config(format!("value.{setting} is `{name}`, which is not a field of the value"))
-                .with_help(format!("the fields are {}", names().collect::<Vec<_>>().join(", ")))
-        })
+    /// Base64 does not show a decimal's scale, so without a type the setting would do nothing.
+    pub(crate) fn check_decimals(&self) -> Result<()> {
+        let is_set = self.options().is_some_and(|options| options.base64_decimals);
+        if is_set && !self.value_fields().iter().chain(&self.run.ignored).any(|field| field.kind.has_decimal()) {
+            return Err(Error::config("value.decimals is set, but no field is known to be a decimal").with_help(
+                "declare each in value.fields, as in { price = \"decimal(10,2)\" }, with value.infer = true to keep the others",
+            ));
+        }
+        Ok(())
     }
 
-    pub(crate) fn timestamp_field(&self) -> Result<Option<usize>> {
-        self.named_field("timestamp_field", |options| &options.timestamp_field)
+    pub(crate) fn timestamp_field(&self) -> Option<&str> {
+        self.options()?.timestamp_field.as_deref()
+    }
+
+    pub(crate) fn key_field(&self) -> Option<&str> {
+        self.options()?.key_field.as_deref()
     }
 
     pub(super) fn require_times(&mut self) {
@@ -196,10 +229,6 @@ impl RecordSchema {
 
     pub(super) fn requires_times(&self) -> bool {
         self.run.requires_times
-    }
-
-    pub(crate) fn key_field(&self) -> Result<Option<usize>> {
-        self.named_field("key_field", |options| &options.key_field)
     }
 
     /// How values are read. It differs from `format` where they are encoded again.
@@ -215,30 +244,85 @@ impl RecordSchema {
         self.encodes
     }
 
-    pub(crate) fn value_fields(&self) -> &[Field] {
-        &self.fields
+    /// The fields to decode the next records into.
+    pub(crate) fn value_fields(&self) -> Fields {
+        if self.is_fixed() { self.fields.first.clone() } else { self.fields.widest() }
+    }
+
+    /// Widens the fields: for this run, or if it [is fixed](Self::is_fixed) for the next. Gives the result.
+    pub(crate) fn widen(&self, change: impl FnOnce(&mut Vec<Field>)) -> Fields {
+        self.fields.widen(change)
+    }
+
+    /// Whether fields that the user has not declared are kept.
+    pub(crate) fn infers(&self) -> bool {
+        self.options().is_none_or(|options| options.fields.is_empty() || options.infer)
+    }
+
+    /// Whether all batches of this run must have one schema.
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.options().is_some_and(|options| options.is_fixed)
+    }
+
+    pub(crate) fn is_projected(&self) -> bool {
+        self.run.is_projected
+    }
+
+    pub(crate) fn is_declared(&self, name: &str) -> bool {
+        !self.infers() || self.run.overrides.iter().any(|field| field.name == name)
+    }
+
+    /// Whether a setting may leave out, round or replace some of what a record holds.
+    pub(crate) fn may_hide_differences(&self) -> bool {
+        !self.run.overrides.is_empty() || self.timestamp_field().or(self.key_field()).is_some()
+    }
+
+    pub(crate) fn has_base64_decimals(&self) -> bool {
+        self.decoding() == ValueFormat::ConnectJson || self.options().is_some_and(|options| options.base64_decimals)
+    }
+
+    pub(crate) fn rules(&self, field: &str) -> Rules {
+        Rules { is_inferred: !self.is_declared(field), base64_decimals: self.has_base64_decimals() }
     }
 
     pub(crate) fn ignored(&self) -> impl Iterator<Item = &String> {
         self.run.ignored.iter().map(|field| &field.name)
     }
 
-    /// With the ignored fields too, if there are any. Records that differ only there are not the same.
-    pub(crate) fn whole(&self) -> Option<Self> {
+    /// With the ignored fields too, if there are any.
+    pub(crate) fn with_ignored(&self) -> Option<Self> {
+        if self.run.ignored.is_empty() {
+            return None;
+        }
         let mut whole = self.clone();
-        whole.fields.append(&mut whole.run.ignored);
-        (whole.fields.len() > self.fields.len()).then_some(whole)
+        whole.fields = SharedFields::new([&self.value_fields()[..], &std::mem::take(&mut whole.run.ignored)].concat());
+        Some(whole)
     }
 
-    /// Whether a value with this field is of the kind that the schema describes.
-    pub(crate) fn knows(&self, name: &str) -> bool {
-        self.fields.iter().map(|field| &field.name).chain(self.ignored()).any(|known| known.eq_ignore_ascii_case(name))
+    /// One that begins with no fields and grows to hold all that it reads, for comparing records.
+    pub(crate) fn undeclared(&self) -> Self {
+        let own = self.options().cloned().unwrap_or_default();
+        let (avro_schema, registry) = (own.avro_schema, own.registry);
+        let options = ValueOptions { avro_schema, registry, on_error: OnError::SkipAll, ..ValueOptions::default() };
+        let (overrides, ignored) = Default::default();
+        let run = Run { options: Some(options), overrides, ignored, requires_times: false, ..self.run.clone() };
+        Self { format: self.format, fields: SharedFields::default(), inferred: true, encodes: false, run }
     }
 
-    /// Whether a file's column may be left unread. An inferred schema reports those that it lacks.
+    /// Whether a value with a field of one of these names is of the kind that the schema describes.
+    pub(crate) fn knows_any<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> bool {
+        let fields = self.value_fields();
+        let known = || fields.iter().map(|field| &field.name).chain(self.ignored());
+        fields.is_empty() || names.into_iter().any(|name| known().any(|known| known.eq_ignore_ascii_case(name)))
+    }
+
+    /// Whether a file's column may be left unread.
     pub(crate) fn leaves_out(&self, name: &str) -> bool {
-        let is_field = self.fields.iter().any(|field| field.name.eq_ignore_ascii_case(name));
-        !(is_field || self.inferred || self.encodes || self.fields.is_empty())
+        !self.infers() && !self.value_fields().iter().any(|field| field.name.eq_ignore_ascii_case(name))
+    }
+
+    pub(crate) fn on_error(&self) -> OnError {
+        self.options().map_or(OnError::Fail, |options| options.on_error)
     }
 
     pub(crate) fn options(&self) -> Option<&ValueOptions> {
@@ -274,28 +358,11 @@ impl RecordSchema {
         &self.run.notes
     }
 
-    /// A field that the user left undeclared is left out on purpose, so only inference owes a report.
-    pub(crate) fn report_unknown(&self, fields: impl IntoIterator<Item = String>, place: &str) {
-        for field in fields.into_iter().filter(|field| self.inferred && self.run.notes.is_new(field)) {
-            tracing::warn!(
-                "{place} has the field `{field}`, which the inferred schema lacks, so it is left out; \
-                 to keep it, declare it in value.fields and set value.infer = true"
-            );
-        }
-    }
-
-    /// Skips a bad record if the settings allow that. Otherwise this is the error that names it.
-    pub(crate) fn on_fault(&self, place: &str, reason: &str) -> Result<()> {
-        if self.options().is_some_and(|options| options.on_error == OnError::Skip) {
-            self.run.notes.skip(place, reason);
-            return Ok(());
-        }
-        let declare = match reason.starts_with("field ") {
-            true => "declare the field's type in value.fields (with value.infer = true to keep the others), or ",
-            false => "",
-        };
-        Err(Error::data(format!("{place}: {reason}"))
-            .with_help(format!("{declare}set value.on_error = \"skip\" to go on without such records")))
+    /// Counts a batch, and so decides whether its faults may be skipped. A tombstone counts as neither good nor bad.
+    pub(crate) fn judge_faults(&self, origin: Origin, records: &Records, faults: &mut [Fault]) {
+        let values = records.values();
+        let rows = values.len() - values.null_count() + faults.iter().filter(|fault| values.is_null(fault.row)).count();
+        self.run.notes.tally(origin).judge(rows, faults, self.on_error());
     }
 }
 

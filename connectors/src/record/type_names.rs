@@ -76,6 +76,7 @@ impl fmt::Display for FieldType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unknown | Self::Json => f.write_str("json"),
+            Self::LongInt => f.write_str("int64"),
             Self::Timestamp(unit) => match UNITS.iter().find(|(_, known)| Some(*known) == *unit) {
                 Some((name, _)) => write!(f, "timestamp({name})"),
                 None => f.write_str("timestamp"),

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use crate::limits::{BATCH_BYTES, BATCH_CELLS, BATCH_ROWS};
+
 pub(crate) const UTC: &str = "UTC";
 const EXTENSION_KEY: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
@@ -34,6 +36,8 @@ pub(crate) enum FieldType {
     List(Box<FieldType>),
     Map(Box<FieldType>, Box<FieldType>),
     Struct(Vec<Field>),
+    /// Whole numbers were seen that a float would round. It settles as `Int64`.
+    LongInt,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +63,23 @@ impl Field {
 
     pub(crate) fn of_arrow(field: &ArrowField) -> Self {
         Self::new(field.name(), if is_json(field) { FieldType::Json } else { FieldType::of_arrow(field.data_type()) })
+    }
+}
+
+/// The size of a batch of text, so that its cells stay few however many of them the text leaves out.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct BatchSize {
+    pub(crate) rows: usize,
+    pub(crate) bytes: usize,
+}
+
+impl BatchSize {
+    pub(crate) fn of(fields: &[Field]) -> Self {
+        let width = fields.iter().map(|field| field.kind.width()).sum::<usize>().max(1);
+        let item_width = fields.iter().map(|field| field.kind.item_width()).max().unwrap_or(0).max(1);
+        // The shortest item is `{},`.
+        let bytes = (3 * BATCH_CELLS / item_width).clamp(1, BATCH_BYTES);
+        Self { rows: (BATCH_CELLS / width).clamp(1, BATCH_ROWS), bytes }
     }
 }
 
@@ -112,7 +133,7 @@ impl FieldType {
             Self::Unknown | Self::Json | Self::String => DataType::Utf8,
             Self::Bool => DataType::Boolean,
             Self::Int32 => DataType::Int32,
-            Self::Int64 => DataType::Int64,
+            Self::Int64 | Self::LongInt => DataType::Int64,
             Self::UInt64 => DataType::UInt64,
             Self::Float32 => DataType::Float32,
             Self::Float64 => DataType::Float64,
@@ -166,7 +187,7 @@ impl FieldType {
         }
     }
 
-    /// A type that holds the values of both.
+    /// The narrowest type that may hold the values of both. Whether a float holds an integer depends on the value.
     pub(crate) fn merge(self, other: Self) -> Self {
         use FieldType::*;
         match (self, other) {
@@ -178,32 +199,66 @@ impl FieldType {
             (List(a), List(b)) => List(Box::new(a.merge(*b))),
             (Map(a, x), Map(b, y)) => Map(Box::new(a.merge(*b)), Box::new(x.merge(*y))),
             (a, b) if a == b => a,
+            (LongInt, Float32 | Float64) | (Float32 | Float64, LongInt) => Json,
+            (LongInt, Int32 | Int64) | (Int32 | Int64, LongInt) => LongInt,
+            (LongInt, kind) | (kind, LongInt) => kind.merge(Int64),
             (Int32 | Int64, Int32 | Int64) => Int64,
             (Int32 | Int64 | UInt64, Int32 | Int64 | UInt64) => Decimal(20, 0),
             (Decimal(p, s), Decimal(q, t)) => {
                 let whole = (i16::from(p) - i16::from(s)).max(i16::from(q) - i16::from(t));
-                Decimal((whole + i16::from(s.max(t))).clamp(1, 76) as u8, s.max(t))
+                match whole + i16::from(s.max(t)) {
+                    digits @ ..=76 => Decimal(digits.max(1) as u8, s.max(t)),
+                    _ => Json,
+                }
             }
             (kind @ Decimal(..), Int32 | Int64 | UInt64) | (Int32 | Int64 | UInt64, kind @ Decimal(..)) => {
                 kind.merge(Decimal(20, 0))
             }
+            (Decimal(..), _) | (_, Decimal(..)) => Json,
             (a, b) if a.is_number() && b.is_number() => Float64,
             (Timestamp(a), Timestamp(b)) => Timestamp(if stored_unit(a) >= stored_unit(b) { a } else { b }),
-            // Text formats spell these as strings or numbers, so the typed file knows better.
-            (kind @ (Timestamp(_) | Date | Time | Bytes), String | Int64)
-            | (String | Int64, kind @ (Timestamp(_) | Date | Time | Bytes)) => kind,
             _ => Json,
         }
     }
 
     pub(crate) fn is_number(&self) -> bool {
-        matches!(self, Self::Int32 | Self::Int64 | Self::UInt64 | Self::Float32 | Self::Float64 | Self::Decimal(..))
+        self.is_integer() || matches!(self, Self::Float32 | Self::Float64 | Self::Decimal(..))
+    }
+
+    pub(crate) fn is_integer(&self) -> bool {
+        matches!(self, Self::Int32 | Self::Int64 | Self::UInt64 | Self::LongInt)
+    }
+
+    /// The cells that one value takes even when it is null. The items of a list are not counted.
+    pub(crate) fn width(&self) -> usize {
+        match self {
+            Self::Struct(fields) => 1 + fields.iter().map(|field| field.kind.width()).sum::<usize>(),
+            _ => 1,
+        }
+    }
+
+    /// The greatest width of an item in any of its lists and maps, or 0 if it has none.
+    pub(crate) fn item_width(&self) -> usize {
+        match self {
+            Self::Struct(fields) => fields.iter().map(|field| field.kind.item_width()).max().unwrap_or(0),
+            Self::List(item) | Self::Map(_, item) => item.width().max(item.item_width()),
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn has_decimal(&self) -> bool {
+        match self {
+            Self::Struct(fields) => fields.iter().any(|field| field.kind.has_decimal()),
+            Self::List(item) | Self::Map(_, item) => item.has_decimal(),
+            kind => matches!(kind, Self::Decimal(..)),
+        }
     }
 
     /// Replaces what inference left open.
     pub(crate) fn settle(&mut self) {
         match self {
             Self::Unknown => *self = Self::Json,
+            Self::LongInt => *self = Self::Int64,
             Self::Struct(fields) if fields.is_empty() || fields.len() > MOST_FIELDS => *self = Self::Json,
             Self::Struct(fields) => fields.iter_mut().for_each(|field| field.kind.settle()),
             Self::List(item) | Self::Map(_, item) => item.settle(),

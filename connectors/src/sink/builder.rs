@@ -55,7 +55,7 @@ impl FileSinkBuilder {
         self
     }
 
-    /// Writes a decoded value's fields as columns of their own. A tombstone is then a row of nulls.
+    /// Writes a decoded value's fields as columns of their own. The column `_tombstone` marks rows with no value.
     pub fn flatten(mut self, flatten: bool) -> Self {
         self.is_flat = flatten;
         self

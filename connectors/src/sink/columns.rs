@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{is_null, nullif};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use hybrid_source::{Error, Result};
 
-use crate::format::is_envelope;
-use crate::{RecordSchema, Records};
+use crate::Records;
+use crate::format::{TOMBSTONE, is_envelope};
 
 const VALUE: usize = 5;
 
@@ -17,14 +17,15 @@ const VALUE: usize = 5;
 pub(super) enum Columns {
     /// Those of a record.
     Nested,
-    /// The same, with a decoded value's fields in place of `value`.
+    /// The same, with a decoded value's fields in place of `value`, and a mark for tombstones.
     Flat,
     /// Only the fields.
     Fields,
 }
 
-pub(super) fn schema(records: &RecordSchema, columns: Columns) -> Result<SchemaRef> {
-    let (nested, setting) = (records.to_arrow(), if columns == Columns::Flat { "flatten" } else { "values_only" });
+/// `nested` is that of the records.
+pub(super) fn schema(nested: SchemaRef, columns: Columns) -> Result<SchemaRef> {
+    let setting = if columns == Columns::Flat { "flatten" } else { "values_only" };
     if columns == Columns::Nested {
         return Ok(nested);
     }
@@ -48,6 +49,7 @@ pub(super) fn schema(records: &RecordSchema, columns: Columns) -> Result<SchemaR
     }
     let mut fields = nested.fields().to_vec();
     fields.splice(VALUE..=VALUE, own.iter().cloned());
+    fields.push(Field::new(TOMBSTONE, DataType::Boolean, false).into());
     Ok(Arc::new(Schema::new(fields)))
 }
 
@@ -62,6 +64,9 @@ pub(super) fn arrays(records: &Records, wanted: Columns) -> Result<Vec<ArrayRef>
     let tombstones = is_null(value)?;
     let own = |field: &ArrayRef| if value.null_count() == 0 { Ok(field.clone()) } else { nullif(field, &tombstones) };
     columns.splice(replaced, value.columns().iter().map(own).collect::<Result<Vec<_>, _>>()?);
+    if wanted == Columns::Flat {
+        columns.push(Arc::new(tombstones));
+    }
     Ok(columns)
 }
 

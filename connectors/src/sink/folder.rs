@@ -63,6 +63,18 @@ impl Place {
         !matches!(&self.backend, Backend::Local(root) if !root.exists())
     }
 
+    /// For a local folder that is missing.
+    pub(super) fn check_can_be_made(&self) -> Result<()> {
+        let Backend::Local(root) = &self.backend else { return Ok(()) };
+        match root.ancestors().find(|above| above.exists()).filter(|above| !above.is_dir()) {
+            Some(file) => {
+                Err(Error::failed(format!("cannot use {} as a folder: {} is a file", self.name, file.display()))
+                    .with_help("check the sink's url"))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Makes a local folder if it is missing.
     pub(super) fn open(&self) -> Result<Folder> {
         let (store, prefix) = match &self.backend {

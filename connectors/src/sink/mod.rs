@@ -10,6 +10,7 @@ mod time_folders;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
 pub use builder::FileSinkBuilder;
 use columns::Columns;
@@ -21,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use staging::Staging;
 pub use time_folders::TimeFolders;
 
-use crate::{RecordSchema, Records};
+use crate::Records;
 
 /// What a record costs beside its key, value and headers.
 const RECORD_OVERHEAD: usize = 32;
@@ -46,12 +47,6 @@ struct Settings {
     roll: u64,
     folders: Option<TimeFolders>,
     columns: Columns,
-}
-
-impl Settings {
-    fn file_schema(&self, records: &RecordSchema) -> Result<SchemaRef> {
-        columns::schema(records, self.columns)
-    }
 }
 
 /// The files that a checkpoint commits.
@@ -100,6 +95,32 @@ impl Run {
             .spawn_blocking(move || work(&mut staging.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
+    /// Brings a batch to the schema of the open files, or else begins new files with a wider one.
+    async fn admit(&mut self, batch: Records) -> Result<Records> {
+        if batch.as_arrow().schema_ref() == &self.schemas.0 {
+            return Ok(batch);
+        }
+        let schema = self.context.schema();
+        if !schema.infers() || schema.is_fixed() || batch.values().as_struct_opt().is_none() || !schema.is_decoded() {
+            return Err(Error::config("a transform changed the records' schema, which a files sink cannot follow"));
+        }
+        // Readers grow at different moments, so batches from before that still come for a while.
+        let batch = batch.widened_to(&schema.value_fields(), schema)?.unwrap_or(batch);
+        let own = batch.as_arrow().schema();
+        if own != self.schemas.0 {
+            let files = columns::schema(own.clone(), self.settings.columns)?;
+            self.flush().await?;
+            self.schemas = (own, files.clone());
+            self.stage(|staging| staging.change_schema(files)).await?;
+        }
+        Ok(batch)
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.encode_down_to(0).await?;
+        self.append_down_to(0).await
+    }
+
     /// Encodes the largest gatherings until less than `limit` is left.
     async fn encode_down_to(&mut self, limit: u64) -> Result<()> {
         while self.gathered.values().map(|(_, size)| size).sum::<u64>() >= limit {
@@ -133,20 +154,22 @@ impl Sink for FileSink {
     }
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
-        self.settings.file_schema(context.schema())?;
+        columns::schema(context.schema().to_arrow(), self.settings.columns)?;
         let (place, job, is_new) = (self.settings.place.clone(), context.job(), context.is_new());
-        let check = move || if place.may_exist() { place.open()?.check_owner(job, is_new) } else { Ok(()) };
+        let check =
+            move || if place.may_exist() { place.open()?.check_owner(job, is_new) } else { place.check_can_be_made() };
         context.executor().spawn_blocking(check).await
     }
 
     async fn open(&mut self, _: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {
-        let (place, schema) = (self.settings.place.clone(), self.settings.file_schema(context.schema())?);
+        let (place, records) = (self.settings.place.clone(), context.schema().to_arrow());
+        let schema = columns::schema(records.clone(), self.settings.columns)?;
         let folder = context.executor().spawn_blocking(move || place.open()).await?;
         let staging = Staging::new(self.settings.clone(), folder, schema.clone(), context.job(), context.claim());
         self.run = Some(Run {
             context: context.clone(),
             settings: self.settings.clone(),
-            schemas: (context.schema().to_arrow(), schema),
+            schemas: (records, schema),
             gathered: BTreeMap::new(),
             encoding: FuturesOrdered::new(),
             staging: Arc::new(Mutex::new(staging)),
@@ -162,16 +185,12 @@ impl Sink for FileSink {
     async fn write(&mut self, batch: Records) -> Result<()> {
         let (folders, limit) = (self.settings.folders, self.settings.format.chunk_size().min(self.settings.roll));
         let run = self.run()?;
-        if batch.as_arrow().schema_ref() != &run.schemas.0 {
-            return Err(Error::config("a transform changed the records' schema, which a files sink cannot follow"));
-        }
-        if run.settings.columns != Columns::Nested
+        let batch = run.admit(batch).await?;
+        if run.settings.columns == Columns::Fields
             && batch.values().null_count() > 0
             && run.context.schema().notes().is_new("flat tombstones")
         {
-            tracing::warn!(
-                "the sink's `flatten` or `values_only` writes a tombstone as a row whose fields are all null"
-            );
+            tracing::warn!("the sink's `values_only` writes a tombstone as a row whose fields are all null");
         }
         let parts = match folders {
             Some(folders) => folders.split(batch)?,
@@ -187,8 +206,7 @@ impl Sink for FileSink {
 
     async fn prepare(&mut self) -> Result<FileSinkState> {
         let run = self.run()?;
-        run.encode_down_to(0).await?;
-        run.append_down_to(0).await?;
+        run.flush().await?;
         Ok(FileSinkState { files: run.stage(Staging::prepare).await? })
     }
 

@@ -64,9 +64,19 @@ impl Staging {
         Ok(())
     }
 
+    /// Ends the open files, so that later chunks go to files with this schema.
+    pub(super) fn change_schema(&mut self, schema: SchemaRef) -> Result<()> {
+        self.schema = schema;
+        self.close_all()
+    }
+
+    fn close_all(&mut self) -> Result<()> {
+        std::mem::take(&mut self.open).into_iter().try_for_each(|file| self.close(file))
+    }
+
     /// From here on the files may be in a checkpoint, so this run never deletes them.
     pub(super) fn prepare(&mut self) -> Result<Vec<String>> {
-        std::mem::take(&mut self.open).into_iter().try_for_each(|file| self.close(file))?;
+        self.close_all()?;
         Ok(std::mem::take(&mut self.unprepared))
     }
 

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::path::Path;
 
 use chrono::{DateTime, Utc};
@@ -8,15 +9,16 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::cloud::store_error;
 use super::object::{BROKEN_BODY_TRIES, local_version, remote_version};
-use super::{Backend, Entry, Store, block_on, tables};
+use super::{Backend, Entry, Store, block_on, manifests, tables};
 
 const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
 
 impl Store {
     /// The data files in order of path, with digits compared as numbers.
     pub(crate) fn list(&self) -> Result<Vec<Entry>> {
+        let mut has_links = false;
         let mut entries = match &self.backend {
-            Backend::Local(root) => self.list_local(root),
+            Backend::Local(root) => self.list_local(root, &mut has_links),
             Backend::Objects(store, prefix) => block_on(list_objects(store, prefix))?,
         }
         .map_err(|error| error.context(format!("cannot list {}", self.name(""))))?;
@@ -25,8 +27,12 @@ impl Store {
             tables::refuse_tables(self, &entries, is_wanted)?;
             tables::keep_committed(self, &mut entries)?;
             entries.retain(is_wanted);
+            manifests::leave_out(self, &mut entries)?;
         }
         entries.sort_unstable_by(|a, b| natural_order(&a.path, &b.path));
+        if let (Backend::Local(root), true) = (&self.backend, has_links) {
+            keep_each_file_once(&Path::new(".").join(root), &mut entries);
+        }
         Ok(entries)
     }
 
@@ -54,7 +60,7 @@ impl Store {
     }
 
     /// object_store's own listing would hide names that end in `#` and digits.
-    fn list_local(&self, root: &Path) -> Result<Vec<Entry>> {
+    fn list_local(&self, root: &Path, has_links: &mut bool) -> Result<Vec<Entry>> {
         let root = Path::new(".").join(root);
         let start = self.only.as_ref().map_or(root.clone(), |name| root.join(name));
         if !start.exists() {
@@ -77,6 +83,7 @@ impl Store {
                 Err(error) if error.path().is_some_and(|path| path.symlink_metadata().is_err()) => continue,
                 Err(error) => return Err(Error::failed(error)),
             };
+            *has_links |= found.path_is_symlink();
             // A log counts even while it is empty.
             let is_log = found.depth() > 0 && tables::is_marker(&found.file_name().to_string_lossy());
             if metadata.is_file() || is_log {
@@ -90,6 +97,20 @@ impl Store {
         }
         Ok(entries)
     }
+}
+
+/// A link such as `latest` leads to files that are listed already. Their own paths are kept, which do not change.
+fn keep_each_file_once(root: &Path, entries: &mut Vec<Entry>) {
+    let root = root.canonicalize().unwrap_or_else(|_| root.into());
+    let listed: HashSet<_> = entries.iter().map(|entry| root.join(&*entry.path)).collect();
+    let mut reached = HashSet::new();
+    entries.retain(|entry| {
+        let path = root.join(&*entry.path);
+        match path.canonicalize() {
+            Ok(target) if target != path => !listed.contains(&target) && reached.insert(target),
+            _ => true,
+        }
+    });
 }
 
 async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath) -> Result<Vec<Entry>> {

@@ -2,6 +2,7 @@
 
 mod cloud;
 mod listing;
+mod manifests;
 mod object;
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
 mod settings;

@@ -32,7 +32,7 @@ fn gzip(text: &str) -> Vec<u8> {
 async fn names_are_parsed_from_the_right_and_sorted_as_numbers() {
     use base64::Engine;
     let base64 = |offsets: std::ops::Range<i64>| {
-        offsets.map(|o| base64::prelude::BASE64_STANDARD.encode(order(3, o)) + "\n").collect::<String>()
+        offsets.map(|o| base64::prelude::BASE64_STANDARD.encode(order(3, o))).collect::<Vec<_>>().join("\n")
     };
     let custom = Layout::custom(r"(?P<topic>[^/]+)/p(?P<partition>\d+)/from-(?P<first>\d+)").unwrap();
     type Naming<'a> = &'a dyn Fn(i64, i64) -> String;

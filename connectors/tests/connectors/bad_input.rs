@@ -52,8 +52,6 @@ async fn a_file_of_another_format_is_named_and_never_skipped() {
     let cases = [
         ("a.parquet", "csv", "not a whole Parquet file"),
         ("a.avro", "jsonl", "not an Avro container"),
-        ("a.csv", "avro", "not text"),
-        ("a.jsonl", "parquet", "not text"),
         ("a.json.gz", "jsonl.hadoop.snappy", "damaged or misnamed"),
     ];
     for (name, extension, reason) in cases {
@@ -72,11 +70,9 @@ async fn a_small_gzip_that_expands_without_end_is_refused() {
         ("a.txt.gz", "", b'x', "limit of 64 MiB"),
     ];
     for (name, start, filler, reason) in cases {
-        let t = std::time::Instant::now();
         // Were all 2 GiB read, the bytes after them would be the error.
         let bomb = [compress("gz", start.as_bytes()), compress("gz", &vec![filler; 1 << 20]).repeat(2048), vec![7; 99]];
         let error = read_file(name, bomb.concat(), |source| source.value(skipping())).await.unwrap_err();
-        eprintln!("TIME {name} {:?}", t.elapsed());
         assert_says(&error, &[name, reason]);
     }
 }

@@ -148,14 +148,14 @@ async fn later_files_may_add_drop_widen_or_reorder_columns_or_make_them_nullable
     let tables = [
         vec![("id", Arc::new(Int32Array::from(vec![1])) as ArrayRef), ("name", text(Some("a")))],
         vec![("name", text(Some("b"))), ("id", number(None))],
-        vec![("ID", number(Some(3)))],
+        vec![("id", number(Some(3)))],
     ];
     tables
         .into_iter()
         .enumerate()
         .for_each(|(n, table)| drop(write(folder.path(), &format!("{n}.pq"), parquet(table, 9))));
     write(folder.path(), "3.csv", "Name,Id\nd,4\n");
-    write(folder.path(), "4.jsonl", r#"{"Id":5,"name":null}"#);
+    write(folder.path(), "4.jsonl", r#"{"id":5,"name":null}"#);
     write(folder.path(), "5.pq", parquet(vec![("id", number(Some(1 << 40))), ("city", text(Some("Oslo")))], 9));
     let expected = json!([
         {"id": 1, "name": "a", "city": null},

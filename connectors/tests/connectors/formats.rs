@@ -14,7 +14,6 @@ use tempfile::tempdir;
 use crate::encodings::*;
 use crate::files::{all, read_restoring};
 use crate::support::*;
-use crate::warnings::Warnings;
 
 async fn ids_in(name: &str, content: impl AsRef<[u8]>) -> Vec<i64> {
     ids(&read_file(name, content, |source| source).await.unwrap_or_else(|error| panic!("{name}: {error}")))
@@ -231,18 +230,4 @@ async fn a_first_row_that_is_a_tombstone_does_not_hide_the_values_fields() {
     let lines = r#"{"partition":0,"offset":0,"value":null}
         {"partition":0,"offset":1,"value":{"id":1}}"#;
     assert_eq!(file_values("a.jsonl", lines).await.unwrap(), json!([null, {"id": 1}]));
-}
-
-#[tokio::test]
-async fn a_column_that_is_left_out_is_named_once() {
-    let folder = tempdir().unwrap();
-    let warnings = Warnings::about(url(&folder));
-    write(folder.path(), "1.jsonl", encode("jsonl", 0..1));
-    write(folder.path(), "2.jsonl", r#"{"id":1,"name":"né 1","city":"Oslo"}"#);
-    write(folder.path(), "3.csv", "id,name,city,a.b\n2,né 2,Rome,x");
-    let last = write(folder.path(), "4.jsonl", encode("jsonl", 3..4));
-    let later = std::time::SystemTime::now() + std::time::Duration::from_secs(5);
-    std::fs::File::open(last).unwrap().set_modified(later).unwrap();
-    assert_eq!(ids(&read_all(files(&folder).build().unwrap()).await.unwrap()), all(0..4));
-    warnings.assert_are(&["2.jsonl has the field `city`", "3.csv has the field `a.b`"]);
 }

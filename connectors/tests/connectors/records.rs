@@ -73,7 +73,8 @@ fn a_value_that_does_not_fit_is_refused_and_not_rounded() {
         ("int64", "1.5"),
         ("int64", "1.00000000000000000001"),
         ("int64", "1e-400"),
-        ("int64", "\"1\""),
+        ("int64", "\"1.5\""),
+        ("int64", "\"\""),
         ("uint64", "-1"),
         ("float32", "1e39"),
         ("float64", "1e999"),
@@ -269,7 +270,7 @@ fn changed_json_gives_typed_fields_what_serde_json_reads_or_is_refused() {
 #[tokio::test]
 async fn json_rows_among_their_like_decode_as_they_do_alone() {
     let kinds = [("n", "int64"), ("x", "float64"), ("s", "string"), ("b", "bool"), ("i", "int32"), ("at", "timestamp")];
-    let options = fields(&kinds).field("in", "struct<t: timestamp(ms), s: string>").on_error(OnError::Skip);
+    let options = fields(&kinds).field("in", "struct<t: timestamp(ms), s: string>").on_error(OnError::SkipAll);
     let (mut random, mut counts) = (Rng::with_seed(7), [0, 0]);
     for _ in 0..60 {
         let (mut names, odds) =

@@ -176,7 +176,7 @@ impl<S: Source> SourceStreamBuilder<S> {
             None => (self.source.create_enumerator(None, &context).await?, Vec::new()),
         };
         sections::clear_source(&mut state)?;
-        sections::set_run(&mut state, self.source.identity(), context.schema())?;
+        sections::set_identity(&mut state, self.source.identity())?;
 
         let interval = self.interval.or(self.store.as_ref().map(|_| DEFAULT_INTERVAL));
         let protocol =

@@ -98,8 +98,11 @@ pub(crate) fn same_schema(one: &Checkpoint, other: &Checkpoint) -> bool {
     one.section(SCHEMA) == other.section(SCHEMA)
 }
 
-pub(super) fn set_run(checkpoint: &mut Checkpoint, identity: String, schema: &impl Versioned) -> Result<()> {
-    checkpoint.set(CHAIN, &Chain(identity))?;
+pub(super) fn set_identity(checkpoint: &mut Checkpoint, identity: String) -> Result<()> {
+    Ok(checkpoint.set(CHAIN, &Chain(identity))?)
+}
+
+pub(super) fn set_schema(checkpoint: &mut Checkpoint, schema: &impl Versioned) -> Result<()> {
     Ok(checkpoint.set(SCHEMA, schema)?)
 }
 

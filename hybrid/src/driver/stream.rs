@@ -45,7 +45,7 @@ enum Phase {
 #[must_use = "a stream reads nothing until it is polled"]
 pub struct SourceStream<S: Source> {
     protocol: Box<Protocol<S>>,
-    /// Every section but the source's.
+    /// Every section but the source's and the schema's.
     sections: Checkpoint,
     saver: Option<Saver>,
     timer: Option<Timer>,
@@ -160,6 +160,8 @@ impl<S: Source> SourceStream<S> {
     fn capture(&self) -> Result<impl FnOnce() -> Result<Checkpoint> + Send + use<S>> {
         let (state, splits) = self.protocol.snapshot()?;
         let mut checkpoint = self.sections.clone();
+        // A schema may grow as records are read.
+        sections::set_schema(&mut checkpoint, self.schema())?;
         let marks = self.protocol.tracker().map(Tracker::marks);
         Ok(move || {
             sections::set_source(&mut checkpoint, &state, &splits)?;

@@ -104,6 +104,11 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
         Ok(output.filter(|_| ending == Ending::Stopped))
     }
 
+    /// Makes the checks with which a run begins, the sink's included. It writes nothing, and fences no run.
+    pub async fn check(mut self) -> Result<()> {
+        self.checked().await.map(drop)
+    }
+
     async fn run_to_ending(&mut self, mut stop: Stop<'_>) -> Result<Ending> {
         let (mut journal, mut context) = match select(pin!(self.claim()), &mut stop).await {
             Either::Left((claimed, _)) => claimed?,
@@ -132,36 +137,42 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
         }
     }
 
-    async fn claim(&mut self) -> Result<(Journal, SinkContext<S::Batch>)> {
+    /// The checkpoint to resume from, and the run's context.
+    async fn checked(&mut self) -> Result<(Checkpoint, SinkContext<S::Batch>)> {
         let Self { settings, sink, .. } = self;
         if settings.given.is_some() {
             return Err(Error::config("a pipeline resumes from `checkpoints`, and not from `restore`"));
         }
         let parallelism = settings.validate()?;
         let executor = settings.executor.take().map_or_else(Executor::tokio, Ok)?;
-        let (reads, writes) = (settings.source.identity(), sink.identity());
-        let accept = |state: &Checkpoint| {
-            sections::check_identity(state, &reads)?;
-            SinkSection::of(state, &writes)
-        };
-
-        // Before the claim, so that a run which cannot work does not fence one that does.
         let state = settings.peek().await?;
-        let job = accept(&state)?.map(|section| section.job);
-        let run = |schema| SourceContext::new(schema, executor.clone(), parallelism);
-        let mut context = SinkContext {
-            run: run(settings.agree_on_schema(&state).await?),
+        sections::check_identity(&state, &settings.source.identity())?;
+        let job = SinkSection::of(&state, &sink.identity())?.map(|section| section.job);
+        let context = SinkContext {
+            run: SourceContext::new(settings.agree_on_schema(&state).await?, executor, parallelism),
             interval: settings.interval.unwrap_or_default(),
             job: job.unwrap_or_else(|| fastrand::u128(..)),
             is_new: job.is_none(),
             claim: 0,
         };
         sink.check(&context).await?;
+        Ok((state, context))
+    }
 
+    async fn claim(&mut self) -> Result<(Journal, SinkContext<S::Batch>)> {
+        // Before the claim, so that a run which cannot work does not fence one that does.
+        let (state, mut context) = self.checked().await?;
+        let Self { settings, sink, .. } = self;
         let Some(store) = &settings.store else { return Ok((Journal::new(None, state), context)) };
-        let (writer, claimed) = store.claim(settings.from_number, |state| accept(state).map(drop)).await?;
+        let (reads, writes) = (settings.source.identity(), sink.identity());
+        let accept = |state: &Checkpoint| {
+            sections::check_identity(state, &reads)?;
+            SinkSection::of(state, &writes).map(drop)
+        };
+        let (writer, claimed) = store.claim(settings.from_number, accept).await?;
         if !sections::same_schema(&state, &claimed) {
-            context.run = run(settings.agree_on_schema(&claimed).await?);
+            let schema = settings.agree_on_schema(&claimed).await?;
+            context.run = SourceContext::new(schema, context.executor().clone(), context.parallelism());
         }
         Ok((Journal::new(Some((store.clone(), writer)), claimed), context))
     }

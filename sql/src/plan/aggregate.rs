@@ -119,7 +119,14 @@ impl Wiring<'_> {
 
 impl Planner<'_> {
     pub(super) fn aggregate(&mut self, input: Shape, aggregate: &Aggregate) -> Result<Shape> {
-        let grouped = &aggregate.group_expr;
+        // A key that is named twice is one column of the result.
+        let mut grouped: Vec<Expr> = Vec::new();
+        for key in &aggregate.group_expr {
+            if !grouped.contains(key) {
+                grouped.push(key.clone());
+            }
+        }
+        let grouped = &grouped;
         let mut timings: Vec<_> = grouped.iter().map(|expr| input.timing(expr, &mut self.windows)).collect();
         let aggregation = Aggregation {
             inputs: Vec::new(),
@@ -131,6 +138,9 @@ impl Planner<'_> {
         let plain_keys = grouped.iter().zip(&timings).filter(|(_, timing)| timing.session.is_none());
         plain_keys.into_iter().try_for_each(|(expr, _)| wiring.key(expr))?;
         aggregate.aggr_expr.iter().try_for_each(|expr| wiring.call(expr))?;
+        if grouped.len() + aggregate.aggr_expr.len() != aggregate.schema.fields().len() {
+            return Err(needs_batch(format!("GROUP BY {} has keys that cannot be told apart", listed(grouped))));
+        }
 
         let is_closing = |timing: &Timing| timing.window.is_some() && timing.closes.is_some() && !input.changes;
         // The bounds of an earlier window may be keys too.

@@ -71,10 +71,9 @@ impl Plan {
         let sources = std::collections::BTreeSet::from_iter(
             scans.iter().map(|scan| format!("; over {}", scan.source().identity())),
         );
-        if let Some(Scan { name: table, .. }) = scans.iter().find(|scan| !scan.is_bounded()) {
-            return Err(Error::config(format!("the query cannot run continuously: {}", reason.message())).with_help(
-                format!("it runs in batch once its tables end; give `{table}` a stop, such as 'stop' = 'latest'"),
-            ));
+        if let Some(Scan { name: table, way_to_end, .. }) = scans.iter().find(|scan| !scan.is_bounded()) {
+            return Err(Error::config(format!("the query cannot run continuously: {}", reason.message()))
+                .with_help(format!("it runs in batch once its tables end; for `{table}`, {way_to_end}")));
         }
         Ok(Self {
             schema: plain_schema(plan.schema().as_arrow())?,

@@ -12,7 +12,7 @@ const LISTS: [&str; 5] = ["topics", "brokers", "partitions", "header", "accept"]
 /// One table may be both read and written, so each use passes over the other's keys.
 const ONLY_FOR_WRITING: [&str; 6] =
     ["changelog", "roll", "partition_by", "transactional_id", "partitioning", "timestamp"];
-const ONLY_FOR_READING: [&str; 12] = [
+const ONLY_FOR_READING: [&str; 14] = [
     "start",
     "stop",
     "group",
@@ -25,6 +25,8 @@ const ONLY_FOR_READING: [&str; 12] = [
     "split_size",
     "columns",
     "sparse",
+    "bytes",
+    "null",
 ];
 
 /// It has no `Debug`, because options hold passwords.
@@ -57,6 +59,16 @@ impl Options {
 
     pub(super) fn commits_a_group(&self) -> bool {
         self.pairs.iter().any(|(key, _)| key.ends_with("commit_group"))
+    }
+
+    /// Only the last source can be unbounded.
+    pub(super) fn way_to_end(&self) -> String {
+        let last = self.get("sources").and_then(|names| names.rsplit(',').next());
+        let prefix = last.map(|name| format!("{}.", name.trim())).unwrap_or_default();
+        match self.get(&format!("{prefix}watch")) {
+            Some(_) => format!("remove '{prefix}watch'"),
+            None => format!("give a stop, such as '{prefix}stop' = 'latest'"),
+        }
     }
 
     fn check_style(&self) -> Result<()> {

@@ -23,6 +23,8 @@ pub(crate) struct Scan {
     pub(crate) schema: SchemaRef,
     pub(crate) has_watermarks: bool,
     pub(crate) may_commit: bool,
+    /// What would make it bounded, if it is not.
+    pub(crate) way_to_end: String,
     columns: Vec<Column>,
     /// The one column is the whole value.
     is_raw: bool,
@@ -73,6 +75,10 @@ impl Scan {
             schema,
             has_watermarks,
             may_commit,
+            way_to_end: match &table.backing {
+                Backing::Options(options) => options.way_to_end(),
+                Backing::Program(_) => "give its source a stop".into(),
+            },
             columns,
             is_raw,
             has_fields,

@@ -96,7 +96,9 @@ fn an_archive_tells_records_apart_by_fields_that_the_query_does_not_use() {
     file(2, [7, 3, 4]);
     run(folder.path(), "q.sql", 3, &["t/0"]);
     write(folder.path(), "q.sql", format!("{}; SELECT COUNT(k) FROM t", table.replace("id INT", "id BOOLEAN")));
-    run(folder.path(), "q.sql", 1, &["field `id`", "tell this record from another"]);
+    run(folder.path(), "q.sql", 3, &["t/0"]);
+    write(folder.path(), "q.sql", format!("{}; SELECT COUNT(k) FROM t", table.replace(", id INT", "")));
+    run(folder.path(), "q.sql", 3, &["t/0"]);
 }
 
 #[test]

@@ -212,7 +212,7 @@ async fn what_cannot_run_continuously_runs_in_batch_on_tables_that_end() {
         assert_eq!(briefs(&changes_of(&log.session(CLICKS).query(&text).unwrap()).await.unwrap()), expected, "{text}");
         assert_says(
             &log.endless().session(CLICKS).query(&text).err().unwrap(),
-            &["cannot run continuously", reason, "give `t` a stop"],
+            &["cannot run continuously", reason, "for `t`, give its source a stop"],
         );
     }
 }

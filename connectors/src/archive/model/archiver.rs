@@ -82,7 +82,7 @@ impl Archiver {
     pub(super) fn content(self, file: &File, has_offsets: bool) -> String {
         let line = |&(partition, offset): &(usize, i64)| {
             let value = value(partition, offset);
-            let line = match (self, has_offsets) {
+            match (self, has_offsets) {
                 (Aiven, false) => BASE64.encode(value),
                 (_, false) => value,
                 (Aiven, true) => format!(r#"{{"value":{value},"offset":{offset}}}"#),
@@ -92,9 +92,9 @@ impl Archiver {
                     )
                 }
                 (_, true) => format!(r#"{{"topic":"t","partition":{partition},"offset":{offset},"value":{value}}}"#),
-            };
-            line + "\n"
+            }
         };
-        file.rows.iter().map(line).collect()
+        let end = if self == Aiven { "" } else { "\n" };
+        file.rows.iter().map(line).collect::<Vec<_>>().join("\n") + end
     }
 }

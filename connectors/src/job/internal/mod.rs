@@ -19,6 +19,11 @@ pub fn read_text(path: &std::path::Path) -> hybrid_source::Result<String> {
     super::read_text(path)
 }
 
+/// A job for an Arrow stream or for Spark, whose batches must all have one schema.
+pub fn parse_with_fixed_schema(text: &str, base: &std::path::Path) -> hybrid_source::Result<Job> {
+    Job::of(super::Section::parse(text)?, base, true)
+}
+
 /// A sink's checkpoints are not for another reader to move.
 pub fn without_sink(job: Job) -> Job {
     if job.sink.is_some() { Job { sink: None, checkpoints: None, interval: None, ..job } } else { job }

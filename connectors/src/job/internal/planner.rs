@@ -162,7 +162,8 @@ impl Planner {
 
     fn first_position(&mut self) -> Result<Position> {
         let (mut places, mut history) = (BTreeMap::new(), None);
-        if let Some(sparse) = self.job.archive.as_ref().map(|archive| archive.is_sparse()) {
+        if let Some((sparse, recall)) = self.job.archive.as_ref().map(|archive| (archive.is_sparse(), archive.recall()))
+        {
             let listing = self.listing()?;
             let spans = listing.history();
             let cuts = listing.cuts(&spans)?;
@@ -174,7 +175,7 @@ impl Planner {
                 let place = Place { partition, next, cut: cut.offset, stop: None, oldest_file, newest_file };
                 places.insert(cut.partition.clone(), place);
             }
-            history = Some(Handover { cuts, sparse, ..Handover::default() });
+            history = Some(Handover { cuts, sparse, recall, ..Handover::default() });
         }
         let schema = &self.job.schema;
         let mut position =
@@ -257,7 +258,8 @@ impl Planner {
         let cuts = listing.cuts(&spans)?.into_iter().zip(&places).map(at_least).collect();
         let stops = spans.into_iter().map(|span| (span.partition, span.to)).collect();
         let (Some(archive), Some(live)) = (&self.job.archive, &self.job.live) else { return Ok(()) };
-        let handover = Handover { cuts, stops, sparse: archive.is_sparse(), ..Handover::default() };
+        let handover =
+            Handover { cuts, stops, sparse: archive.is_sparse(), recall: archive.recall(), ..Handover::default() };
         let mut logs = live.logs()?;
         logs.retain(|partition, _| handover.stops.contains_key(partition));
         let cuts = check_switch(&handover, &logs, &*live.log(), live.handoff(), &self.job.schema)?;

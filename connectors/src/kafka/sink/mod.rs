@@ -104,7 +104,7 @@ impl Sink for KafkaSink {
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
         if context.schema().format() != ValueFormat::Bytes {
-            return Err(refuse_decoded());
+            return Err(refuse_decoded(context.schema().format()));
         }
         self.settings.transaction_timeout(context.interval())?;
         let settings = self.settings.clone();
@@ -192,8 +192,13 @@ fn choose(schema: &RecordSchema, partitions: i32) -> Result<Partitioning> {
     Ok(Partitioning::Key)
 }
 
-fn refuse_decoded() -> Error {
-    Error::config("a Kafka sink writes bytes as they came, and this job decodes its values").with_help(
-        "set value.format = \"bytes\"; where files hold decoded columns, give their source encode = \"json\"",
-    )
+fn refuse_decoded(format: ValueFormat) -> Error {
+    let columns = match format {
+        ValueFormat::Json => {
+            "where files hold decoded columns and the topic's messages are JSON, give their source encode = \"json\""
+        }
+        _ => "files that hold decoded columns cannot be encoded in the topic's format, and can go only to a files sink",
+    };
+    Error::config("a Kafka sink writes bytes as they came, and this job decodes its values")
+        .with_help(format!("set value.format = \"bytes\"; {columns}"))
 }

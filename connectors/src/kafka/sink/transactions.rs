@@ -93,7 +93,8 @@ impl Transactions {
     pub(super) fn send(&mut self, records: Records) -> Result<()> {
         self.begin()?;
         let records = Arc::new(records);
-        let values = records.values().as_binary_opt::<i32>().ok_or_else(super::refuse_decoded)?;
+        let values =
+            records.values().as_binary_opt::<i32>().ok_or_else(|| super::refuse_decoded(crate::ValueFormat::Json))?;
         let keys = records.keys();
         for row in 0..records.len() {
             let mut message = BaseRecord {
