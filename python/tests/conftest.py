@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from project import Project
 from shop import BUILD, Shop
 
 
@@ -20,6 +21,22 @@ def brokers():
 @pytest.fixture
 def shop(brokers, tmp_path):
     return Shop(brokers, tmp_path)
+
+
+@pytest.fixture
+def topic(brokers, tmp_path):
+    """One partition, for a test to fill."""
+    return Shop(brokers, tmp_path, partitions=1)
+
+
+@pytest.fixture
+def target(brokers, tmp_path):
+    return Shop(brokers, tmp_path, partitions=1)
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
 
 
 @pytest.fixture(scope="session")

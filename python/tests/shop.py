@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
 
 ROOT = Path(__file__).parents[2]
@@ -78,6 +78,35 @@ class Shop:
             self.ends[partition] += count
         assert producer.flush(60) == 0
 
+    def send(self, *values, **rest):
+        """Writes these values to partition 0."""
+        producer = Producer({"bootstrap.servers": self.brokers, "enable.idempotence": True})
+        for value in values:
+            producer.produce(self.topic, json.dumps(value) if isinstance(value, dict) else value, partition=0, **rest)
+        assert producer.flush(60) == 0
+        self.ends[0] += len(values)
+
+    def messages(self):
+        """All that is committed, as librdkafka reads it."""
+        settings = {"group.id": "reader", "enable.partition.eof": True, "enable.auto.commit": False}
+        consumer = Consumer({"bootstrap.servers": self.brokers, "fetch.wait.max.ms": 10, **settings})
+        consumer.assign([TopicPartition(self.topic, number, OFFSET_BEGINNING) for number in range(len(self.ends))])
+        messages, ended = [], set()
+        while len(ended) < len(self.ends):
+            message = consumer.poll(60)
+            if message.error():
+                ended.add(message.partition())
+            else:
+                messages.append(message)
+        consumer.close()
+        return messages
+
+    def live(self, **settings):
+        return {"type": "kafka", "brokers": self.brokers, "topics": [self.topic], "stop": "latest", **settings}
+
+    def sink(self, **settings):
+        return {"type": "kafka", "brokers": self.brokers, "topic": self.topic, **settings}
+
     def expire(self, offset, partitions=None):
         cuts = [TopicPartition(self.topic, number, offset) for number in partitions or range(len(self.ends))]
         for deleted in self.admin.delete_records(cuts).values():
@@ -111,18 +140,21 @@ class Shop:
 
     def job(self, layout="columns", stop="latest", **sections):
         history = {"type": "archive", "url": self.lake, "layout": layout}
-        live = {"type": "kafka", "brokers": self.brokers, "topics": [self.topic], "stop": stop}
-        return {"source": [history, live], **sections}
+        return {"source": [history, self.live(stop=stop)], **sections}
 
     def job_file(self, job=None):
-        def spelled(value):
-            if isinstance(value, dict):
-                return "{" + ", ".join(f'"{key}" = {spelled(item)}' for key, item in value.items()) + "}"
-            return f"[{', '.join(map(spelled, value))}]" if isinstance(value, list) else json.dumps(value, default=str)
-
         path = self.folder / "job.toml"
-        path.write_text("".join(f"{key} = {spelled(value)}\n" for key, value in (job or self.job()).items()))
+        path.write_text(toml_of(job or self.job()))
         return str(path)
+
+
+def toml_of(job):
+    def spelled(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f'"{key}" = {spelled(item)}' for key, item in value.items()) + "}"
+        return f"[{', '.join(map(spelled, value))}]" if isinstance(value, list) else json.dumps(value, default=str)
+
+    return "".join(f"{key} = {spelled(value)}\n" for key, value in job.items())
 
 
 def command(*arguments):

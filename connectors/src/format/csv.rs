@@ -26,6 +26,8 @@ use crate::store::Object;
 
 /// As Hive, MySQL and PostgreSQL write a null.
 const USUAL_NULL: &str = "\\N";
+/// Snowflake's, and those that people choose.
+const OTHER_NULLS: [&str; 7] = ["\\\\N", "NULL", "null", "NA", "N/A", "#N/A", "None"];
 
 struct CsvFile {
     name: String,
@@ -69,6 +71,10 @@ pub(super) fn open(input: Input, request: &Request<'_>, usual: Option<u8>) -> Re
     }
     let mut input = input.into_text()?;
     let head = input.peek(256 << 10)?;
+    if super::console::is_labelled(head) {
+        return Err(Error::config(format!("{} has the labels of kafka-console-consumer", object.name()))
+            .with_help("set format = \"console\""));
+    }
     let mut dialect = Dialect::of(head, request.options.delimiter.or(is_aiven.then_some(b',')), usual);
     match header {
         Some(names) => dialect.name_columns(names, !is_aiven),
@@ -215,11 +221,19 @@ impl CsvFile {
         Ok(())
     }
 
+    /// A refused row may have a marker for null in a column of another type than text.
+    fn advice_for_null(&self, row: &Row, columns: &[Cells]) -> Option<String> {
+        let typed = columns.iter().filter(|cells| !matches!(cells.column.kind(), FieldType::String | FieldType::Bytes));
+        let mut cells = typed.filter_map(|cells| row.cells.get(cells.index));
+        let marker = cells.find_map(|cell| OTHER_NULLS.into_iter().find(|marker| marker.as_bytes() == cell))?;
+        self.options.null.is_none().then(|| format!("if `{marker}` stands for null, set null = {marker:?}"))
+    }
+
     fn decode(&self, rows: &[Row], columns: &mut [Cells]) -> Vec<Fault> {
         let mut faults = Vec::new();
         for (index, row) in rows.iter().enumerate() {
             let Err(reason) = self.push(row, columns, false) else { continue };
-            faults.push(Fault::new(index, reason));
+            faults.push(Fault::new(index, reason).mended_by(self.advice_for_null(row, columns)));
             columns.iter_mut().for_each(|cells| cells.column.truncate(index));
             if self.push(row, columns, true).is_err() {
                 for Cells { column, .. } in &mut *columns {

@@ -146,7 +146,9 @@ impl Handoff {
             return Ok(());
         }
         Err(Error::handoff(format!("{partition} has no cut that is sure to repeat nothing\n{reason}"))
-            .with_help(format!("{other_way}, or set handoff.on_overlap = \"repeat\" to accept duplicates")))
+            .with_help(format!(
+                "{other_way}, or set handoff.on_overlap = \"repeat\" to accept duplicates, and that a missing file goes unseen"
+            )))
     }
 }
 

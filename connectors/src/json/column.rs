@@ -147,7 +147,7 @@ impl Column {
         match &mut self.values {
             Values::Integers(values) => values.push(scalar::integer(text, &self.kind)?),
             Values::Floats(values) => values.push(scalar::float(text, &self.kind)?),
-            Values::Decimals(values, digits, scale) => values.push(scalar::decimal(text, *digits, *scale)?),
+            Values::Decimals(values, digits, scale) => values.push(scalar::quoted_decimal(text, *digits, *scale)?),
             Values::Strings(texts) => texts.push_utf8(text)?,
             Values::Bytes(texts, spelling) => texts.push(&spelling.decode(text)?),
             Values::Headers(headers, spelling) if !matches!(text.first(), Some(b'[' | b'{')) => {

@@ -62,6 +62,16 @@ pub(super) fn decimal(bytes: &[u8], digits: u8, scale: i8) -> Scanned<i256> {
     parse().ok_or_else(|| mismatch(bytes, &FieldType::Decimal(digits, scale)))
 }
 
+/// As [`decimal`], for a JSON string, which may be in Kafka Connect's spelling.
+pub(super) fn quoted_decimal(bytes: &[u8], digits: u8, scale: i8) -> Scanned<i256> {
+    decimal(bytes, digits, scale).map_err(|reason| {
+        if bytes.len().is_multiple_of(4) && base64_decimal(bytes, digits, scale).is_ok() {
+            return format!("{reason}; if Kafka Connect wrote it, set value.decimals = \"base64\"");
+        }
+        reason
+    })
+}
+
 /// Kafka Connect's spelling of a decimal: the unscaled number in two's complement, high byte first, in base64.
 pub(super) fn unscaled(base64: &[u8]) -> Option<i256> {
     let bytes = Spelling::Base64.decode(base64).ok()?;

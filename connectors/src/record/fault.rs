@@ -24,6 +24,8 @@ pub(crate) struct Fault {
     pub(crate) reason: String,
     /// Stands in place of the advice to skip.
     advice: Option<String>,
+    /// Stands in place of the advice to declare the field.
+    mend: Option<String>,
     severity: Severity,
 }
 
@@ -37,7 +39,7 @@ enum Severity {
 
 impl Fault {
     pub(crate) fn new(row: usize, reason: impl Into<String>) -> Self {
-        Self { row, reason: reason.into(), advice: None, severity: Severity::Skippable }
+        Self { row, reason: reason.into(), advice: None, mend: None, severity: Severity::Skippable }
     }
 
     /// The setting that would read this record, in case most are like it.
@@ -45,8 +47,13 @@ impl Fault {
         Self { advice: advice.map(str::to_owned), ..self }
     }
 
+    /// The setting that would read this record's field, however many are like it.
+    pub(crate) fn mended_by(self, mend: Option<String>) -> Self {
+        Self { mend, ..self }
+    }
+
     pub(crate) fn unskippable(row: usize, reason: impl Into<String>, advice: &str) -> Self {
-        Self { row, reason: reason.into(), advice: Some(advice.into()), severity: Severity::Unskippable }
+        Self { row, reason: reason.into(), advice: Some(advice.into()), mend: None, severity: Severity::Unskippable }
     }
 
     /// The record needs the fields `wider`, and the run keeps `fields`.
@@ -59,7 +66,7 @@ impl Fault {
              set value.infer = true and add {declarations} to value.fields"
         );
         let reason = "the inferred schema cannot hold it exactly, and may not grow within this run".into();
-        Self { row, reason, advice: Some(advice), severity: Severity::Outgrown }
+        Self { row, reason, advice: Some(advice), mend: None, severity: Severity::Outgrown }
     }
 
     pub(crate) fn error(&self, place: &str) -> Error {
@@ -67,13 +74,12 @@ impl Fault {
         let error = if self.severity == Severity::Outgrown { Error::failed(message) } else { Error::data(message) };
         match &self.advice {
             Some(advice) => error.with_help(advice),
-            None if self.is_in_a_field() => error.with_help(format!("{DECLARE}, or {SKIP}")),
-            None => error.with_help(SKIP),
+            None => error.with_help(self.mend().map_or(SKIP.into(), |mend| format!("{mend}, or {SKIP}"))),
         }
     }
 
-    fn is_in_a_field(&self) -> bool {
-        self.reason.starts_with("field ")
+    fn mend(&self) -> Option<&str> {
+        self.mend.as_deref().or(self.reason.starts_with("field ").then_some(DECLARE))
     }
 
     /// Skips the record if the settings allow that. Otherwise this is the error that names it.
@@ -131,7 +137,7 @@ impl Tally {
     }
 
     fn advice_for_many(&self, fault: &Fault, policy: OnError) -> String {
-        let check = if fault.is_in_a_field() { DECLARE } else { "check value.format and the source's settings" };
+        let check = fault.mend().unwrap_or("check value.format and the source's settings");
         let advice = fault.advice.as_deref().unwrap_or(check);
         match policy {
             OnError::Fail => advice.into(),

@@ -66,12 +66,13 @@ pub(crate) fn relation(random: &mut Rng) -> Relation {
     let mut relation =
         Relation { ours: all.clone(), theirs: all, columns: columns.map(|(name, kind)| (name.into(), kind)).into() };
     for depth in 0..random.u8(1..5) {
-        relation = match random.u8(..12) {
+        relation = match random.u8(..15) {
             0 => relation.filtered(random),
             1 => relation.projected(random, depth),
             2 => relation.united(random),
             3 => relation.unnested(random, depth),
             4..8 => relation.grouped(random, depth),
+            8..11 => relation.grouped_oddly(random, depth),
             _ => relation.windowed(random, depth),
         };
     }
@@ -150,6 +151,29 @@ impl Relation {
         keys
     }
 
+    /// Keys that repeat or are constant, under aliases, of which some are not selected.
+    fn grouped_oddly(&self, random: &mut Rng, depth: u8) -> Self {
+        let (calls, aggregates) = self.aggregates(random, depth);
+        let mut choices = self.keys(random);
+        choices.extend([("0".into(), Whole), ("'c'".into(), Text)]);
+        let (mut items, mut by, mut columns) = (String::new(), Vec::new(), Vec::new());
+        for number in 0..random.u8(1..5) {
+            let (key, kind) = choices[random.usize(..choices.len())].clone();
+            // A bare number in GROUP BY is a place in the list.
+            if key == "0" || random.u8(..4) > 0 {
+                let alias = format!("k{depth}{number}");
+                items += &format!("{key} AS {alias}, ");
+                columns.push((alias.clone(), kind));
+                let spellings = [columns.len().to_string(), alias, key.clone()];
+                by.push(spellings[random.usize(..if key == "0" { 2 } else { 3 })].clone());
+            } else {
+                by.push(key);
+            }
+        }
+        let by = by.join(", ");
+        self.within([columns, aggregates].concat(), |input| format!("SELECT {items}{calls} FROM {input} GROUP BY {by}"))
+    }
+
     /// Their text, and their columns.
     fn aggregates(&self, random: &mut Rng, depth: u8) -> (String, Vec<(String, Kind)>) {
         let aggregate = |number| {
@@ -197,6 +221,7 @@ impl Relation {
         let (by, millis) =
             (keys.iter().map(|(name, _)| format!("{name}, ")).collect::<String>(), format!("CAST({time} AS BIGINT)"));
         let (slide, size, offset) = (random.i64(1..6), random.i64(1..10), random.i64(-2..3));
+        let grouping = by.repeat(random.usize(1..3));
         let seconds = |count: i64| format!("INTERVAL '{count}' SECOND");
         let sliding = |slide: i64| {
             format!(
@@ -229,14 +254,14 @@ impl Relation {
             };
             format!(
                 "SELECT {by}window_start AS {start}, window_end AS {end}, window_time AS {last}, {calls} \
-                 FROM TABLE({function}(({}){partition}, DESCRIPTOR({time}), {lengths})) GROUP BY {by}window_start, window_end, window_time",
+                 FROM TABLE({function}(({}){partition}, DESCRIPTOR({time}), {lengths})) GROUP BY {grouping}window_start, window_end, window_time",
                 self.ours
             )
         } else {
             let own = format!("({time}, {lengths})");
             format!(
                 "SELECT {by}{function}_START{own} AS {start}, {function}_END{own} AS {end}, {function}_ROWTIME{own} AS {last}, {calls} \
-                 FROM ({}) AS r GROUP BY {by}{function}{own}",
+                 FROM ({}) AS r GROUP BY {grouping}{function}{own}",
                 self.ours
             )
         };
