@@ -38,13 +38,13 @@ def listed(topic):
     return sorted(records, key=lambda record: record["id"])
 
 
-def decoded(topic, value):
-    """A message's fields, by a decoder that is not ours."""
+def decoded(topic, value, reader_id=None):
+    """A message's fields, by a decoder that is not ours. An Avro reader's schema adds its defaults."""
     if value is None:
         return None
     if topic.startswith("avro"):
         schema = schemas()[str(int.from_bytes(value[1:5]))]
-        return fastavro.schemaless_reader(io.BytesIO(value[5:]), schema)
+        return fastavro.schemaless_reader(io.BytesIO(value[5:]), schema, schemas().get(reader_id))
     fields = json.loads(value, parse_float=Decimal)
     return fields["payload"] if topic == "env" else fields
 
@@ -71,7 +71,9 @@ class Topics:
 
     def write(self, topic):
         if topic != "txn":
-            self.produce(Producer({"bootstrap.servers": self.brokers, "enable.idempotence": True}), topic, listed(topic))
+            self.produce(
+                Producer({"bootstrap.servers": self.brokers, "enable.idempotence": True}), topic, listed(topic)
+            )
             return
         producer = Producer({"bootstrap.servers": self.brokers, "transactional.id": topic})
         producer.init_transactions()

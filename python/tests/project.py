@@ -63,7 +63,9 @@ class Project:
                 resource.setrlimit(resource.RLIMIT_DATA, (most_memory, most_memory))
 
         arguments = [BUILD / program, *shlex.split(line)]
-        done = subprocess.run(arguments, cwd=self.folder, capture_output=True, timeout=seconds, preexec_fn=cap, check=False)
+        done = subprocess.run(
+            arguments, cwd=self.folder, capture_output=True, timeout=seconds, preexec_fn=cap, check=False
+        )
         return Outcome(done.returncode, done.stdout.decode(), done.stderr.decode())
 
     def run(self, *sources, verb="run", **sections):

@@ -38,7 +38,9 @@ def test_accepting_a_gap_gives_up_only_its_offsets(project, topic):
     write_placed(project, "a", range(10))
     [gap] = re.findall(r'add "(.*?)" to handoff.accept', project.run(archive(), topic.live()).expect(3).help())
     assert gap == f"{topic.topic}/0:10-14"
-    assert project.run(archive(), topic.live(), handoff={"accept": [gap]}).values() == rows([*range(10), *range(15, 20)])
+    assert project.run(archive(), topic.live(), handoff={"accept": [gap]}).values() == rows(
+        [*range(10), *range(15, 20)]
+    )
 
     topic.expire(16)
     project.run(archive(), topic.live(), handoff={"accept": [gap]}).expect(3, "10..=15")

@@ -24,7 +24,11 @@ def nullable(kind):
 
 def decimals(digits, scale):
     avro = {"type": "bytes", "logicalType": "decimal", "precision": digits, "scale": scale}
-    return (lambda g: Decimal(f"{g.randrange(-(10**digits) + 1, 10**digits)}e-{scale}")), pa.decimal128(digits, scale), avro
+    return (
+        (lambda g: Decimal(f"{g.randrange(-(10**digits) + 1, 10**digits)}e-{scale}")),
+        pa.decimal128(digits, scale),
+        avro,
+    )
 
 
 def times(unit, step, name):
@@ -105,7 +109,9 @@ class Cell(str):
 
 
 def write_csv(project, name, rows):
-    cells = [{name: Cell(as_cell(value)) if value not in (None, "") else None for name, value in r.items()} for r in rows]
+    cells = [
+        {name: Cell(as_cell(value)) if value not in (None, "") else None for name, value in r.items()} for r in rows
+    ]
     writer = csv.DictWriter(text := io.StringIO(), list(rows[0]))
     writer.writeheader()
     writer.writerows(cells)

@@ -68,7 +68,12 @@ def test_an_array_of_two_billion_nulls_is_refused(project):
 
 
 def test_a_list_of_one_wide_object_and_a_million_empty_ones_is_refused(project):
-    project.write_lines("lake/a.jsonl", [{"items": [{f"k{key}": key for key in range(1000)}] + [{}] * 1_000_000}])
+    huge = {"items": [{f"k{key}": key for key in range(1000)}] + [{}] * 1_000_000}
+    project.write_lines("lake/a.jsonl", [huge])
+    [text] = cat(project).values()
+    assert json.loads(text) == huge
+
+    project.write_lines("lake/a.jsonl", [{"items": [{"k0": 0}]}, huge])
     cat(project).expect(1, "a.jsonl", "limit of 16 million cells")
 
 

@@ -303,3 +303,21 @@ def test_a_stream_that_never_ends_is_warned_of(shop, caplog, stop):
     with hybrid_source.read(shop.job(stop=stop)) as reader:
         pa.RecordBatchReader.from_stream(reader).read_next_batch()
     assert ("never ends" in caplog.text) == (stop == "never")
+
+
+def write_with_a_late_field(project):
+    for number, rows in enumerate([[{"id": 1}], [{"id": 2}, {"id": 3, "late": True}], [{"id": 4}]]):
+        project.write_lines(f"lake/{number}.jsonl", rows)
+    return {"parallelism": 1, "source": [{"type": "files", "url": project.folder / "lake"}]}
+
+
+def test_a_reader_stops_before_a_record_that_needs_a_wider_schema_and_the_next_has_it(project):
+    job = {**write_with_a_late_field(project), "checkpoint": {"url": project.folder / "state"}}
+    values = []
+    with hybrid_source.read(job) as reader:
+        with pytest.raises(hybrid_source.Error, match='"late" = "bool"'):
+            for batch in reader:
+                values += batch["value"].to_pylist()
+        reader.checkpoint()
+    assert values == [{"id": 1}, {"id": 2}]
+    assert hybrid_source.read(job).read_all()["value"].to_pylist() == [{"id": 3, "late": True}, {"id": 4, "late": None}]

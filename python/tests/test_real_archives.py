@@ -20,7 +20,6 @@ READ = [
     ("confluent/insert-field", "txn", ("offset", "timestamp"), {"columns": INSERTED, "sparse": True}),
     ("confluent/json-envelope", "env", (), {}),
     ("confluent/avro-as-json", "avro2", (), {}),
-    ("confluent/keys-and-headers", "plain", ("key", "headers"), {}),
     ("aiven/default", "plain", (), {}),
     ("aiven/default", "tomb", (), {}),
     ("aiven/csv", "tomb", ("offset", "timestamp", "key"), {"header": AIVEN_CSV}),
@@ -79,7 +78,7 @@ def assert_same_value(topic, row, record):
         value = row["value"]
         if topic.startswith("avro"):
             value["at"] = datetime.fromisoformat(value["at"])
-        assert value == archivers.decoded(topic, record["value"])
+        assert value == archivers.decoded(topic, record["value"], "2" if topic == "avro" else None)
 
 
 def assert_same(topic, rows, records, keeps):
@@ -91,8 +90,9 @@ def assert_same(topic, rows, records, keeps):
             assert row["topic"] == topic
             assert_same_value(topic, row, record)
             row["timestamp"] = row["timestamp"] and datetime.fromisoformat(row["timestamp"])
+            is_live = any(row[column] for column in ALL if column not in keeps)
             for column, expected in as_printed(record).items():
-                if column in keeps or row is own[-1] or row[column] not in (None, []):
+                if column in keeps or is_live or row[column] not in (None, []):
                     assert row[column] == expected, (column, row)
 
 
@@ -134,8 +134,21 @@ def test_binary_values_with_newlines_are_refused_before_a_broken_row_is_out(read
 
 @pytest.mark.parametrize(("folder", "topic"), [("confluent/by-field", "avro"), ("confluent/keys-and-headers", "tomb")])
 def test_files_that_interleave_are_refused_for_that_with_no_advice_to_delete_them(read, folder, topic):
-    outcome = read(folder, topic).expect(3, "interleave")
+    outcome = read(folder, topic).expect(3, "several folders")
     assert "remove" not in outcome.help() and "delete" not in outcome.help()
+
+
+def test_keys_and_headers_beside_the_values_belong_to_their_records(project):
+    def content(key, value, headers):
+        return json.dumps([key, value, headers], sort_keys=True, default=str)
+
+    def listed_below(end):
+        records = [record for record in committed("tomb") if record["offset"] < end]
+        return {content(r["key"], archivers.decoded("tomb", r["value"]), as_printed(r)["headers"]) for r in records}
+
+    folder = archivers.folder() / "confluent/keys-and-headers/tomb"
+    rows = project.run(archive("confluent", str(folder), sparse=True, interleaved=False)).expect(0).rows()
+    assert listed_below(160) <= {content(row["key"], row["value"], row["headers"]) for row in rows} <= listed_below(999)
 
 
 def test_aiven_csv_with_no_header_is_refused_with_advice_to_name_the_columns(read):

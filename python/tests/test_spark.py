@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from pyspark.errors import PySparkException
 from pyspark.sql.functions import udf
-from shop import Shop, command_error, found, orders, until
+from shop import Shop, command_error, found, orders, toml_of, until
 
 
 def stream(spark, job, **options):
@@ -125,3 +125,18 @@ def test_a_gap_fails_the_query_with_the_commands_text(spark, shop, is_at_the_end
 def test_a_schema_of_sparks_own_is_refused(spark, shop):
     with pytest.raises(PySparkException, match="takes no schema"):
         spark.read.format("hybrid").schema("id long").load(shop.job_file()).collect()
+
+
+def test_a_field_that_the_schema_lacks_stops_the_query_until_it_is_declared(spark, project):
+    for offset, fields in enumerate([{}, {"late": True}, {}]):
+        project.write_lines(f"lake/{offset}.jsonl", [{"partition": 0, "offset": offset, "id": offset, **fields}])
+
+    def collect(**value):
+        history = {"type": "archive", "url": project.folder / "lake", "layout": "columns"}
+        project.write("job.toml", toml_of({"source": [history], "value": value}))
+        rows = spark.read.format("hybrid").option("job", str(project.folder / "job.toml")).load().orderBy("offset")
+        return [row.value.asDict() for row in rows.collect()]
+
+    with pytest.raises(Exception, match='"late" = "bool"'):
+        collect()
+    assert [value["late"] for value in collect(fields={"late": "bool"}, infer=True)] == [None, True, None]

@@ -12,6 +12,8 @@ use crate::record::types::{Field, MOST_FIELDS};
 use crate::record::widen::OtherCase;
 
 const MOST_REMEMBERED: usize = 1000;
+/// Ends the reason for a row with a field that the schema did not grow to hold.
+pub(super) const NO_ROOM: &str = "fields, named in UTF-8";
 /// Ends the reason for a row that has a name in another letter case, before the batch was searched for the exact one.
 pub(super) const UNSURE_CASE: &str = "may be another spelling of a field";
 /// Ends the reason for a row that shows an earlier match in another letter case to have been wrong.
@@ -228,7 +230,7 @@ impl Object {
                 return Ok(());
             }
             let name = excerpt(name);
-            return Err(format!("`{name}` cannot be a field: the limit is {MOST_FIELDS} fields, named in UTF-8"));
+            return Err(format!("`{name}` cannot be a field: the limit is {MOST_FIELDS} {NO_ROOM}"));
         }
         if self.others.get_mut(name).is_some_and(|other| !std::mem::replace(&mut other.is_reported, true)) {
             self.new_unknown.push(excerpt(name));

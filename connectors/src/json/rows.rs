@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 
 use super::Column;
-use super::object::{UNSURE_CASE, WRONG_CASE};
+use super::object::{NO_ROOM, UNSURE_CASE, WRONG_CASE};
 use super::scan::{Scanned, Scanner};
 use super::widen::{Widener, widen_for_object};
 use crate::RecordSchema;
@@ -94,7 +94,7 @@ impl<L: Layout> RowDecoder<L> {
                     faults.push(match reason {
                         _ if would_fit => Fault::outgrown(before + index, &self.fields, &wider),
                         _ if reason.ends_with(WRONG_CASE) => Fault::unskippable(before + index, reason, DECLARE_BOTH),
-                        _ => self.layout.fault(before + index, row(index), reason, &self.schema),
+                        _ => self.fault(before + index, row(index), reason),
                     });
                 }
                 return true;
@@ -118,6 +118,13 @@ impl<L: Layout> RowDecoder<L> {
             }
         });
         refused
+    }
+
+    /// A new field also finds no room where its row is past another limit, which is then the one to name.
+    fn fault(&self, index: usize, row: &[u8], reason: String) -> Fault {
+        let value = self.layout.value(row, &self.schema).filter(|_| reason.ends_with(NO_ROOM));
+        let cause = value.and_then(|value| super::infer(value).err());
+        self.layout.fault(index, row, cause.unwrap_or(reason), &self.schema)
     }
 
     fn fits(&self, trial: &mut Column, row: &[u8]) -> bool {
