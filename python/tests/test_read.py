@@ -320,4 +320,4 @@ def test_a_reader_stops_before_a_record_that_needs_a_wider_schema_and_the_next_h
                 values += batch["value"].to_pylist()
         reader.checkpoint()
     assert values == [{"id": 1}, {"id": 2}]
-    assert hybrid_source.read(job).read_all()["value"].to_pylist() == [{"id": 3, "late": True}, {"id": 4, "late": None}]
+    assert pa.table(hybrid_source.read(job))["value"].to_pylist() == [{"id": 3, "late": True}, {"id": 4, "late": None}]

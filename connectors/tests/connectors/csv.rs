@@ -64,7 +64,8 @@ async fn what_is_wrong_or_ambiguous_is_named() {
         let outcome = file_values("a.csv", content).await;
         assert_says(&outcome.expect_err(&content.escape_ascii().to_string()), &[&["a.csv"], parts].concat());
     }
-    assert_says(&file_values("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR").await.unwrap_err(), &["a.csv", "not text"]);
+    assert_says(&file_values("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR").await.unwrap_err(), &["a.csv", "UTF-8"]);
+    assert_says(&file_values("a.csv", b"\x7fELF\x02\x01\x01\0\0\0").await.unwrap_err(), &["a.csv", "not text"]);
 }
 
 #[tokio::test]

@@ -8,8 +8,8 @@ mod windows;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, Select, SelectItem, TableFactor,
-    VisitMut, VisitorMut,
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident, Query, Select, SelectItem,
+    TableFactor, VisitMut, VisitorMut,
 };
 use hybrid_source::{Error, Result};
 
@@ -67,7 +67,7 @@ impl VisitorMut for Rewriter<'_> {
             };
             *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('`', name) };
         }
-        ControlFlow::Continue(())
+        go_on(cast_numbers_that_are_keys(select))
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
@@ -78,6 +78,20 @@ impl VisitorMut for Rewriter<'_> {
         };
         go_on(rewrite())
     }
+}
+
+/// DataFusion puts an alias's expression in its place, and would then take a whole number for a position.
+fn cast_numbers_that_are_keys(select: &mut Select) -> Result<()> {
+    let GroupByExpr::Expressions(keys, _) = &select.group_by else { return Ok(()) };
+    for item in &mut select.projection {
+        let SelectItem::ExprWithAlias { expr, alias } = item else { continue };
+        let names_it =
+            |key: &Expr| matches!(key, Expr::Identifier(name) if name.value.eq_ignore_ascii_case(&alias.value));
+        if keys.iter().any(names_it) && expr.to_string().trim_matches(['(', ')']).parse::<i64>().is_ok() {
+            *expr = template::expr("CAST($0 AS BIGINT)", std::slice::from_ref(expr))?;
+        }
+    }
+    Ok(())
 }
 
 /// A function's name in lower case, and its arguments, if they are all plain expressions.

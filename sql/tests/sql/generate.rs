@@ -171,7 +171,12 @@ impl Relation {
             }
         }
         let by = by.join(", ");
-        self.within([columns, aggregates].concat(), |input| format!("SELECT {items}{calls} FROM {input} GROUP BY {by}"))
+        let mut grouped = self.within([columns, aggregates].concat(), |input| {
+            format!("SELECT {items}{calls} FROM {input} GROUP BY {by}")
+        });
+        // The oracle takes the alias of a bare number for a place too.
+        grouped.theirs = grouped.theirs.replace(" 0 AS k", " CAST(0 AS BIGINT) AS k");
+        grouped
     }
 
     /// Their text, and their columns.
