@@ -83,11 +83,21 @@ impl VisitorMut for Rewriter<'_> {
 /// DataFusion puts an alias's expression in its place, and would then take a whole number for a position.
 fn cast_numbers_that_are_keys(select: &mut Select) -> Result<()> {
     let GroupByExpr::Expressions(keys, _) = &select.group_by else { return Ok(()) };
+    let is_number = |expr: &Expr| expr.to_string().trim_matches(['(', ')']).parse::<i64>().is_ok();
+    let is_key = |alias: &Ident| {
+        keys.iter().any(|key| matches!(key, Expr::Identifier(name) if name.value.eq_ignore_ascii_case(&alias.value)))
+    };
+    let mut numbers = Vec::new();
     for item in &mut select.projection {
-        let SelectItem::ExprWithAlias { expr, alias } = item else { continue };
-        let names_it =
-            |key: &Expr| matches!(key, Expr::Identifier(name) if name.value.eq_ignore_ascii_case(&alias.value));
-        if keys.iter().any(names_it) && expr.to_string().trim_matches(['(', ')']).parse::<i64>().is_ok() {
+        if let SelectItem::ExprWithAlias { expr, alias } = item
+            && is_number(expr)
+        {
+            numbers.push((expr, is_key(alias)));
+        }
+    }
+    // All or none, since a number and its cast have one name, and cannot both be keys.
+    if numbers.iter().any(|(_, is_key)| *is_key) {
+        for (expr, _) in numbers {
             *expr = template::expr("CAST($0 AS BIGINT)", std::slice::from_ref(expr))?;
         }
     }
