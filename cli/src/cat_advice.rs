@@ -8,8 +8,8 @@ const VALUE: &str = r#""[^"]*"|true|false|\[[^\]]*\]|\{[^}]*\}"#;
 
 pub(crate) fn with_flags(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref::<Error>().and_then(|own| Some((own, own.help()?))) {
-        Some((own, help)) => own.clone().with_help(translate(help)).into(),
-        None => error,
+        Some((own, help)) if !help.contains("--set") => own.clone().with_help(translate(help)).into(),
+        _ => error,
     }
 }
 
@@ -35,6 +35,7 @@ fn flag(key: &str, value: &str) -> String {
         ("value.format", Some(name)) => format!("--value-format {name}"),
         ("bytes", Some(name)) => format!("--bytes {name}"),
         ("type", Some("files")) => "no --layout".into(),
+        ("type", Some("archive")) => "the --layout of its archiver".into(),
         ("sparse", _) => "--sparse".into(),
         _ => format!("--set '{key} = {}'", value.replace('\'', r"'\''")),
     }

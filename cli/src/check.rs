@@ -52,7 +52,7 @@ fn write_text(report: &CheckReport, out: &mut impl Write) -> std::io::Result<()>
         }
     }
     if report.partitions.iter().any(|(partition, found)| partition_status(report, partition, found) == "unverified") {
-        writeln!(out, "unverified: the offsets fit, but Kafka no longer has history's last record to compare with")?;
+        writeln!(out, "unverified: the offsets fit, but history's last record was not compared with Kafka's")?;
     }
     writeln!(out, "history has {} records left to give", report.records)?;
     if !report.lacks.is_empty() {

@@ -132,6 +132,18 @@ def test_check_exits_as_run_where_the_sink_cannot_work(project, topic):
         assert checked.code == ran.code != 0, (checked, ran)
 
 
+def test_check_exits_as_run_where_a_late_field_does_not_suit_the_sink(project):
+    for number, fields in enumerate([{}, {"key": 1}, {}]):
+        project.write_lines(f"lake/{number}.jsonl", [{"id": number, **fields}])
+    for verb in ["check", "run"]:
+        project.run(files(), verb=verb, sink=files("out", flatten=True)).expect(2, "cannot flatten")
+
+
+def test_a_word_in_a_decimal_field_is_not_taken_for_base64(project):
+    project.write_lines("lake/a.jsonl", [{"price": "1000"}, {"price": "NULL"}])
+    assert "base64" not in project.run(files(), value={"fields": {"price": "decimal(10,2)"}}).expect(1).stderr
+
+
 def test_check_writes_nothing(project, topic, target):
     topic.send(*rows(range(3)))
     for sink in [target.sink(), files("out")]:

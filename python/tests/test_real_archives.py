@@ -147,7 +147,8 @@ def test_keys_and_headers_beside_the_values_belong_to_their_records(project):
         return {content(r["key"], archivers.decoded("tomb", r["value"]), as_printed(r)["headers"]) for r in records}
 
     folder = archivers.folder() / "confluent/keys-and-headers/tomb"
-    rows = project.run(archive("confluent", str(folder), sparse=True, interleaved=False)).expect(0).rows()
+    history = archive("confluent", str(folder), sparse=True, interleaved=False)
+    rows = project.run(history, handoff={"on_overlap": "repeat"}).expect(0).rows()
     assert listed_below(160) <= {content(row["key"], row["value"], row["headers"]) for row in rows} <= listed_below(999)
 
 

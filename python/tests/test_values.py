@@ -52,6 +52,8 @@ NUMBERS = [
     ("1.5", str(BIG + 1)),
     ("1.5", "12345678901234567.89"),
     ("1.5", "0.123456789012345678901"),
+    ("1.5", "99999999999999.99"),
+    ("1.5", "0.12345678901234567"),
     ("7", "2.75"),
     ("7", "1" + "0" * 40 + "1"),
     (str(BIG + 1), "0.5"),
@@ -243,3 +245,94 @@ def test_a_change_event_gives_its_decimal_and_its_nested_time(project):
     project.run(files(), value=value).expect(1, 'value.decimals = "base64"')
     [row] = project.run(files(), value={**value, "decimals": "base64"}).expect(0).rows()
     assert (row["value"]["after"], row["timestamp"]) == ({"price": Decimal("19.99")}, "2026-01-05T10:00:00.123Z")
+
+
+def test_a_float_that_was_printed_to_17_digits_stays_a_float(project):
+    project.write("lake/a.jsonl", '{"n":0.10000000000000001}\n{"n":0.30000000000000004}\n')
+    project.run(files(), sink=files("out")).expect(0)
+    assert parquet_values(project) == [{"n": 0.1}, {"n": 0.1 + 0.2}]
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl"])
+@pytest.mark.parametrize("flatten", [False, True])
+def test_a_folder_does_not_fill_the_nulls_of_a_files_own_column(project, kind, flatten):
+    value = {"id": 1, "date": None, "hour": None}
+    project.write_lines(
+        "lake/a.jsonl", [{"partition": 0, "offset": 0, "timestamp": MOMENT.isoformat(), "value": value}]
+    )
+    project.run(files(), sink=files("out", format=kind, flatten=flatten, partition_by="hour")).expect(0)
+    assert project.run(archive(url="out")).values() == [value]
+
+
+@pytest.mark.parametrize(
+    ("typed", "later"),
+    [
+        (pa.array([date(2026, 1, 5)]), 260105),
+        (pa.array([[(1, 1)]], pa.map_(pa.int32(), pa.int64())), {"007": 1, "7": 2}),
+        (pa.array([[(b"k", 1)]], pa.map_(pa.binary(), pa.int64())), {"name": 1}),
+    ],
+)
+def test_json_is_not_forced_into_the_type_of_a_parquet_column(project, typed, later):
+    project.write_parquet("lake/a.parquet", {"x": typed})
+    project.write_lines("lake/b.jsonl", [{"x": later}])
+    assert project.run(files()).values()[1] == {"x": later}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (pa.array([5], pa.duration("s")), pa.array([5], pa.duration("ms")), [5, Decimal("0.005")]),
+        (
+            pa.array([[(1, 1)]], pa.map_(pa.int32(), pa.int64())),
+            pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64())),
+            [{"1": 1}, {"a": 1}],
+        ),
+        (pa.array([[1001]], pa.list_(pa.time64("ns"))), pa.array(["x"]), [["00:00:00.000001001"], "x"]),
+    ],
+)
+def test_columns_of_two_types_keep_their_units_and_keys(project, first, second, expected):
+    project.write_parquet("lake/a.parquet", {"x": first})
+    project.write_parquet("lake/b.parquet", {"x": second})
+    assert [value["x"] for value in project.run(files()).values()] == expected
+
+
+def test_a_union_of_records_keeps_its_branch(project):
+    kinds = [
+        {"type": "record", "name": name, "fields": [{"name": "n", "type": "long"}]} for name in ["Credit", "Debit"]
+    ]
+    rows = [{"event": (name, {"n": 5}), "nothing": None} for name in ["Credit", "Debit"]]
+    project.write_avro("lake/a.avro", {"event": kinds, "nothing": "null"}, rows)
+    assert present(project.run(files()).values()) == [{"event": {"Credit": {"n": 5}}}, {"event": {"Debit": {"n": 5}}}]
+
+
+def test_a_decimal_past_its_precision_is_not_stored_cut_short(project):
+    kind = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
+    project.write_avro("lake/a.avro", {"price": kind}, [{"price": (5_000_000_000).to_bytes(5)}])
+    project.run(files(), sink=files("out")).expect(1, "50000000.00")
+
+
+def test_two_columns_of_one_name_are_refused(project):
+    project.write_parquet("lake/a.parquet", pa.Table.from_arrays([[1], [2]], ["id", "id"]))
+    project.run(files()).expect(1, "two columns named `id`")
+
+
+def test_only_kcats_files_have_its_columns_left_out(project):
+    project.write_lines("lake/a.jsonl", [{"partition": 0, "offset": 0, "tstype": "x", "broker": "y"}])
+    assert project.run(files()).values() == [{"tstype": "x", "broker": "y"}]
+
+
+def test_a_bare_decimal_is_not_given_a_scale_that_it_may_not_have(project, topic):
+    def enveloped(unscaled, scale):
+        price = {"field": "price", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": str(scale)}}
+        return {"schema": {"type": "struct", "fields": [price]}, "payload": {"price": connect_decimal(unscaled)}}
+
+    topic.send(enveloped(1234, 2), enveloped(1234, 2))
+    project.write_lines("lake/a.jsonl", [{"partition": 0, "offset": 0, "price": connect_decimal(1234)}])
+    declared = {"format": "connect-json", "fields": {"price": "decimal(18,4)"}}
+    project.run(archive(), topic.live(), value=declared).expect(1, "value.decimals")
+
+    topic.send(enveloped(12340, 3))
+    prices = [
+        value["price"] for value in project.run(archive(), topic.live(), value={"format": "connect-json"}).values()
+    ]
+    assert prices == [connect_decimal(1234), Decimal("12.34"), Decimal("12.34")]

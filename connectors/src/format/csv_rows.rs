@@ -120,7 +120,8 @@ impl Rows {
             self.mark = after(row.begins, text);
             recorded.spent += length;
             // `""` is how writers keep the empty cell of a single column.
-            if self.keeps_blank_rows || row.quoted == [true] || !is_blank(&row.cells) {
+            let has_quoted_space = row.quoted.iter().zip(&row.cells).any(|(quoted, cell)| *quoted && !cell.is_empty());
+            if self.keeps_blank_rows || row.quoted == [true] || has_quoted_space || !is_blank(&row.cells) {
                 recorded.since_row = 0;
                 return Ok(true);
             }

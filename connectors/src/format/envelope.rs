@@ -189,6 +189,8 @@ impl<'a> Unwrapper<'a> {
         let is_field = |name: &str| self.shape.is_payload(name) || self.schema.is_declared(name);
         let own = table.fields().iter().cloned().zip(table.columns().iter().cloned());
         let (fields, columns): (Vec<_>, Vec<_>) = own.filter(|(field, _)| is_field(field.name())).unzip();
+        // Avro's decoder says that a field of the type `null` cannot be null.
+        let fields: Vec<_> = fields.iter().map(|field| field.as_ref().clone().with_nullable(true)).collect();
         StructArray::try_new_with_length(fields.into(), columns, None, table.len()).map_err(arrow_bug)
     }
 

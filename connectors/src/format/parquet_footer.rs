@@ -33,7 +33,10 @@ pub(super) fn load(source: &Windows) -> Result<ArrowReaderMetadata> {
     let tail = source.get_bytes(source.len().saturating_sub(8), 8)?;
     let length = u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]);
     let start = source.len().checked_sub(u64::from(length) + 8).filter(|_| tail.ends_with(b"PAR1"));
-    let footer = source.get_bytes(start.ok_or_else(|| refusal("it has no footer"))?, length as usize)?;
+    let footer = source.get_bytes(
+        start.ok_or_else(|| refusal("it has no footer; if it is compressed as a whole, unpack it"))?,
+        length as usize,
+    )?;
     // The decoder recurses on the schema. A list or a map takes two of its levels.
     if Thrift(&footer).schema_depth().ok_or_else(|| refusal("its footer is damaged"))? > 2 * MOST_NESTING + 1 {
         return Err(too_deep());

@@ -161,7 +161,7 @@ impl FileReader {
         let around = folders(object.name());
         let folder = |key: &str| around.iter().rfind(|(name, _)| name == key).and_then(|(_, value)| value.clone());
         let has_offsets = tables.as_ref().is_some_and(|tables| tables.shape().column(Role::Offset).is_some());
-        let constants = match request.owner {
+        let mut constants = match request.owner {
             Some(owner) => {
                 Constants { topic: Some(owner.topic().into()), partition: Some(owner.partition), folders: Vec::new() }
             }
@@ -175,6 +175,7 @@ impl FileReader {
             },
             None => Constants { folders: folders(&entry.path), ..Constants::default() },
         };
+        constants.folders.retain(|(name, _)| tables.as_ref().is_none_or(|tables| !tables.shape().has_field(name)));
         let (want, part_start, rows) = (request.want, request.part.start, request.from.rows);
         Ok(Self {
             object,

@@ -63,6 +63,9 @@ pub(super) struct Shape {
     counts_millis: bool,
     /// The `topic` column may be a field of the messages, which shows if it is not the topic in the file's name.
     pub(super) doubts_topic: bool,
+    is_kcat: bool,
+    /// The value's fields, as far as the file's first rows show them.
+    own_fields: Vec<String>,
 }
 
 /// What is known of a file's columns.
@@ -199,7 +202,7 @@ impl Shape {
     }
 
     pub(super) fn with_roles(roles: Vec<(Role, String)>) -> Self {
-        Self { roles, has_value: true, counts_millis: true, doubts_topic: false }
+        Self { roles, has_value: true, counts_millis: true, ..Self::default() }
     }
 
     pub(super) fn of(columns: &Columns<'_>) -> Result<Self> {
@@ -221,6 +224,8 @@ impl Shape {
             has_value: false,
             counts_millis: matches!(rows, Rows::Kcat | Rows::Lenses) || is_ours,
             doubts_topic: rows == Rows::Amended && options.given(Role::Topic).is_none(),
+            is_kcat: rows == Rows::Kcat,
+            own_fields: Vec::new(),
         };
         let is_value = |role: &Role| matches!(role, Role::Value | Role::ValueBase64);
         let is_there = |name: &str| columns.find(name).is_some() || options.given(Role::Value).is_some();
@@ -230,7 +235,16 @@ impl Shape {
         let has_value = shape.has_value;
         let unused = |role: &Role| if has_value { *role == Role::Tombstone } else { is_value(role) };
         shape.roles.retain(|(role, _)| !unused(role));
+        let fields = match shape.column(Role::Value).and_then(|name| columns.field(name)) {
+            Some(Field { kind: FieldType::Struct(members), .. }) => members,
+            _ => columns.fields,
+        };
+        shape.own_fields = fields.iter().map(|field| field.name.clone()).collect();
         Ok(shape)
+    }
+
+    pub(super) fn has_field(&self, name: &str) -> bool {
+        self.own_fields.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
     pub(super) fn column(&self, role: Role) -> Option<&str> {
@@ -260,8 +274,8 @@ impl Shape {
         let is_used = |(_, column): &(Role, String)| {
             column.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
         };
-        self.roles.is_empty()
-            || !(self.roles.iter().any(is_used) || (BYSTANDERS.contains(&name) && (self.has_value || name != "broker")))
+        let is_bystander = name == "timestampType" || (self.is_kcat && BYSTANDERS.contains(&name));
+        self.roles.is_empty() || !(self.roles.iter().any(is_used) || is_bystander)
     }
 }
 

@@ -73,6 +73,10 @@ impl Job {
         let mut stream = builder.start().await?;
         let mut report = CheckReport { lacks: TRAITS.into(), ..CheckReport::default() };
         report.error = self.follow(&mut stream, &mut report).await.err();
+        // The schema may have grown meanwhile.
+        if let Some(JobSink::Files(sink)) = self.sink() {
+            sink.check_schema(stream.schema())?;
+        }
         let state = JobState::of(&stream.snapshot()?)?.unwrap_or_default();
         for cut in
             state.archive.into_iter().map(|(cut, _)| cut).chain(state.handoff).chain(file_cuts(&state.finished_files))

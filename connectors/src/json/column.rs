@@ -205,7 +205,11 @@ impl Column {
             (Values::Map(ends, entries), b'{') => {
                 json.each(|json| {
                     json.count_item(entries[1].width)?;
-                    entries[0].push_text(&json.name()?).and_then(|()| entries[1].read(json))
+                    let name = json.name()?;
+                    if self.rules.is_inferred && !exact::keeps_key(&name, &entries[0].kind) {
+                        return Err(mismatch(&name, &entries[0].kind));
+                    }
+                    entries[0].push_text(&name).and_then(|()| entries[1].read(json))
                 })?;
                 ends.push(entries[0].len());
             }

@@ -10,6 +10,10 @@ use crate::record::types::{FieldType, stored_unit};
 
 /// 1973 to 2286, in milliseconds. A number outside is more likely no time at all.
 const PLAUSIBLE_MILLIS: std::ops::Range<u64> = 10_u64.pow(11)..10_u64.pow(13);
+/// 1833 to 2106, in days.
+const PLAUSIBLE_DAYS: std::ops::Range<i32> = -50_000..50_000;
+/// The first day of the year 1 and the last of 9999, which stand for "always" and "never".
+const LIMITS_OF_DATES: [i32; 2] = [-719_162, 2_932_896];
 
 /// A number's value, however it is spelled: `digits` × 10^`exponent`.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -37,7 +41,8 @@ pub(crate) fn exact_number(text: &[u8]) -> Option<ExactNumber> {
     })
 }
 
-/// A float holds a fraction of up to 17 digits, and no integer that it would change. `text` is a JSON number.
+/// Whether a float gives these digits back: as its shortest spelling, or when it is printed to as many,
+/// as some writers print all of theirs. `text` is a JSON number.
 pub(super) fn fits_float64(text: &[u8]) -> bool {
     let mantissa = text.iter().take_while(|byte| !matches!(byte, b'e' | b'E'));
     let digits = mantissa.filter(|byte| byte.is_ascii_digit()).skip_while(|digit| **digit == b'0').count();
@@ -46,7 +51,16 @@ pub(super) fn fits_float64(text: &[u8]) -> bool {
         return float.abs() < (1_u64 << 53) as f64;
     }
     let is_fraction = float.is_normal() && float.fract() != 0.0;
-    (is_fraction && digits <= 17) || is_shown_as(float, text)
+    if (is_fraction && digits <= 15) || is_spelled_as(float, text) || is_shown_as(float, text) {
+        return true;
+    }
+    is_fraction && digits <= 17 && exact_number(format!("{float:.*e}", digits - 1).as_bytes()) == exact_number(text)
+}
+
+/// The usual case, which needs no allocation.
+fn is_spelled_as(float: f64, text: &[u8]) -> bool {
+    let mut shown = std::io::Cursor::new([0; 32]);
+    serde_json::to_writer(&mut shown, &float).is_ok() && shown.get_ref()[..shown.position() as usize] == *text
 }
 
 fn is_shown_as(float: impl std::fmt::LowerExp, text: &[u8]) -> bool {
@@ -74,8 +88,18 @@ pub(super) fn keeps_number(text: &[u8], kind: &FieldType) -> bool {
         // An integer has no negative zero.
         kind if kind.is_number() => !text.starts_with(b"-0") || text.iter().any(|byte| matches!(byte, b'1'..=b'9')),
         // Days since 1970, as Kafka Connect writes a date.
-        kind => *kind == FieldType::Date,
+        FieldType::Date => {
+            let days = str::from_utf8(text).ok().and_then(|text| text.parse::<i32>().ok());
+            days.is_some_and(|days| PLAUSIBLE_DAYS.contains(&days) || LIMITS_OF_DATES.contains(&days))
+        }
+        _ => false,
     }
+}
+
+/// Whether a member's name comes back as it is from a map's key of type `kind`.
+pub(super) fn keeps_key(name: &[u8], kind: &FieldType) -> bool {
+    let number = str::from_utf8(name).ok().and_then(|text| text.parse::<i128>().ok());
+    *kind == FieldType::String || (kind.is_integer() && number.is_some_and(|own| own.to_string().as_bytes() == name))
 }
 
 /// Whether a string keeps its value as `kind`, if it can be read as that at all.

@@ -70,14 +70,14 @@ impl Layout for Messages {
     }
 
     fn fault(&self, index: usize, row: &[u8], mut reason: String, schema: &RecordSchema) -> Fault {
-        let mut advice = advice_for(row);
+        let mut mend = None;
         if is_stranger(row, schema) {
             let fields = schema.value_fields();
             let names: Vec<_> = fields.iter().take(8).map(|field| field.name.as_str()).collect();
             reason = format!("it has none of the schema's fields ({})", names.join(", "));
-            advice = advice.or(Some("declare its fields in value.fields, with value.infer = true to keep the others"));
+            mend = Some("declare its fields in value.fields (with value.infer = true to keep the others)".to_owned());
         }
-        Fault::new(index, reason).suggesting(advice)
+        Fault::new(index, reason).suggesting(advice_for(row)).mended_by(mend)
     }
 }
 

@@ -65,7 +65,9 @@ pub(super) fn decimal(bytes: &[u8], digits: u8, scale: i8) -> Scanned<i256> {
 /// As [`decimal`], for a JSON string, which may be in Kafka Connect's spelling.
 pub(super) fn quoted_decimal(bytes: &[u8], digits: u8, scale: i8) -> Scanned<i256> {
     decimal(bytes, digits, scale).map_err(|reason| {
-        if bytes.len().is_multiple_of(4) && base64_decimal(bytes, digits, scale).is_ok() {
+        // These are valid base64 too.
+        let is_word = ["null", "none", "true"].iter().any(|word| bytes.eq_ignore_ascii_case(word.as_bytes()));
+        if !is_word && bytes.len().is_multiple_of(4) && base64_decimal(bytes, digits, scale).is_ok() {
             return format!("{reason}; if Kafka Connect wrote it, set value.decimals = \"base64\"");
         }
         reason

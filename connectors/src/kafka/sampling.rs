@@ -38,7 +38,8 @@ impl Cluster {
     fn require_json(&self, schema: &RecordSchema) -> Result<()> {
         let (mut all, mut others) = (0, 0);
         self.each_newest(|message| {
-            (all, others) = (all + 1, others + usize::from(is_not_plain_json(message, schema)));
+            let is_other = !message.trim_ascii_start().starts_with(b"{") || is_not_plain_json(message, schema);
+            (all, others) = (all + 1, others + usize::from(is_other));
             Ok(())
         })?;
         if 2 * others > all {

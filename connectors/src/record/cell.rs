@@ -173,7 +173,8 @@ impl<'a> View<'a> {
             Cell::Bytes(bytes) => write_scalar(&BASE64.encode(bytes), out),
             Cell::List(items, rows) => write_all(b"[]", rows, out, |row, out| items.write_json(row, out)),
             Cell::Map([keys, values], rows) => write_all(b"{}", rows, out, |row, out| {
-                write_scalar(&String::from_utf8_lossy(&keys.text(row).unwrap_or_default()), out);
+                let name = String::from_utf8(keys.text(row).unwrap_or_default());
+                write_scalar(&name.unwrap_or_else(|bytes| BASE64.encode(bytes.as_bytes())), out);
                 out.push(b':');
                 values.write_json(row, out);
             }),

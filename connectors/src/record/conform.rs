@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, ListArray, MapArray, StringArray, StructArray, UInt32Array, make_array,
-    new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, Decimal128Array, ListArray, MapArray, StringArray, StructArray, UInt32Array,
+    UnionArray, make_array, new_null_array,
 };
 use arrow::compute::{CastOptions, cast_with_options, take};
-use arrow::datatypes::{DataType, Field as ArrowField, Float64Type, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Float64Type, Int64Type, TimeUnit, UnionFields};
+use serde_json::Value;
 
 use super::cell::View;
 use super::time::number_unit;
-use super::types::{Field, FieldType, Unit, arrow_fields, is_json};
+use super::types::{Field, FieldType, SECONDS, Unit, arrow_fields, is_json};
 use crate::json::Column;
 
 type Outcome = Result<ArrayRef, String>;
@@ -29,6 +30,10 @@ pub(crate) fn conform_struct(array: &StructArray, fields: &[Field]) -> Outcome {
         exact.or_else(|| claim(0, &|name| name.eq_ignore_ascii_case(&field.name)))
     };
     let places: Vec<_> = fields.iter().zip(exact).map(loose).collect();
+
+    if let Some(name) = unused.iter().flatten().find(|name| fields.iter().any(|field| field.name == **name)) {
+        return Err(format!("it has two columns named `{name}`"));
+    }
 
     let column = |(field, place): (&Field, Option<usize>)| {
         let column = match place {
@@ -82,6 +87,7 @@ pub(crate) fn conform(array: &ArrayRef, to: &FieldType) -> Outcome {
     let array = &unpacked(array)?;
     match (&FieldType::of_arrow(array.data_type()), to) {
         (from, Json) => to_json(array, from),
+        (_, Decimal(..)) if let DataType::Duration(unit) = array.data_type() => conform(&seconds(array, *unit)?, to),
         (Struct(_), Struct(fields)) => conform_struct(array.as_struct(), fields),
         (List(_), List(item)) => {
             let (own, ends, items, nulls) = plain_list(array)?.into_parts();
@@ -142,6 +148,18 @@ pub(crate) fn conform(array: &ArrayRef, to: &FieldType) -> Outcome {
     }
 }
 
+fn seconds(durations: &ArrayRef, unit: TimeUnit) -> Outcome {
+    let nanos = match unit {
+        TimeUnit::Second => 1_000_000_000,
+        TimeUnit::Millisecond => 1_000_000,
+        TimeUnit::Microsecond => 1_000,
+        TimeUnit::Nanosecond => 1,
+    };
+    let counts = cast(durations, &DataType::Int64)?;
+    let seconds: Decimal128Array = counts.as_primitive::<Int64Type>().unary(|count| i128::from(count) * nanos);
+    Ok(Arc::new(seconds.with_data_type(SECONDS.arrow())))
+}
+
 /// A dictionary's values, one for each row.
 pub(super) fn unpacked(array: &ArrayRef) -> Outcome {
     match array.data_type() {
@@ -176,19 +194,18 @@ pub(crate) fn to_bytes(array: &ArrayRef) -> Outcome {
 
 fn to_json(array: &ArrayRef, own: &FieldType) -> Outcome {
     if let (Some(union), DataType::Union(members, _)) = (array.as_union_opt(), array.data_type()) {
-        let encode = |(id, _)| Ok((id, conform(union.child(id), &FieldType::Json)?));
-        let members: Vec<(i8, ArrayRef)> = members.iter().map(encode).collect::<Result<_, String>>()?;
-        let text = |row| {
-            let (member, at) = (&members.iter().find(|(id, _)| *id == union.type_id(row))?.1, union.value_offset(row));
-            member.is_valid(at).then(|| member.as_string::<i32>().value(at))
-        };
-        return Ok(Arc::new((0..array.len()).map(text).collect::<StringArray>()));
+        return union_to_json(union, members);
     }
     let plain = match own {
         FieldType::Json => return Err("its type is not supported".into()),
         // Our own type for a time has only microseconds.
         _ if array.data_type() == &DataType::Time64(TimeUnit::Nanosecond) => cast(array, &DataType::Utf8)?,
-        own => conform(array, own)?,
+        FieldType::Time => conform(array, own)?,
+        own => {
+            let mut exact = own.clone();
+            exact.loosen(|kind| *kind == FieldType::Time);
+            conform(array, &exact)?
+        }
     };
     let view = View::of(&plain);
     let text = |row| {
@@ -197,6 +214,28 @@ fn to_json(array: &ArrayRef, own: &FieldType) -> Outcome {
         plain.is_valid(row).then_some(json)
     };
     cast(&(Arc::new((0..plain.len()).map(text).collect::<BinaryArray>()) as ArrayRef), &DataType::Utf8)
+}
+
+/// Where two members look alike in JSON, a value is put under its member's name, as Avro's own JSON does.
+fn union_to_json(union: &UnionArray, members: &UnionFields) -> Outcome {
+    let look = |member: &ArrowField| match FieldType::of_arrow(member.data_type()) {
+        FieldType::Unknown | FieldType::Bool | FieldType::List(_) => None,
+        FieldType::Struct(_) | FieldType::Map(..) => Some('{'),
+        kind => (!kind.is_number()).then_some('"'),
+    };
+    let mut encoded = Vec::new();
+    for (id, member) in members.iter() {
+        let is_alike = |(other_id, other): (i8, &FieldRef)| other_id != id && look(other) == look(member);
+        let label = (look(member).is_some() && members.iter().any(is_alike)).then(|| Value::from(&**member.name()));
+        encoded.push((id, label, conform(union.child(id), &FieldType::Json)?));
+    }
+    let text = |row| {
+        let (_, label, texts) = encoded.iter().find(|(id, ..)| *id == union.type_id(row))?;
+        let at = union.value_offset(row);
+        let text = texts.is_valid(at).then(|| texts.as_string::<i32>().value(at))?;
+        Some(label.as_ref().map_or_else(|| text.to_owned(), |label| format!("{{{label}:{text}}}")))
+    };
+    Ok(Arc::new((0..union.len()).map(text).collect::<StringArray>()))
 }
 
 pub(crate) fn map_of(

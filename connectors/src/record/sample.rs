@@ -97,6 +97,10 @@ impl Sample {
     pub(crate) fn settle(self, schema: &mut RecordSchema) -> Result<()> {
         let Self { typed: mut fields, guessed, mut cells, saw_bytes } = self.clone();
         let has_base64_decimals = schema.has_base64_decimals();
+        if schema.decoding() == ValueFormat::ConnectJson {
+            // An envelope's decimal has 38 digits. More come of two scales, so base64 could stand for either.
+            fields.iter_mut().for_each(|field| field.kind.loosen(|kind| matches!(kind, FieldType::Decimal(39.., _))));
+        }
         overlay(&mut fields, guessed, has_base64_decimals);
         respell(&mut cells, &fields, |_| true);
         let known = fields.len();

@@ -106,9 +106,8 @@ impl RecordSchema {
         let format = given.or(self.format).or(names_fields.then_some(ValueFormat::Json));
         if let Some(stored) = self.format.filter(|&stored| Some(stored) != format) {
             let message = format!("the checkpoint was made with value.format = \"{stored}\", which cannot change");
-            return Err(
-                Error::new(ErrorKind::Checkpoint, message).with_help("undo the change, or start with a new checkpoint")
-            );
+            return Err(Error::new(ErrorKind::Checkpoint, message)
+                .with_help("undo the change, or start over with a new checkpoint and a new output"));
         }
         if names_fields && format == Some(ValueFormat::Bytes) {
             return Err(Error::config("value.fields, timestamp_field and key_field need decoded values")
@@ -206,8 +205,9 @@ impl RecordSchema {
 
     /// Base64 does not show a decimal's scale, so without a type the setting would do nothing.
     pub(crate) fn check_decimals(&self) -> Result<()> {
-        let is_set = self.options().is_some_and(|options| options.base64_decimals);
-        if is_set && !self.value_fields().iter().chain(&self.run.ignored).any(|field| field.kind.has_decimal()) {
+        if self.declares_base64_decimals()
+            && !self.value_fields().iter().chain(&self.run.ignored).any(|field| field.kind.has_decimal())
+        {
             return Err(Error::config("value.decimals is set, but no field is known to be a decimal").with_help(
                 "declare each in value.fields, as in { price = \"decimal(10,2)\" }, with value.infer = true to keep the others",
             ));
@@ -278,11 +278,18 @@ impl RecordSchema {
     }
 
     pub(crate) fn has_base64_decimals(&self) -> bool {
-        self.decoding() == ValueFormat::ConnectJson || self.options().is_some_and(|options| options.base64_decimals)
+        self.decoding() == ValueFormat::ConnectJson || self.declares_base64_decimals()
+    }
+
+    fn declares_base64_decimals(&self) -> bool {
+        self.options().is_some_and(|options| options.base64_decimals)
     }
 
     pub(crate) fn rules(&self, field: &str) -> Rules {
-        Rules { is_inferred: !self.is_declared(field), base64_decimals: self.has_base64_decimals() }
+        let is_inferred = !self.is_declared(field);
+        // An inferred decimal has the envelopes' scale. A declared one may have another.
+        let base64_decimals = if is_inferred { self.has_base64_decimals() } else { self.declares_base64_decimals() };
+        Rules { is_inferred, base64_decimals }
     }
 
     pub(crate) fn ignored(&self) -> impl Iterator<Item = &String> {

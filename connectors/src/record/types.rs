@@ -13,6 +13,8 @@ const EXTENSION_KEY: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
 /// An object with more keys than this is data keyed by name, not a record.
 pub(crate) const MOST_FIELDS: usize = 4096;
+/// A duration. Its count alone would lose the unit, which may differ from file to file.
+pub(super) const SECONDS: FieldType = FieldType::Decimal(28, 9);
 
 /// Stored in checkpoints by position: add variants only at the end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -160,7 +162,8 @@ impl FieldType {
             D::Null => Self::Unknown,
             D::Boolean => Self::Bool,
             D::Int8 | D::Int16 | D::Int32 | D::UInt8 | D::UInt16 => Self::Int32,
-            D::Int64 | D::UInt32 | D::Duration(_) => Self::Int64,
+            D::Int64 | D::UInt32 => Self::Int64,
+            D::Duration(_) => SECONDS,
             D::UInt64 => Self::UInt64,
             D::Float16 | D::Float32 => Self::Float32,
             D::Float64 => Self::Float64,
@@ -197,7 +200,10 @@ impl FieldType {
                 if fields.len() > MOST_FIELDS { Json } else { Struct(fields) }
             }
             (List(a), List(b)) => List(Box::new(a.merge(*b))),
-            (Map(a, x), Map(b, y)) => Map(Box::new(a.merge(*b)), Box::new(x.merge(*y))),
+            (Map(a, x), Map(b, y)) => match a.merge(*b) {
+                Json => Json,
+                key => Map(Box::new(key), Box::new(x.merge(*y))),
+            },
             (a, b) if a == b => a,
             (LongInt, Float32 | Float64) | (Float32 | Float64, LongInt) => Json,
             (LongInt, Int32 | Int64) | (Int32 | Int64, LongInt) => LongInt,
@@ -251,6 +257,16 @@ impl FieldType {
             Self::Struct(fields) => fields.iter().any(|field| field.kind.has_decimal()),
             Self::List(item) | Self::Map(_, item) => item.has_decimal(),
             kind => matches!(kind, Self::Decimal(..)),
+        }
+    }
+
+    /// Turns each type that `is_it` picks, at any depth, into `json`.
+    pub(crate) fn loosen(&mut self, is_it: fn(&Self) -> bool) {
+        match self {
+            _ if is_it(self) => *self = Self::Json,
+            Self::Struct(fields) => fields.iter_mut().for_each(|field| field.kind.loosen(is_it)),
+            Self::List(item) | Self::Map(_, item) => item.loosen(is_it),
+            _ => {}
         }
     }
 

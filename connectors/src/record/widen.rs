@@ -148,6 +148,9 @@ fn is_exact(column: &ArrayRef, own: &FieldType, kind: &FieldType) -> bool {
         back.is_ok_and(|back| *column == back)
     };
     match (own, kind) {
+        (Decimal(..), Decimal(..)) if matches!(column.data_type(), DataType::Duration(_)) => {
+            conform(column, kind).is_ok()
+        }
         (Float32, Float32 | Float64) | (Bool, Bool) | (String, String) | (Bytes, Bytes) => true,
         (Float32 | Float64, Float32 | Decimal(..)) | (Decimal(..), Float32 | Float64) => false,
         // Past these, a float that equals the integer is still shown with other digits.

@@ -45,7 +45,9 @@ pub(super) fn schema(nested: SchemaRef, columns: Columns) -> Result<SchemaRef> {
     if let Some(field) = own.iter().find(|field| is_envelope(field.name())) {
         let message =
             format!("the sink cannot flatten the field `{}`, whose name a record's own column has", field.name());
-        return Err(Error::config(message).with_help("remove `flatten`, or leave the field out of value.fields"));
+        return Err(
+            Error::config(message).with_help("remove `flatten`, or declare only the other fields in value.fields")
+        );
     }
     let mut fields = nested.fields().to_vec();
     fields.splice(VALUE..=VALUE, own.iter().cloned());

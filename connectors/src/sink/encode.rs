@@ -2,7 +2,9 @@
 
 use std::io::Write;
 
+use arrow::array::{ArrayData, Decimal128Array, Decimal256Array};
 use arrow::datatypes::{DataType, SchemaRef};
+use arrow::error::ArrowError;
 use hybrid_source::{Batch, Error, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
@@ -94,11 +96,21 @@ fn row_group(schema: &SchemaRef, columns: Columns, batches: &[Records]) -> Resul
     for batch in batches {
         let mut leaves = Vec::with_capacity(writers.len());
         for (field, column) in schema.fields().iter().zip(&arrays(batch, columns)?) {
+            check_decimals(&column.to_data())?;
             leaves.extend(compute_leaves(field, column)?);
         }
         writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
     }
     writers.into_iter().map(|writer| writer.close()).collect()
+}
+
+/// A decimal with more digits than its type says would be stored cut short.
+fn check_decimals(column: &ArrayData) -> Result<(), ArrowError> {
+    match *column.data_type() {
+        DataType::Decimal128(digits, _) => Decimal128Array::from(column.clone()).validate_decimal_precision(digits),
+        DataType::Decimal256(digits, _) => Decimal256Array::from(column.clone()).validate_decimal_precision(digits),
+        _ => column.child_data().iter().try_for_each(check_decimals),
+    }
 }
 
 fn parquet_writer<W: Write + Send>(

@@ -82,6 +82,11 @@ impl FileSink {
         move || Self { settings: settings.clone(), run: None }
     }
 
+    /// Whether it can write records of this schema.
+    pub(crate) fn check_schema(&self, schema: &crate::RecordSchema) -> Result<()> {
+        columns::schema(schema.to_arrow(), self.settings.columns).map(drop)
+    }
+
     fn run(&mut self) -> Result<&mut Run> {
         self.run.as_mut().ok_or_else(|| Error::new(ErrorKind::Bug, "the files sink was used before it was opened"))
     }
@@ -154,7 +159,7 @@ impl Sink for FileSink {
     }
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
-        columns::schema(context.schema().to_arrow(), self.settings.columns)?;
+        self.check_schema(context.schema())?;
         let (place, job, is_new) = (self.settings.place.clone(), context.job(), context.is_new());
         let check =
             move || if place.may_exist() { place.open()?.check_owner(job, is_new) } else { place.check_can_be_made() };
