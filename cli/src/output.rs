@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
 
 use hybrid_source_connectors::Records;
+use hybrid_source_connectors::job::internal::stdout;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
@@ -24,10 +24,12 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn new() -> io::Result<Self> {
-        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    /// `must_arrive` is for a job that will not give its records again.
+    pub(crate) fn new(must_arrive: bool) -> io::Result<Self> {
+        let stdout = stdout::open()?;
         let ((requests, queue), (failed, failure)) = (mpsc::channel(BATCHES_IN_FLIGHT), oneshot::channel());
-        std::thread::Builder::new().spawn(move || write_all(stdout, queue).map_err(|error| failed.send(error)))?;
+        std::thread::Builder::new()
+            .spawn(move || write_all(stdout, queue, must_arrive).map_err(|error| failed.send(error)))?;
         Ok(Self { requests, failure })
     }
 
@@ -39,7 +41,7 @@ impl Output {
         .await
     }
 
-    /// Completes once all that was written is out, and on the disk if the output is a file.
+    /// Completes once all that was written is out. If it must arrive, it is also on the disk, or out of the pipe.
     pub(crate) async fn flush(&mut self) -> io::Result<()> {
         let (sender, flushed) = oneshot::channel();
         self.send(Request::Flush(sender)).await?;
@@ -63,16 +65,13 @@ fn encode(records: &Records) -> Vec<u8> {
     lines
 }
 
-fn write_all(mut stdout: File, mut queue: mpsc::Receiver<Request>) -> io::Result<()> {
-    let is_file = stdout.metadata()?.is_file();
+fn write_all(mut stdout: File, mut queue: mpsc::Receiver<Request>, must_arrive: bool) -> io::Result<()> {
     while let Some(request) = queue.blocking_recv() {
         match request {
             Request::Write(records) => stdout.write_all(&encode(&records))?,
             Request::WriteEncoded(lines) => stdout.write_all(&futures::executor::block_on(lines)?)?,
             Request::Flush(done) => {
-                if is_file {
-                    stdout.sync_data()?;
-                }
+                while must_arrive && !stdout::settle(&stdout)? {}
                 let _ = done.send(());
             }
         }

@@ -24,7 +24,7 @@ pub(crate) struct Printer {
 
 impl Printer {
     pub(crate) async fn run(mut self, mut stop: impl Future<Output = Exit> + Unpin) -> Result<Exit> {
-        self.status.lock().started(&self.stream.snapshot()?);
+        self.status.lock().started(&self.stream.snapshot()?, self.stream.schema());
         let mut refresh = tokio::time::interval(REFRESH);
         refresh.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let outcome = loop {
@@ -37,6 +37,7 @@ impl Printer {
                 error = self.output.failed() => return Err(error.into()),
                 _ = refresh.tick() => {
                     self.status.lock().report(self.stream.backlog());
+                    self.status.lock().split_backlogs = self.stream.split_backlogs();
                     continue;
                 }
                 event = self.stream.try_next() => event,
@@ -60,7 +61,7 @@ impl Printer {
                 self.output.write(batch).await?;
             }
             Event::CheckpointDue => self.checkpoint().await?,
-            Event::Switched(switch) => self.status.lock().switched(switch.to()),
+            Event::Switched(switch) => self.status.lock().switched(switch),
             Event::Watermark(time) => self.status.lock().watermark = Some(time),
             _ => {}
         }

@@ -1,12 +1,10 @@
 //! Runs a job into its sink, or else to standard output.
 
-use std::sync::{Arc, OnceLock};
-
 use anyhow::Result;
 use futures::FutureExt;
 use hybrid_source::{Boundedness, HybridSource, Pipeline, PipelineEvent, Sink, Source};
 use hybrid_source_connectors::Records;
-use hybrid_source_connectors::job::{Job, JobSink};
+use hybrid_source_connectors::job::{Job, JobSink, internal};
 use indicatif::{HumanCount, ProgressBar};
 
 use crate::output::Output;
@@ -30,8 +28,9 @@ pub(crate) async fn run(job: &Job, options: Options, bar: &ProgressBar) -> Resul
     if let Some(address) = &options.listen {
         crate::listen::serve(address, status.clone()).await?;
     }
-    let builder =
-        options.from_checkpoint.into_iter().fold(job.stream(), |builder, number| builder.from_checkpoint(number));
+    let observed = status.clone();
+    let builder = job.stream().on_failure(move |error, retry_in| observed.lock().failed(error, retry_in));
+    let builder = options.from_checkpoint.into_iter().fold(builder, |builder, number| builder.from_checkpoint(number));
     let has_checkpoints = job.checkpoints().is_some();
     if job.sink().is_some() && !has_checkpoints {
         tracing::warn!("the job has no [checkpoint], so it cannot resume if it stops");
@@ -46,7 +45,8 @@ pub(crate) async fn run(job: &Job, options: Options, bar: &ProgressBar) -> Resul
                 exit = &mut stop => return Ok(exit),
             };
             let left = options.limit.unwrap_or(u64::MAX);
-            Printer { stream, output: Output::new()?, status, has_checkpoints, left }.run(stop).await
+            let output = Output::new(internal::keeps_its_place(job))?;
+            Printer { stream, output, status, has_checkpoints, left }.run(stop).await
         }
     }
 }
@@ -56,23 +56,20 @@ async fn write(
     status: SharedStatus,
     stop: impl Future<Output = Exit> + Send,
 ) -> Result<Exit> {
-    let (observed, schema) = (status.clone(), Arc::new(OnceLock::new()));
-    let seen = schema.clone();
+    let observed = status.clone();
     let pipeline = pipeline.observe(move |event| match event {
-        PipelineEvent::Started { from, schema, .. } => {
-            seen.get_or_init(|| schema.clone());
-            observed.lock().started(from);
-        }
+        PipelineEvent::Started { from, schema, .. } => observed.lock().started(from, schema),
         PipelineEvent::Written { records, bytes, .. } => observed.lock().written(records, bytes),
         PipelineEvent::Committed { took, .. } => observed.lock().checkpointed(took),
-        PipelineEvent::Switched(switch) => observed.lock().switched(switch.to()),
+        PipelineEvent::Switched(switch) => observed.lock().switched(switch),
         PipelineEvent::Watermark(time) => observed.lock().watermark = Some(time),
         PipelineEvent::Late(records) => observed.lock().late_records += records,
         PipelineEvent::Backlog(backlog) => observed.lock().report(backlog),
+        PipelineEvent::SplitBacklogs(backlogs) => observed.lock().split_backlogs = backlogs,
         _ => {}
     });
     let outcome = pipeline.run_until(stop).await;
-    report_skipped(schema.get().map_or(0, |schema| schema.skipped()));
+    report_skipped(status.lock().skipped());
     report_late(status.lock().late_records);
     let exit = outcome?.unwrap_or(Exit::Done);
     tracing::info!("{} records written, and the output is committed", HumanCount(status.lock().progress.records));

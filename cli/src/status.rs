@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use hybrid_source::{Backlog, Checkpoint};
+use hybrid_source::{Backlog, Checkpoint, Error, SplitId, Switch};
+use hybrid_source_connectors::RecordSchema;
 use hybrid_source_connectors::job::JobState;
 use indicatif::ProgressBar;
 
@@ -12,6 +13,10 @@ use crate::progress::Progress;
 
 /// A run reports several times a second, unless its output holds it up.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
+/// After so long a silence its lag is not known.
+const STALE_AFTER: Duration = Duration::from_secs(8);
+/// A try that has lasted so long without failing has worked.
+const TRY_LASTS: Duration = Duration::from_secs(6);
 
 #[derive(Clone)]
 pub(crate) struct SharedStatus(Arc<Mutex<Status>>);
@@ -22,6 +27,13 @@ pub(crate) struct Status {
     source: usize,
     bytes: u64,
     backlog: Backlog,
+    pub(crate) split_backlogs: Vec<(SplitId, Backlog)>,
+    schema: Option<RecordSchema>,
+    errors: u64,
+    retries: u64,
+    hand_backs: u64,
+    /// The last failure, and when the try after it will have failed too.
+    trouble: Option<(String, Instant)>,
     pub(crate) watermark: Option<i64>,
     pub(crate) late_records: u64,
     checkpoints: u64,
@@ -38,6 +50,12 @@ impl SharedStatus {
             source: 0,
             bytes: 0,
             backlog: Backlog::default(),
+            split_backlogs: Vec::new(),
+            schema: None,
+            errors: 0,
+            retries: 0,
+            hand_backs: 0,
+            trouble: None,
             watermark: None,
             late_records: 0,
             checkpoints: 0,
@@ -53,8 +71,19 @@ impl SharedStatus {
 }
 
 impl Status {
-    pub(crate) fn started(&mut self, from: &Checkpoint) {
+    pub(crate) fn started(&mut self, from: &Checkpoint, schema: &RecordSchema) {
+        self.schema = Some(schema.clone());
         self.source = JobState::of(from).ok().flatten().map_or(0, |state| state.source_index);
+    }
+
+    pub(crate) fn skipped(&self) -> u64 {
+        self.schema.as_ref().map_or(0, RecordSchema::skipped)
+    }
+
+    pub(crate) fn failed(&mut self, error: &Error, retry_in: Option<Duration>) {
+        self.errors += 1;
+        self.retries += u64::from(retry_in.is_some());
+        self.trouble = Some((error.message().into(), Instant::now() + retry_in.unwrap_or_default() + TRY_LASTS));
     }
 
     pub(crate) fn written(&mut self, records: usize, bytes: usize) {
@@ -68,10 +97,11 @@ impl Status {
         self.last_checkpoint = Some(SystemTime::now());
     }
 
-    pub(crate) fn switched(&mut self, to: usize) {
-        (self.source, self.backlog) = (to, Backlog::default());
+    pub(crate) fn switched(&mut self, switch: Switch) {
+        (self.source, self.backlog, self.split_backlogs) = (switch.to(), Backlog::default(), Vec::new());
+        self.hand_backs += u64::from(switch.is_back());
         self.progress.switched();
-        tracing::info!("now reading {}", self.sources[to]);
+        tracing::info!("now reading {}", self.sources[self.source]);
     }
 
     pub(crate) fn report(&mut self, backlog: Backlog) {
@@ -90,7 +120,12 @@ impl Status {
 
     /// A busy topic's lag is seldom 0, so it may be as much as a second's reading.
     pub(crate) fn readiness(&self) -> Result<(), String> {
-        self.health()?;
+        if let Some((failure, _)) = self.trouble.as_ref().filter(|(_, until)| Instant::now() < *until) {
+            return Err(failure.clone());
+        }
+        if let Some(silence) = self.last_report.map(|reported| reported.elapsed()).filter(|own| *own > STALE_AFTER) {
+            return Err(format!("the output or the checkpoint has held the job up for {} seconds", silence.as_secs()));
+        }
         match self.backlog.records {
             Some(lag) if self.source + 1 == self.sources.len() && lag <= self.progress.rate() => Ok(()),
             Some(lag) => Err(format!("{lag} records behind in {}", self.sources[self.source])),
@@ -114,6 +149,10 @@ impl Status {
                 "Records older than the watermark.",
                 self.watermark.map(|_| count(self.late_records)),
             ),
+            ("errors_total", "Failures of the source, the sink and the checkpoint store.", Some(count(self.errors))),
+            ("retries_total", "Those that were tried again.", Some(count(self.retries))),
+            ("skipped_records_total", "Bad records that were left out.", Some(count(self.skipped()))),
+            ("hand_backs_total", "Returns from Kafka to the archive.", Some(count(self.hand_backs))),
             ("checkpoints_total", "Checkpoints saved and committed.", Some(count(self.checkpoints))),
             ("checkpoint_seconds_total", "Time spent on them.", Some(self.checkpoint_time.as_secs_f64())),
             (
@@ -130,6 +169,19 @@ impl Status {
                     writeln!(text, "# HELP hybrid_{name} {help}\n# TYPE hybrid_{name} {kind}\nhybrid_{name} {value}");
             }
         }
-        text
+        text + &self.partition_lags()
+    }
+
+    /// A Kafka split is named `topic/partition`, and a topic's name has nothing that a label must escape.
+    fn partition_lags(&self) -> String {
+        const NAME: &str = "hybrid_partition_lag_records";
+        let line = |(split, backlog): &(SplitId, Backlog)| {
+            let (lag, (topic, partition)) = (backlog.records?, split.as_str().rsplit_once('/')?);
+            Some(format!("{NAME}{{topic=\"{topic}\",partition=\"{partition}\"}} {lag}\n"))
+        };
+        match self.split_backlogs.iter().filter_map(line).collect::<String>() {
+            lines if lines.is_empty() => lines,
+            lines => format!("# HELP {NAME} The lag of each partition.\n# TYPE {NAME} gauge\n{lines}"),
+        }
     }
 }

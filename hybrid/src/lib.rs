@@ -37,9 +37,9 @@ pub use hybrid::{
     HybridSource, HybridSourceBuilder, HybridSourceEnumerator, HybridSourceReader, HybridSourceSplit,
     HybridSourceState, SourceSwitchContext, Switch,
 };
-pub use hybrid_source_state::{Checkpoint, CheckpointStore, Encoded, StateError, Versioned};
+pub use hybrid_source_state::{Checkpoint, CheckpointStore, Encoded, StateError, Versioned, may_pass};
 pub use reader_base::{BlockingSplitReader, FetchContext, SourceReaderBase, SplitReader};
-pub use sink::{Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
+pub use sink::{Address, Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
 pub use source::{
     Backlog, Batch, Boundedness, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Source, SourceContext,
     SourceEvent, SourceReader, Split, SplitEnumerator, SplitId, StateOf,

@@ -24,6 +24,7 @@ class Reader(Generic[_Batch]):
     is_due: bool
     has_ended: bool
     has_store: bool
+    keeps_its_place: bool
     is_bounded: bool
     records: int
     skipped: int
@@ -34,6 +35,9 @@ class Reader(Generic[_Batch]):
     def snapshot(self) -> bytes: ...
     def commit_group(self, snapshot: bytes) -> None: ...
     def close(self) -> None: ...
+
+class StandardOutput:
+    def settle(self) -> bool: ...
 
 class SlicedJob:
     def __init__(self, job: JobText, schema: str | None) -> None: ...

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import stat
 import sys
 import threading
 from collections.abc import Callable
@@ -65,6 +63,7 @@ def run(
 def _print(reader: _native.Reader[bytes], should_stop: Callable[[], bool]) -> bool:
     """An interrupt may fall inside a write, so it saves nothing, and the records since the last save come again."""
     sys.stdout.flush()
+    target = _native.StandardOutput()
     with open(_STANDARD_OUTPUT, "wb", closefd=False) as output:
         try:
             while not reader.has_ended and not should_stop():
@@ -73,18 +72,18 @@ def _print(reader: _native.Reader[bytes], should_stop: Callable[[], bool]) -> bo
                     output.write(reader.batch)
                     output.flush()
                 elif reader.is_due:
-                    _save(reader)
+                    _save(reader, target)
                 reader.batch, reader.is_due = None, False
         except (DataError, HandoffError):
-            _save(reader)
+            _save(reader, target)
             raise
-    _save(reader)
+    _save(reader, target)
     reader.commit_group(reader.snapshot())
     return reader.has_ended
 
 
-def _save(reader: _native.Reader[bytes]) -> None:
+def _save(reader: _native.Reader[bytes], target: _native.StandardOutput) -> None:
+    while reader.keeps_its_place and not target.settle():
+        pass
     if reader.has_store:
-        if stat.S_ISREG(os.fstat(_STANDARD_OUTPUT).st_mode):
-            os.fsync(_STANDARD_OUTPUT)
         reader.checkpoint()

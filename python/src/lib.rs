@@ -8,6 +8,7 @@ mod logs;
 mod reader;
 mod run;
 mod sliced;
+mod stdout;
 mod switch;
 
 #[global_allocator]
@@ -25,6 +26,8 @@ mod _native {
     use crate::run::run;
     #[pymodule_export]
     use crate::sliced::{Planner, SlicedJob};
+    #[pymodule_export]
+    use crate::stdout::StandardOutput;
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use hybrid_source::{Boundedness, Checkpoint, Error, Event, HybridSource, Source, SourceStream, SourceStreamBuilder};
 use hybrid_source_connectors::Records;
 use hybrid_source_connectors::job::Job;
-use hybrid_source_connectors::job::internal::without_sink;
+use hybrid_source_connectors::job::internal::{keeps_its_place, without_sink};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -39,6 +39,8 @@ pub(crate) struct Reader {
     has_ended: bool,
     #[pyo3(get)]
     has_store: bool,
+    #[pyo3(get)]
+    keeps_its_place: bool,
     #[pyo3(get)]
     is_bounded: bool,
     #[pyo3(get)]
@@ -94,6 +96,7 @@ impl Reader {
             is_due: false,
             has_ended: false,
             has_store: false,
+            keeps_its_place: false,
             is_bounded: true,
             records,
             skipped,
@@ -104,6 +107,7 @@ impl Reader {
 
     pub(crate) fn of(mut self, job: &Job) -> Self {
         self.has_store = job.checkpoints().is_some();
+        self.keeps_its_place = keeps_its_place(job);
         self.is_bounded = job.source().boundedness() == Boundedness::Bounded;
         self
     }

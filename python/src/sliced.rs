@@ -42,7 +42,7 @@ impl SlicedJob {
     }
 
     fn read(&self, py: Python<'_>, task: &str) -> Outcome<Reader> {
-        let mut reader = Reader::start(py, self.0.stream(task)?, None)?;
+        let mut reader = Reader::start(py, blocking(py, || self.0.stream(task))?, None)?;
         reader.export_to_arrow(py).map(|()| reader)
     }
 }

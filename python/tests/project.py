@@ -1,5 +1,6 @@
 """Runs the commands in a folder of their own, and reads what they print with no rounding."""
 
+import contextlib
 import json
 import resource
 import shlex
@@ -68,10 +69,25 @@ class Project:
         )
         return Outcome(done.returncode, done.stdout.decode(), done.stderr.decode())
 
-    def run(self, *sources, verb="run", **sections):
+    def write_job(self, *sources, **sections):
         """With one reader, so that files come in order."""
         self.write("job.toml", toml_of({"parallelism": 1, "source": list(sources), **sections}))
+
+    def run(self, *sources, verb="run", **sections):
+        self.write_job(*sources, **sections)
         return self.hybrid(f"{verb} job.toml")
+
+    @contextlib.contextmanager
+    def running(self, *sources, **sections):
+        """Its standard output is the file `printed`. It is killed at the end, unless it has ended."""
+        self.write_job(*sources, **sections)
+        with self.path("printed").open("wb") as printed:
+            process = subprocess.Popen([BUILD / "hybrid", "run", "job.toml"], cwd=self.folder, stdout=printed)
+        try:
+            yield process
+        finally:
+            process.kill()
+            process.wait()
 
     def sql(self, script):
         self.write("query.sql", script)
@@ -91,3 +107,11 @@ def present(value):
     if isinstance(value, dict):
         return {name: present(item) for name, item in value.items() if item is not None}
     return [present(item) for item in value] if isinstance(value, list) else value
+
+
+def numbered(numbers):
+    return [{"id": number} for number in numbers]
+
+
+def ids(outcome):
+    return [value["id"] for value in outcome.values()]

@@ -4,15 +4,19 @@ import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlparse
 
 
 @contextlib.contextmanager
 def registry(schemas_by_id):
-    """Gives its URL."""
+    """Gives its URL. In place of a schema there may be a function, which is given the subject that was asked for."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            schema = schemas_by_id.get(self.path.split("?")[0].removeprefix("/schemas/ids/"))
+            url = urlparse(self.path)
+            schema = schemas_by_id.get(url.path.removeprefix("/schemas/ids/"))
+            if callable(schema):
+                schema = schema(parse_qs(url.query).get("subject", [None])[0])
             body = json.dumps({"schema": json.dumps(schema)} if schema else {"error_code": 40403}).encode()
             self.send_response(200 if schema else 404)
             self.send_header("content-length", str(len(body)))

@@ -5,12 +5,13 @@ import json
 import os
 import subprocess
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec
 
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("HYBRID_TEST_BUILD", ROOT / "target/debug"))
@@ -20,6 +21,10 @@ NUMBERS = itertools.count()
 
 def order(partition, offset):
     return json.dumps({"p": partition, "o": offset, "user": f"u{offset % 7}"}).encode()
+
+
+def time_of(offset):
+    return datetime.fromtimestamp((START_MILLIS + offset) / 1000, UTC).isoformat()
 
 
 def orders(*ends):
@@ -45,15 +50,15 @@ def until(condition, seconds=120):
 
 
 class Shop:
-    def __init__(self, brokers, folder, partitions=2, topic=None):
+    def __init__(self, brokers, folder, partitions=2, topic=None, settings=None):
         self.brokers, self.folder, self.topic = brokers, folder, topic or f"orders-{next(NUMBERS)}"
         self.lake = folder / "lake"
         self.lake.mkdir(exist_ok=True)
-        self.admin = AdminClient({"bootstrap.servers": brokers})
+        self.admin, self.settings = AdminClient({"bootstrap.servers": brokers}), settings or {}
         self.create(partitions)
 
     def create(self, partitions):
-        self.admin.create_topics([NewTopic(self.topic, partitions)])[self.topic].result()
+        self.admin.create_topics([NewTopic(self.topic, partitions, config=self.settings)])[self.topic].result()
         self.ends = [0] * partitions
         self.await_partitions()
 
@@ -85,6 +90,19 @@ class Shop:
             producer.produce(self.topic, json.dumps(value) if isinstance(value, dict) else value, partition=0, **rest)
         assert producer.flush(60) == 0
         self.ends[0] += len(values)
+
+    def transact(self, *offsets, commits=True):
+        """Writes orders to partition 0 in one transaction, each dated by its number. The marker has the present time."""
+        producer = Producer({"bootstrap.servers": self.brokers, "transactional.id": self.topic})
+        producer.init_transactions()
+        producer.begin_transaction()
+        for offset in offsets:
+            producer.produce(self.topic, order(0, offset), partition=0, timestamp=START_MILLIS + offset)
+        assert producer.flush(60) == 0
+        producer.commit_transaction() if commits else producer.abort_transaction()
+        self.ends[0] += len(offsets) + 1
+        latest = {TopicPartition(self.topic, 0): OffsetSpec.latest()}
+        until(lambda: next(iter(self.admin.list_offsets(latest).values())).result().offset == self.ends[0])
 
     def messages(self):
         """All that is committed, as librdkafka reads it."""

@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from project import archive, files
+from project import archive, files, numbered
 from registry import registry
 
 SCHEMA = {"type": "record", "name": "Row", "fields": [{"name": "id", "type": "long"}]}
@@ -20,25 +20,21 @@ def enveloped(number):
     return {"schema": schema, "payload": {"id": number}}
 
 
-def rows(numbers):
-    return [{"id": number} for number in numbers]
-
-
 def write_placed(project, name, offsets):
     project.write_lines(f"lake/{name}.jsonl", [{"partition": 0, "offset": offset, "id": offset} for offset in offsets])
 
 
 def write_values(project, topic, first, numbers):
-    project.write_lines(f"lake/partition=0/{topic.topic}+0+{first:010}.json", rows(numbers))
+    project.write_lines(f"lake/partition=0/{topic.topic}+0+{first:010}.json", numbered(numbers))
 
 
 def test_accepting_a_gap_gives_up_only_its_offsets(project, topic):
-    topic.send(*rows(range(20)))
+    topic.send(*numbered(range(20)))
     topic.expire(15)
     write_placed(project, "a", range(10))
     [gap] = re.findall(r'add "(.*?)" to handoff.accept', project.run(archive(), topic.live()).expect(3).help())
     assert gap == f"{topic.topic}/0:10-14"
-    assert project.run(archive(), topic.live(), handoff={"accept": [gap]}).values() == rows(
+    assert project.run(archive(), topic.live(), handoff={"accept": [gap]}).values() == numbered(
         [*range(10), *range(15, 20)]
     )
 
@@ -47,17 +43,17 @@ def test_accepting_a_gap_gives_up_only_its_offsets(project, topic):
 
 
 def test_sparse_gives_up_only_the_holes_that_kafka_cannot_fill(project, topic):
-    topic.send(*rows(range(20)))
+    topic.send(*numbered(range(20)))
     topic.expire(10)
     write_placed(project, "a", range(4))
     write_placed(project, "b", range(6, 12))
     write_placed(project, "c", range(14, 16))
     assert "sparse" in project.run(archive(), topic.live()).expect(3, "4..=5").help()
-    assert project.run(archive(sparse=True), topic.live()).values() == rows([*range(4), *range(6, 20)])
+    assert project.run(archive(sparse=True), topic.live()).values() == numbered([*range(4), *range(6, 20)])
 
 
 def test_accepting_duplicates_loses_nothing(project, topic):
-    topic.send(*rows(range(12)))
+    topic.send(*numbered(range(12)))
     topic.expire(9)
     write_values(project, topic, 0, [0, 1, 2, 3, 4, 5])
     write_values(project, topic, 3, [3, 5, 4, 6, 7, 8])
@@ -84,9 +80,9 @@ def test_vouching_for_lines_gives_each_line_as_it_is(project):
 
 @pytest.mark.parametrize("place", [0, 5])
 def test_skipping_gives_up_only_the_bad_record(project, topic, place):
-    topic.send(*rows(range(place)), b"{oops", *rows(range(place, 9)))
+    topic.send(*numbered(range(place)), b"{oops", *numbered(range(place, 9)))
     assert 'on_error = "skip"' in project.run(topic.live(), value={"format": "json"}).expect(1).help()
-    assert project.run(topic.live(), value={"format": "json", "on_error": "skip"}).values() == rows(range(9))
+    assert project.run(topic.live(), value={"format": "json", "on_error": "skip"}).values() == numbered(range(9))
 
 
 @pytest.mark.parametrize(
@@ -104,27 +100,27 @@ def test_a_topic_in_another_format_names_the_setting_and_is_never_skipped(projec
 
 
 def test_a_run_stops_where_nearly_all_turns_bad_unless_all_is_to_be_skipped(project, topic):
-    topic.send(*rows(range(5)), *[b"{oops"] * 500, *rows([5]))
+    topic.send(*numbered(range(5)), *[b"{oops"] * 500, *numbered([5]))
     outcome = project.run(topic.live(), value={"format": "json", "on_error": "skip"})
     assert 'on_error = "skip_all"' in outcome.expect(1).help()
-    assert project.run(topic.live(), value={"format": "json", "on_error": "skip_all"}).values() == rows(range(6))
+    assert project.run(topic.live(), value={"format": "json", "on_error": "skip_all"}).values() == numbered(range(6))
 
 
 @pytest.mark.parametrize("job", [{}, {"handoff": {"verify": False}}])
 def test_an_avro_topic_is_never_restored_as_half_json(project, topic, target, job):
     topic.send(*map(framed, range(4)))
-    project.write_avro(f"lake/{topic.topic}+0+0000000000+0000000001.avro", {"id": "long"}, rows(range(2)))
+    project.write_avro(f"lake/{topic.topic}+0+0000000000+0000000001.avro", {"id": "long"}, numbered(range(2)))
     project.run(archive("confluent", encode="json"), topic.live(), sink=target.sink(), **job).expect(2, "not that")
     assert target.messages() == []
 
     with registry({"1": SCHEMA}) as url:
         value = {"format": "avro", "registry": {"url": url}}
         assert "encode =" not in project.run(archive("confluent"), topic.live(), value=value, sink=target.sink()).help()
-        assert project.run(archive("confluent"), topic.live(), value=value).values() == rows(range(4))
+        assert project.run(archive("confluent"), topic.live(), value=value).values() == numbered(range(4))
 
 
 def test_check_exits_as_run_where_the_sink_cannot_work(project, topic):
-    topic.send(*rows(range(3)))
+    topic.send(*numbered(range(3)))
     project.write("taken/a.parquet", "")
     project.write("file", "")
     for sink in [topic.sink(topic="missing"), files("taken"), files("file/out")]:
@@ -145,7 +141,7 @@ def test_a_word_in_a_decimal_field_is_not_taken_for_base64(project):
 
 
 def test_check_writes_nothing(project, topic, target):
-    topic.send(*rows(range(3)))
+    topic.send(*numbered(range(3)))
     for sink in [target.sink(), files("out")]:
         project.run(topic.live(), verb="check", sink=sink, checkpoint={"url": "state"}).expect(0)
     assert target.messages() == [] and not (project.folder / "out").exists()
@@ -167,7 +163,7 @@ def test_the_advice_of_cat_is_a_flag_that_works(project, name, text, line, expec
 
 
 def test_the_advice_to_end_a_table_names_a_key_that_it_takes(project, topic):
-    topic.send(*rows([0, 1, 2]))
+    topic.send(*numbered([0, 1, 2]))
     write_placed(project, "a", range(2))
     history = "'sources' = 'a, b', 'a.type' = 'archive', 'a.url' = 'lake'"
     live = f"'b.type' = 'kafka', 'b.brokers' = '{topic.brokers}', 'b.topics' = '{topic.topic}'"
@@ -176,5 +172,5 @@ def test_the_advice_to_end_a_table_names_a_key_that_it_takes(project, topic):
         return project.sql(f"CREATE TABLE t (id INT) WITH ({options}); SELECT id FROM t ORDER BY id DESC")
 
     stop = re.search(r"'\S+' = 'latest'", query(f"{history}, {live}").expect(2).help()).group()
-    assert [change["row"] for change in query(f"{history}, {live}, {stop}").expect(0).rows()] == rows([2, 1, 0])
+    assert [change["row"] for change in query(f"{history}, {live}, {stop}").expect(0).rows()] == numbered([2, 1, 0])
     assert "remove 'watch'" in query("'type' = 'files', 'url' = 'lake', 'watch' = '1s'").expect(2).help()

@@ -1,6 +1,7 @@
 """The data source as Spark calls it, but with no JVM, and with a new driver for every step."""
 
 import json
+import os
 import pickle
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from pyspark.sql.datasource import CaseInsensitiveDict
-from shop import Shop, command_error, found_in, order, orders, until
+from shop import Shop, command_error, found_in, order, orders, time_of, until
 
 import hybrid_source
 from hybrid_source.spark import _HybridDataSource
@@ -367,6 +368,40 @@ def test_the_first_format_of_the_offset_still_resumes(brokers, tmp_path):
     query.batches, query.offset = [batch for task in query.read(stored) for batch in task], stored
     assert len(found_in(query.batches)) == 400
     assert query.run() == orders(300, 300)
-    query.offset = stored | {"version": 2}
-    with pytest.raises(hybrid_source.CheckpointError, match="format version 2"):
+    query.offset = stored | {"version": 3}
+    with pytest.raises(hybrid_source.CheckpointError, match="format version 3"):
         query.plan()
+
+
+def test_the_second_format_of_the_offset_still_resumes(brokers, tmp_path):
+    shop, golden = Shop(brokers, tmp_path, topic="golden-2"), GOLDEN.with_name("spark-offset-2.json")
+    shop.produce(10)
+    query = Query(shop, {"source": [shop.live(stop="never")]})
+    if not golden.exists() and os.environ.get("HYBRID_TESTKIT_BLESS"):
+        golden.write_text(json.dumps(query.plan(), indent=1) + "\n")
+    query.offset = json.loads(golden.read_text()) | {"topic_ids": query.plan()["topic_ids"]}
+    shop.produce(5)
+    assert query.run() == sorted(set(orders(15, 15)) - set(orders(10, 10)))
+
+
+def test_neither_the_driver_nor_a_task_goes_on_in_a_log_that_has_other_records(topic):
+    topic.produce(10)
+    query = Query(topic, {"source": [topic.live(stop="never")]})
+    planned = query.plan()
+    topic.delete()
+    topic.create(1)
+    topic.send(*[b"other"] * 20)
+    # With the new id, it is what a restored broker shows: the same topic and epoch, and a log that has grown back.
+    planned["topic_ids"] = Query(topic, query.job).plan()["topic_ids"]
+    with pytest.raises(hybrid_source.HandoffError, match="lost records"):
+        query.read(planned)
+    query.offset = planned
+    with pytest.raises(hybrid_source.HandoffError, match="lost records"):
+        query.plan()
+
+
+def test_real_messages_decide_a_start_and_a_stop_by_time(topic):
+    for first in range(0, 40, 10):
+        topic.transact(*range(first, first + 10))
+    query = Query(topic, {"source": [topic.live(start=time_of(15), stop=time_of(35))]})
+    assert query.run() == [(0, offset) for offset in range(15, 35)]

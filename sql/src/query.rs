@@ -9,7 +9,7 @@ use hybrid_source_connectors::job::JobSink;
 
 use crate::columns::json_objects;
 use crate::insert::Insert;
-use crate::plan::Plan;
+use crate::plan::{Plan, Work};
 use crate::run::Output;
 use crate::{Changelog, Changes, Progress, QuerySource};
 
@@ -61,6 +61,11 @@ impl Query {
     /// Whether all its tables end.
     pub fn is_bounded(&self) -> bool {
         self.plan.is_bounded
+    }
+
+    /// Whether a table may tell others how far it has been read, as Kafka's `commit_group` does.
+    pub fn may_commit(&self) -> bool {
+        matches!(&self.plan.work, Work::Continuous { scans, .. } if scans.iter().any(|(scan, _)| scan.may_commit))
     }
 
     /// Whether it is an `INSERT INTO`.

@@ -40,6 +40,8 @@ pub enum StateError {
         location: String,
         /// What the store said.
         reason: String,
+        /// Whether the same request may work later, as after throttling.
+        may_pass: bool,
     },
 }
 

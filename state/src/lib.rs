@@ -13,6 +13,6 @@ mod writer;
 
 pub use checkpoint::Checkpoint;
 pub use error::StateError;
-pub use store::CheckpointStore;
+pub use store::{CheckpointStore, may_pass};
 pub use versioned::{Encoded, Versioned};
 pub use writer::CheckpointWriter;

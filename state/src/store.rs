@@ -1,6 +1,7 @@
-use std::fmt;
+use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -127,11 +128,11 @@ impl CheckpointStore {
                 (Arc::new(disk.with_fsync(true)) as _, Path::default())
             }
         };
-        Ok(Folder { store, prefix, name: self.to_string() })
+        Ok(Folder { store, prefix, name: self.to_string(), is_remote: matches!(self.0, Place::Objects(..)) })
     }
 
     fn failed(&self, action: &'static str, reason: impl ToString) -> StateError {
-        StateError::Store { action, location: self.to_string(), reason: reason.to_string() }
+        StateError::Store { action, location: self.to_string(), reason: reason.to_string(), may_pass: false }
     }
 }
 
@@ -161,15 +162,13 @@ pub(crate) struct Folder {
     store: Arc<dyn ObjectStore>,
     prefix: Path,
     pub(crate) name: String,
+    is_remote: bool,
 }
 
 impl Folder {
     pub(crate) async fn numbers(&self) -> Result<Vec<u64>, StateError> {
-        let listing = self.store.list_with_delimiter(Some(&self.prefix)).await.map_err(|error| StateError::Store {
-            action: "list",
-            location: self.name.clone(),
-            reason: error.to_string(),
-        })?;
+        let listing = self.store.list_with_delimiter(Some(&self.prefix)).await;
+        let listing = listing.map_err(|error| self.failed("list", self.name.clone(), &error))?;
         let names = listing.objects.iter().filter_map(|object| object.location.filename());
         let mut numbers: Vec<u64> = names
             .filter_map(|name| name.strip_suffix(SUFFIX)?.parse().ok().filter(|&n| file_name(n) == name))
@@ -182,7 +181,7 @@ impl Folder {
         match async { self.store.get(&self.path(number)).await?.bytes().await }.await {
             Ok(bytes) => Checkpoint::decode(&bytes, &self.describe(number)).map(Some),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(self.failed("read", number, error)),
+            Err(error) => Err(self.failed("read", self.describe(number), &error)),
         }
     }
 
@@ -191,7 +190,7 @@ impl Folder {
         match self.store.put_opts(&self.path(number), bytes.into(), PutMode::Create.into()).await {
             Ok(_) => Ok(true),
             Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            Err(error) => Err(self.failed("write", number, error)),
+            Err(error) => Err(self.failed("write", self.describe(number), &error)),
         }
     }
 
@@ -207,9 +206,25 @@ impl Folder {
         format!("{}/{}", self.name.trim_end_matches('/'), file_name(number))
     }
 
-    fn failed(&self, action: &'static str, number: u64, error: object_store::Error) -> StateError {
-        StateError::Store { action, location: self.describe(number), reason: error.to_string() }
+    /// The store has refused a write as a conflict, and yet has no object of that name.
+    pub(crate) fn conflict(&self, number: u64) -> StateError {
+        let reason = "the store reports a conflict with another request".into();
+        StateError::Store { action: "write", location: self.describe(number), reason, may_pass: true }
     }
+
+    fn failed(&self, action: &'static str, location: String, error: &object_store::Error) -> StateError {
+        StateError::Store { action, location, reason: error.to_string(), may_pass: self.is_remote && may_pass(error) }
+    }
+}
+
+/// Whether a request to an object store may work if it is made again. A store marks a refusal that has
+/// no variant of its own with a cause of the kind [`PermissionDenied`](std::io::ErrorKind::PermissionDenied).
+pub fn may_pass(error: &object_store::Error) -> bool {
+    use object_store::Error::{AlreadyExists, Generic, JoinError};
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let is_refusal = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
+    matches!(error, Generic { .. } | JoinError { .. } | AlreadyExists { .. })
+        && !causes.any(|cause| cause.downcast_ref().is_some_and(is_refusal))
 }
 
 fn file_name(number: u64) -> String {

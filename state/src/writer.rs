@@ -40,6 +40,9 @@ impl CheckpointWriter {
                 Some((run, stored)) if run == self.run && stored == *checkpoint => break number,
                 // An earlier save of ours seemed to fail, yet it landed.
                 Some((run, _)) if run == self.run => self.last = number,
+                None if self.folder.numbers().await?.last() < Some(&number) => {
+                    return Err(self.folder.conflict(number));
+                }
                 _ => return Err(fenced(&self.folder)),
             }
         };

@@ -47,7 +47,7 @@ pub fn install(Messages { log_format: format, quiet, verbose }: Messages) -> Pro
     let above = bar.clone();
     let layer = tracing_subscriber::fmt::layer().with_writer(move || AboveBar(above.clone()));
     match format {
-        LogFormat::Text => ours.with(layer.event_format(Plain)).init(),
+        LogFormat::Text => ours.with(layer.event_format(Plain { has_times: !std::io::stderr().is_terminal() })).init(),
         LogFormat::Json => ours.with(layer.json().flatten_event(true).with_target(false)).init(),
     }
     // Decoders' panics are caught and reported as errors.
@@ -70,7 +70,9 @@ impl Write for AboveBar {
     }
 }
 
-struct Plain;
+struct Plain {
+    has_times: bool,
+}
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Plain {
     fn format_event(
@@ -79,6 +81,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         mut writer: Writer<'_>,
         event: &Event<'_>,
     ) -> std::fmt::Result {
+        if self.has_times {
+            write!(writer, "{} ", chrono::Utc::now().format("%Y-%m-%dT%H:%M:%S%.3fZ"))?;
+        }
         match *event.metadata().level() {
             Level::ERROR => write!(writer, "error: ")?,
             Level::WARN => write!(writer, "warning: ")?,

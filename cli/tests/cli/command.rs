@@ -55,6 +55,14 @@ impl Project {
         names
     }
 
+    /// Replaces the folder `to` with a copy of the files in `from`.
+    pub(crate) fn copy(&self, from: &str, to: &str) {
+        let _ = std::fs::remove_dir_all(self.path().join(to));
+        for name in self.files(from) {
+            self.write(&format!("{to}/{name}"), std::fs::read(self.path().join(from).join(name)).unwrap());
+        }
+    }
+
     pub(crate) fn start(&self, arguments: &str) -> Running {
         self.spawn(Command::new(env!("CARGO_BIN_EXE_hybrid")).args(arguments.split(' ')).env("PASSWORD", "hunter2"))
     }

@@ -2,8 +2,11 @@
 
 mod command;
 mod end_to_end;
+mod faults;
 mod job_files;
 mod migration;
+mod operating;
 mod running;
 mod sinks;
 mod soak;
+mod soak_of_losses;

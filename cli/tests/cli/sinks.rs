@@ -1,7 +1,4 @@
-//! `hybrid run` with a `[sink]`, a rate, a group to commit and `--listen`.
-
-use std::io::{Read, Write};
-use std::net::TcpStream;
+//! `hybrid run` with a `[sink]`, a rate and a group to commit.
 
 use hybrid_source_testkit::kafka::{Broker, Record};
 use serde_json::json;
@@ -105,39 +102,6 @@ fn encoded_columns_and_untouched_messages_reach_a_kafka_sink() {
     project.write("job.toml", job("")).run("run job.toml").expect(1, &["belongs to another job"]);
 }
 
-#[test]
-fn metrics_and_health_are_served_and_ready_means_caught_up() {
-    let (topic, project) = (Broker::embedded().topic("orders", 1), Project::new());
-    fill(&topic, 9);
-    project.dump(0, 0..2).dump(0, 2..5);
-    let job = [FILES, &kafka(&topic, "never"), &files_sink("out", "jsonl"), CHECKPOINT, "interval = '50ms'"].concat();
-    let listen = |job: &str| {
-        let mut running = project.write("job.toml", job).start("run job.toml --listen 127.0.0.1:0");
-        running.wait_until(|log| log.contains("/metrics"));
-        let address = running.stderr().split_once("http://").unwrap().1.split('/').next().unwrap().to_owned();
-        (running, address)
-    };
-    let get = |address: &str, path: &str| {
-        let (mut connection, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-        write!(connection, "GET {path} HTTP/1.1\r\nHost: {address}\r\n\r\n").unwrap();
-        connection.read_to_string(&mut answer).map(|_| answer).unwrap()
-    };
-
-    let (mut slow, address) = listen(&format!("rate = '1B/s'\n{job}"));
-    assert!(slow.wait_until(|_| get(&address, "/metrics").contains("\nhybrid_bytes_total ")));
-    for (path, code) in [("/healthz", 200), ("/readyz", 503), ("/other", 404)] {
-        assert!(get(&address, path).starts_with(&format!("HTTP/1.1 {code} ")), "{path}");
-    }
-    project.run(&format!("run job.toml --listen {address}")).expect(2, &["cannot listen on", &address]);
-    slow.kill();
-
-    let (mut running, address) = listen(&job.replace("'out'", "'all'").replace("'state'", "'fresh'"));
-    let lines = ["records_total 9", "source 2", "lag_records 0"].map(|line| format!("\nhybrid_{line}\n"));
-    assert!(running.wait_until(|_| lines.iter().all(|line| get(&address, "/metrics").contains(line))));
-    assert!(get(&address, "/readyz").starts_with("HTTP/1.1 200 "));
-    assert!(get(&address, "/metrics").contains("# TYPE hybrid_checkpoint_seconds_total counter\n"));
-}
-
 #[cfg(feature = "s3")]
 mod on_s3 {
     use hybrid_source_testkit::s3::Folder;
@@ -193,7 +157,7 @@ mod on_s3 {
         let refused = project.write("job.toml", wrong).run("run job.toml").expect(1, &[&out.url(), "credentials"]);
         assert!(!refused.stderr.contains("hunter2") && out.list().is_empty(), "{refused:?}");
         project.write("job.toml", job).run("run job.toml").expect(0, &[]);
-        assert_eq!(out.list(), ["_hybrid_job", "part-000000000001-000000000.jsonl"]);
+        assert_eq!(out.list(), ["_hybrid_job", "_hybrid_last", "part-000000000001-000000000.jsonl"]);
         assert!(read_back(&project, &out).places() == all(1, 0..3000));
     }
 }

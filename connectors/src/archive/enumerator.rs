@@ -1,8 +1,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use hybrid_source::{
-    Backlog, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext, SplitEnumerator,
-    SplitId, Unread, Versioned,
+    Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
+    SplitEnumerator, SplitId, StateError, Unread, Versioned,
 };
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ use super::Archive;
 use super::catalog::Catalog;
 use super::position::Start;
 use super::split::{ArchiveSplit, Cursor};
-use crate::handoff::{Handover, as_time};
+use crate::handoff::{Handover, Landmarks, as_time};
 use crate::{Cut, Records};
 
 /// Gives each reader that asks the next partition. With watermarks, it deals them all at once.
@@ -32,10 +32,29 @@ pub struct ArchiveState {
     is_restored: bool,
     /// How early Kafka's records may be, in the partitions that no split stands for.
     live_from: i64,
+    landmarks: Landmarks,
 }
 
 impl Versioned for ArchiveState {
     const KIND: &'static str = "archive-enumerator";
+    const VERSION: u32 = 2;
+
+    fn migrate(stored: &Encoded) -> Result<Self, StateError> {
+        let StateV1 { queue, carried, is_restored, live_from } = stored.decode()?;
+        Ok(Self { queue, carried, is_restored, live_from, landmarks: Landmarks::new() })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StateV1 {
+    queue: QueueState,
+    carried: Handover,
+    is_restored: bool,
+    live_from: i64,
+}
+
+impl Versioned for StateV1 {
+    const KIND: &'static str = ArchiveState::KIND;
 }
 
 impl ArchiveState {
@@ -60,7 +79,7 @@ impl ArchiveState {
 
     #[cfg(feature = "kafka")]
     pub(crate) fn handover(&self, finished: &[ArchiveSplit]) -> Handover {
-        Handover { cuts: self.cuts(finished), ..self.carried.clone() }
+        Handover { cuts: self.cuts(finished), landmarks: self.landmarks.clone(), ..self.carried.clone() }
     }
 }
 
@@ -124,6 +143,7 @@ impl ArchiveEnumerator {
                 cursors.extend([cursor(Cut { seeking: carried.seeking, ..Cut::new(partition.clone(), 0) }, false)]);
             }
         }
+        carried.landmarks.retain(|partition, _| !cursors.contains_key(partition));
         let mut live_from = Unread::Nothing;
         if let Some(live) = archive.live.as_deref().filter(|_| run.has_watermarks()) {
             let offsets: BTreeMap<_, _> = carried.cuts.iter().map(|cut| (&cut.partition, cut.offset)).collect();
@@ -151,8 +171,8 @@ impl ArchiveEnumerator {
     }
 
     pub(super) fn restore(state: ArchiveState, run: &SourceContext<Records>) -> Result<Self> {
-        let ArchiveState { queue, carried, live_from, .. } = state;
-        let queue = QueueEnumerator::restore(queue)?;
+        let ArchiveState { queue, carried, live_from, landmarks, .. } = state;
+        let (queue, carried) = (QueueEnumerator::restore(queue)?, Handover { landmarks, ..carried });
         Ok(Self { queue, carried, is_restored: true, live_from, has_watermarks: run.has_watermarks() })
     }
 
@@ -216,6 +236,7 @@ impl SplitEnumerator for ArchiveEnumerator {
             carried: self.carried.clone(),
             is_restored: self.is_restored,
             live_from: self.live_from,
+            landmarks: self.carried.landmarks.clone(),
         })
     }
 

@@ -36,7 +36,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use builder::ArchiveSourceBuilder;
 use catalog::Catalog;
 pub use enumerator::{ArchiveEnumerator, ArchiveState};
-use hybrid_source::{Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
+use hybrid_source::{Address, Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
 pub use layout::Layout;
 pub use position::{ArchiveStart, ArchiveStop};
 pub use split::ArchiveSplit;
@@ -206,6 +206,10 @@ impl Source for ArchiveSource {
 
     fn boundedness(&self) -> Boundedness {
         Boundedness::Bounded
+    }
+
+    fn reads(&self, address: &Address) -> bool {
+        self.0.store.would_list(address)
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {

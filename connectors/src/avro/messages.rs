@@ -7,19 +7,26 @@ use arrow::array::{Array, ArrayRef, BinaryArray, StructArray, new_null_array};
 use hybrid_source::{Error, Result};
 
 use super::Datums;
-use crate::RecordSchema;
+use super::registry::SchemaId;
 use crate::record::batch::arrow_bug;
 use crate::record::conform::conform_struct;
 use crate::record::fault::Fault;
 use crate::record::fields::Fields;
 use crate::record::types::{Field, FieldType};
 use crate::record::widen::{OtherCase, make_room};
+use crate::{OnError, RecordSchema};
 
 /// What the messages of one batch may unpack to.
 const MOST_UNPACKED: u64 = 512 << 20;
 
 /// The registry's id of a writer schema, or `None` for the one in the settings.
-type Writer = Option<u32>;
+type Writer = Option<SchemaId>;
+
+const NO_SCHEMA: &str = "check value.registry, and run again once it has the schema; if the message was not written \
+                         with this registry, set value.on_error = \"skip_all\" to go on without all that cannot be decoded";
+
+/// The topic of a row, if it is known.
+pub(crate) type TopicOf<'a> = &'a dyn Fn(usize) -> Option<&'a str>;
 
 pub(crate) struct MessageDecoder {
     schema: RecordSchema,
@@ -35,8 +42,13 @@ impl MessageDecoder {
         Self { schema: schema.clone(), decoders: HashMap::new(), unpacked: 0 }
     }
 
-    pub(crate) fn decode(&mut self, messages: &BinaryArray, faults: &mut Vec<Fault>) -> Result<(ArrayRef, Fields)> {
-        let runs = self.runs(messages, faults)?;
+    pub(crate) fn decode(
+        &mut self,
+        messages: &BinaryArray,
+        topic: TopicOf<'_>,
+        faults: &mut Vec<Fault>,
+    ) -> Result<(ArrayRef, Fields)> {
+        let runs = self.runs(messages, topic, faults)?;
         let tables: Vec<_> = runs.iter().filter_map(|(_, table)| table.clone()).collect();
         let room = make_room(&self.schema, &tables, OtherCase::Capitals);
         let fields = room.as_ref().map_or_else(|_| self.schema.value_fields(), Fields::clone);
@@ -67,23 +79,21 @@ impl MessageDecoder {
         Ok((values, fields))
     }
 
-    fn runs(&mut self, messages: &BinaryArray, faults: &mut Vec<Fault>) -> Result<Vec<Run>> {
+    fn runs(&mut self, messages: &BinaryArray, topic: TopicOf<'_>, faults: &mut Vec<Fault>) -> Result<Vec<Run>> {
         let prefix = if has_registry(&self.schema) { 5 } else { 0 };
-        let kind = |row| messages.is_valid(row).then(|| messages.value(row).get(..prefix));
+        let kind = |row| messages.is_valid(row).then(|| (messages.value(row).get(..prefix), topic(row)));
         let (mut runs, mut start) = (Vec::new(), 0);
         self.unpacked = 0;
         while start < messages.len() {
             let end = (start..messages.len()).find(|&row| kind(row) != kind(start)).unwrap_or(messages.len());
             if messages.is_null(start) {
                 runs.push((start..end, None));
-            } else if let Ok(table) = self.decode_run(messages, start..end)? {
+            } else if let Ok(table) = self.decode_run(messages, start..end, topic(start))? {
                 runs.push((start..end, Some(table)));
             } else {
                 for row in start..end {
-                    let table = self.decode_run(messages, row..row + 1)?;
-                    let bad =
-                        |reason: &String| faults.push(Fault::new(row, reason).suggesting(advice(messages.value(row))));
-                    runs.push((row..row + 1, table.inspect_err(bad).ok()));
+                    let table = self.decode_run(messages, row..row + 1, topic(row))?;
+                    runs.push((row..row + 1, table.map_err(|fault| faults.push(fault)).ok()));
                 }
             }
             start = end;
@@ -92,16 +102,24 @@ impl MessageDecoder {
     }
 
     /// The inner error is a fault of the messages; the outer one is the settings' or the registry's.
-    fn decode_run(&mut self, messages: &BinaryArray, rows: Range<usize>) -> Result<Result<StructArray, String>> {
-        let (writer, prefix) = match writer_of(messages.value(rows.start), &self.schema) {
+    fn decode_run(
+        &mut self,
+        messages: &BinaryArray,
+        rows: Range<usize>,
+        topic: Option<&str>,
+    ) -> Result<Result<StructArray, Fault>> {
+        let first = rows.start;
+        let bad = |reason: String| Fault::new(first, reason).suggesting(advice(messages.value(first)));
+        let (writer, prefix) = match writer_of(messages.value(first), topic, &self.schema) {
             Ok(found) => found,
-            Err(reason) => return Ok(Err(reason)),
+            Err(reason) => return Ok(Err(bad(reason))),
         };
-        let datums = match self.decoders.entry(writer) {
+        let datums = match self.decoders.entry(writer.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => match open(writer, &self.schema)? {
-                Ok(datums) => slot.insert(datums),
-                Err(reason) => return Ok(Err(reason)),
+            Entry::Vacant(slot) => match schema_of(&writer, &self.schema)?.map(|text| Datums::new(&text)) {
+                Some(Ok(datums)) => slot.insert(datums),
+                Some(Err(reason)) => return Ok(Err(bad(reason))),
+                None => return Ok(Err(missing(first, &writer, &self.schema))),
             },
         };
         let mut pushed = Ok(());
@@ -128,9 +146,9 @@ impl MessageDecoder {
         if decoded.is_err() {
             self.decoders.remove(&writer);
         }
-        Ok(decoded.and_then(|table| match self.schema.knows_any(table.column_names()) {
+        Ok(decoded.map_err(bad).and_then(|table| match self.schema.knows_any(table.column_names()) {
             true => Ok(table),
-            false => Err("it has none of the schema's fields".into()),
+            false => Err(bad("it has none of the schema's fields".into())),
         }))
     }
 }
@@ -144,30 +162,41 @@ fn has_registry(schema: &RecordSchema) -> bool {
     schema.options().is_some_and(|options| options.registry.is_some())
 }
 
-fn writer_of(message: &[u8], schema: &RecordSchema) -> Result<(Writer, usize), String> {
+fn writer_of(message: &[u8], topic: Option<&str>, schema: &RecordSchema) -> Result<(Writer, usize), String> {
     match *message {
         _ if !has_registry(schema) => Ok((None, 0)),
-        [0, a, b, c, d, ..] => Ok((Some(u32::from_be_bytes([a, b, c, d])), 5)),
+        [0, a, b, c, d, ..] => {
+            let topic = topic.or(schema.default_topic()).map(str::to_owned);
+            Ok((Some(SchemaId { topic, id: u32::from_be_bytes([a, b, c, d]) }), 5))
+        }
         _ => Err("it lacks the schema registry's five-byte prefix; for plain Avro, set value.schema instead".into()),
     }
 }
 
-fn open(writer: Writer, schema: &RecordSchema) -> Result<Result<Datums, String>> {
+/// `None` if the registry does not have it.
+fn schema_of(writer: &Writer, schema: &RecordSchema) -> Result<Option<Arc<str>>> {
     let options = schema.options();
-    let text: Arc<str> =
-        match (writer.zip(options.and_then(|o| o.registry.as_ref())), options.and_then(|o| o.avro_schema.as_deref())) {
-            (Some((id, registry)), _) => match schema.avro_schemas().get(registry, id)? {
-                Some(text) => text,
-                None => return Ok(Err(format!("the schema registry has no schema {id}"))),
-            },
-            (None, Some(text)) => text.into(),
-            (None, None) => return Err(Error::config("Avro messages need value.schema or value.registry")),
-        };
-    Ok(Datums::new(&text))
+    if let Some((id, registry)) = writer.as_ref().zip(options.and_then(|options| options.registry.as_ref())) {
+        return schema.avro_schemas().get(registry, id);
+    }
+    let given = options.and_then(|options| options.avro_schema.as_deref());
+    given
+        .map(|text| Some(text.into()))
+        .ok_or_else(|| Error::config("Avro messages need value.schema or value.registry"))
+}
+
+/// The fault may well be the registry's, so only `skip_all` gives the record up.
+fn missing(row: usize, writer: &Writer, schema: &RecordSchema) -> Fault {
+    let reason = format!("the schema registry has no schema {}", writer.as_ref().map_or(0, |writer| writer.id));
+    match schema.on_error() {
+        OnError::SkipAll => Fault::new(row, reason),
+        _ => Fault::unskippable(row, reason, NO_SCHEMA),
+    }
 }
 
 /// None, if the message is bad.
-pub(crate) fn fields_of_message(message: &[u8], schema: &RecordSchema) -> Result<Vec<Field>> {
-    let Ok((writer, _)) = writer_of(message, schema) else { return Ok(Vec::new()) };
-    Ok(open(writer, schema)?.map(|datums| datums.fields()).unwrap_or_default())
+pub(crate) fn fields_of_message(message: &[u8], topic: Option<&str>, schema: &RecordSchema) -> Result<Vec<Field>> {
+    let Ok((writer, _)) = writer_of(message, topic, schema) else { return Ok(Vec::new()) };
+    let datums = schema_of(&writer, schema)?.and_then(|text| Datums::new(&text).ok());
+    Ok(datums.map(|datums| datums.fields()).unwrap_or_default())
 }

@@ -2,36 +2,69 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use hybrid_source::{Error, Result};
 
 use crate::Registry;
 
+/// A registry's follower may not have a new schema yet, so it is asked again after each of these pauses.
+const PAUSES_MILLIS: [u64; 5] = [100, 400, 1000, 2500, 4000];
+/// After all those, a schema counts as missing for so long, or each of its messages would wait again.
+const MISSING_FOR: Duration = Duration::from_secs(30);
+
+/// An id means something only within a context, which the registry finds from the topic's subject.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct SchemaId {
+    pub(super) topic: Option<String>,
+    pub(super) id: u32,
+}
+
+#[derive(Debug)]
+enum Answer {
+    Found(Arc<str>),
+    MissingAt(Instant),
+}
+
 #[derive(Debug, Default)]
-pub(crate) struct SchemaCache(Mutex<HashMap<u32, Option<Arc<str>>>>);
+pub(crate) struct SchemaCache(Mutex<HashMap<SchemaId, Answer>>);
 
 impl SchemaCache {
-    /// `None` if the registry has no such schema. Blocks.
-    pub(super) fn get(&self, registry: &Registry, id: u32) -> Result<Option<Arc<str>>> {
+    /// `None` if the registry keeps saying that it has no such schema. Blocks.
+    pub(super) fn get(&self, registry: &Registry, wanted: &SchemaId) -> Result<Option<Arc<str>>> {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(schema) = known.get(&id) {
-            return Ok(schema.clone());
+        match known.get(wanted) {
+            Some(Answer::Found(schema)) => return Ok(Some(schema.clone())),
+            Some(Answer::MissingAt(when)) if when.elapsed() < MISSING_FOR => return Ok(None),
+            _ => {}
         }
         // A connector may call this from a runtime's thread, where no other runtime can be waited for.
-        let fetched = std::thread::scope(|scope| scope.spawn(|| fetch(registry, id)).join());
+        let fetched = std::thread::scope(|scope| scope.spawn(|| fetch_patiently(registry, wanted)).join());
         let fetched = fetched.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let schema = fetched.map_err(|error| error.context(format!("schema registry, schema {id}")))?;
-        Ok(known.entry(id).or_insert(schema).clone())
+        let schema = fetched.map_err(|error| error.context(format!("schema registry, schema {}", wanted.id)))?;
+        known.insert(wanted.clone(), schema.clone().map_or(Answer::MissingAt(Instant::now()), Answer::Found));
+        Ok(schema)
     }
 }
 
+fn fetch_patiently(registry: &Registry, wanted: &SchemaId) -> Result<Option<Arc<str>>> {
+    for pause in PAUSES_MILLIS {
+        if let Some(schema) = fetch(registry, wanted)? {
+            return Ok(Some(schema));
+        }
+        std::thread::sleep(Duration::from_millis(pause));
+    }
+    fetch(registry, wanted)
+}
+
 #[cfg(not(feature = "registry"))]
-fn fetch(_: &Registry, _: u32) -> Result<Option<Arc<str>>> {
+fn fetch(_: &Registry, _: &SchemaId) -> Result<Option<Arc<str>>> {
     Err(Error::config("this build has no schema registry client").with_help("build with the `registry` feature"))
 }
 
 #[cfg(feature = "registry")]
-fn fetch(registry: &Registry, id: u32) -> Result<Option<Arc<str>>> {
+fn fetch(registry: &Registry, SchemaId { topic, id }: &SchemaId) -> Result<Option<Arc<str>>> {
+    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
     const NO_SUCH_SCHEMA: u32 = 40403;
     // The URL may hold a password.
     let failed = |error: reqwest::Error| match error.is_builder() {
@@ -39,8 +72,10 @@ fn fetch(registry: &Registry, id: u32) -> Result<Option<Arc<str>>> {
         false => Error::unavailable(crate::store::with_causes(&error.without_url())),
     };
     let (status, body) = crate::store::block_on(async {
-        let client = reqwest::Client::builder().timeout(std::time::Duration::from_secs(10)).build()?;
-        let mut request = client.get(format!("{}/schemas/ids/{id}", registry.url.trim_end_matches('/')));
+        let client = reqwest::Client::builder().timeout(Duration::from_secs(10)).build()?;
+        let subject = |topic| format!("?subject={}-value", utf8_percent_encode(topic, NON_ALPHANUMERIC));
+        let query = topic.as_deref().map(subject).unwrap_or_default();
+        let mut request = client.get(format!("{}/schemas/ids/{id}{query}", registry.url.trim_end_matches('/')));
         if let Some((username, password)) = &registry.login {
             request = request.basic_auth(username, Some(password));
         }
@@ -58,7 +93,7 @@ fn fetch(registry: &Registry, id: u32) -> Result<Option<Arc<str>>> {
         }
         (200, Some(schema), _) => Ok(Some(schema.into())),
         (404, ..) if answer["error_code"] == NO_SUCH_SCHEMA => Ok(None),
-        (429 | 500.., ..) => Err(Error::unavailable(format!("it answered {status}"))),
+        (408 | 429 | 500.., ..) => Err(Error::unavailable(format!("it answered {status}"))),
         _ => Err(Error::failed(format!("it answered {status}, with no schema")).with_help("check value.registry")),
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use hybrid_source::{
     Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
-    SourceSwitchContext, SplitEnumerator, SplitId, Unread, Versioned,
+    SourceSwitchContext, SplitEnumerator, SplitId, StateError, Unread, Versioned,
 };
 use serde::{Deserialize, Serialize};
 
-use super::watch::Memory;
+use super::watch::{Memory, MemoryV1};
 use super::{Ending, FileSource, FileSplit};
 use crate::store::Entry;
 use crate::{Records, TopicPartition};
@@ -64,6 +64,25 @@ pub struct FileState {
 
 impl Versioned for FileState {
     const KIND: &'static str = "file-enumerator";
+    const VERSION: u32 = 2;
+
+    fn migrate(stored: &Encoded) -> Result<Self, StateError> {
+        let StateV1 { queue, known, earlier, live_times, watched } = stored.decode()?;
+        Ok(Self { queue, known, earlier, live_times, watched: Arc::new(watched.into()) })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StateV1 {
+    queue: QueueState,
+    known: Option<Encoded>,
+    earlier: FileStart,
+    live_times: BTreeMap<TopicPartition, i64>,
+    watched: MemoryV1,
+}
+
+impl Versioned for StateV1 {
+    const KIND: &'static str = FileState::KIND;
 }
 
 impl FileState {

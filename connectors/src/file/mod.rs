@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use builder::FileSourceBuilder;
 pub use enumerator::{FileEnumerator, FileStart, FileState};
-use hybrid_source::{Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
+use hybrid_source::{Address, Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
 pub(crate) use sampling::sample_files;
 pub use split::{FileSplit, OffsetRange};
 
@@ -238,6 +238,10 @@ impl Source for FileSource {
 
     fn boundedness(&self) -> Boundedness {
         if self.files.watch.is_some() { Boundedness::Unbounded } else { Boundedness::Bounded }
+    }
+
+    fn reads(&self, address: &Address) -> bool {
+        self.files.store.would_list(address)
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {

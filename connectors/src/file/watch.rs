@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hybrid_source::{Error, Result};
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
 
 use crate::record::time::show_millis;
 use crate::store::{Entry, Store};
@@ -21,11 +22,67 @@ pub(super) struct Memory {
     files: BTreeMap<Arc<str>, Seen>,
     /// Files that were modified before this are taken as read.
     horizon: Option<i64>,
-    /// How many of those the last listing had.
-    forgotten: usize,
+    /// Those of them that the last listing had.
+    forgotten: Forgotten,
     /// The files of the last listing that are not in `files`.
     #[serde(skip)]
     others: Option<Arc<HashSet<Entry>>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+enum Forgotten {
+    /// Hashes of each one's path and of its pin, in order.
+    Files(Vec<(u64, u32)>),
+    /// All that version 1 kept.
+    Count(usize),
+}
+
+impl Default for Forgotten {
+    fn default() -> Self {
+        Self::Files(Vec::new())
+    }
+}
+
+impl Forgotten {
+    fn hashes(entry: &Entry) -> (u64, u32) {
+        let pin = [entry.size, entry.version].map(u64::to_le_bytes);
+        (XxHash64::oneshot(0, entry.path.as_bytes()), crc32fast::hash(pin.as_flattened()))
+    }
+
+    fn of<'a>(entries: impl Iterator<Item = &'a Entry>) -> Self {
+        let mut files: Vec<_> = entries.map(Self::hashes).collect();
+        files.sort_unstable();
+        Self::Files(files)
+    }
+
+    fn has_path_of(&self, entry: &Entry) -> bool {
+        let (path, _) = Self::hashes(entry);
+        matches!(self, Self::Files(files) if files.binary_search_by_key(&path, |(path, _)| *path).is_ok())
+    }
+
+    /// The name of an old file that is not among them, if there is one.
+    fn stranger(&self, old: &[&Entry], store: &Store) -> Option<String> {
+        match self {
+            Self::Files(files) => {
+                let is_new = |entry: &&&Entry| files.binary_search(&Self::hashes(entry)).is_err();
+                old.iter().find(is_new).map(|entry| store.name(&entry.path))
+            }
+            Self::Count(count) => (old.len() > *count).then(|| format!("a file in {}", store.name(""))),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct MemoryV1 {
+    files: BTreeMap<Arc<str>, Seen>,
+    horizon: Option<i64>,
+    forgotten: usize,
+}
+
+impl From<MemoryV1> for Memory {
+    fn from(MemoryV1 { files, horizon, forgotten }: MemoryV1) -> Self {
+        Self { files, horizon, forgotten: Forgotten::Count(forgotten), others: None }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -58,9 +115,6 @@ impl Memory {
             Error::failed(format!("{} has changed since it was read", store.name(&entry.path)))
                 .with_help("move it out of the folder, and put any new rows in a new file")
         };
-        let last = self.others.iter().flat_map(|others| others.iter());
-        let forgotten: HashSet<_> =
-            last.filter(|entry| Some(entry.modified) < self.horizon).map(|entry| &entry.path).collect();
         let (mut old, mut new) = (Vec::new(), Vec::new());
         for entry in listing.iter().filter(|entry| entry.size > 0) {
             match self.files.get(&entry.path) {
@@ -68,7 +122,7 @@ impl Memory {
                 Some(seen) if seen.pin == pin(entry) || seen.unfinished_parts > 0 => {}
                 Some(seen) if !seen.was_removed => return Err(changed(entry)),
                 _ if Some(entry.modified) < self.horizon => old.push(entry),
-                _ if forgotten.contains(&entry.path) => return Err(changed(entry)),
+                _ if self.forgotten.has_path_of(entry) => return Err(changed(entry)),
                 _ => new.push(entry),
             }
         }
@@ -95,18 +149,13 @@ impl Memory {
             self.forget_before(newest.min(now).saturating_sub(millis(age)).min(oldest_unread.unwrap_or(i64::MAX)));
         }
         listing.retain(|entry| entry.size > 0 && self.files.get(&entry.path).is_none_or(|seen| seen.pin != pin(entry)));
-        self.forgotten = listing.iter().filter(|entry| Some(entry.modified) < self.horizon).count();
+        self.forgotten = Forgotten::of(listing.iter().filter(|entry| Some(entry.modified) < self.horizon));
         self.others = Some(Arc::new(listing.into_iter().collect()));
         Ok(whole)
     }
 
-    /// Within a run the last listing tells which files are new. Across runs only their number does.
     fn check_none_came_old(&self, old: &[&Entry], store: &Store) -> Result<()> {
-        let which = match &self.others {
-            Some(others) => old.iter().find(|entry| !others.contains(entry)).map(|entry| store.name(&entry.path)),
-            None => (old.len() > self.forgotten).then(|| format!("a file in {}", store.name(""))),
-        };
-        let Some((which, horizon)) = which.zip(self.horizon) else { return Ok(()) };
+        let Some((which, horizon)) = self.forgotten.stranger(old, store).zip(self.horizon) else { return Ok(()) };
         let horizon = show_millis(horizon);
         Err(Error::failed(format!(
             "{which} has appeared with a time before {horizon}, and files so old are forgotten, so it may have been read"

@@ -110,7 +110,7 @@ pub(super) fn open(input: Input, request: &Request<'_>, usual: Option<u8>) -> Re
     }))
 }
 
-/// Says so wherever a row of data could be taken for a title or a header.
+/// A row of data must not be taken for the header.
 fn check_header(dialect: &Dialect, object: &Object, schema: &RecordSchema) -> Result<()> {
     let (file, names) = (object.name(), dialect.names.join(", "));
     if !is_text(names.as_bytes()) {
@@ -127,8 +127,11 @@ fn check_header(dialect: &Dialect, object: &Object, schema: &RecordSchema) -> Re
         tracing::warn!("{file}: took the {} rows above `{names}` for a title", dialect.titles);
     }
     let is_data = |name: &String| infer_cell(&with_point(name.as_bytes())).is_number() || parse_time(name).is_ok();
-    if dialect.names.iter().take(MOST_FIELDS).any(is_data) && schema.notes().is_new("csv header") {
-        tracing::warn!("{file} may have no header, but `{names}` is taken for one; if it is data, set `header`");
+    let is_known = |name: &String| schema.options().is_some_and(|own| own.fields.iter().any(|field| field.0 == *name));
+    if dialect.names.iter().take(MOST_FIELDS).any(|name| is_data(name) && !is_known(name)) {
+        return Err(object
+            .io_error(format!("it may have no header: its first row, `{names}`, looks like data"))
+            .with_help("name the columns in the source's `header`; a first row that has those names is passed over"));
     }
     Ok(())
 }

@@ -338,7 +338,11 @@ pub(super) fn sample_table(
     match (FieldType::of_arrow(value.data_type()), to_bytes(value)) {
         (FieldType::Struct(fields), _) => sample.add_typed(fields),
         (_, Ok(messages)) => {
-            messages.as_binary::<i32>().iter().flatten().try_for_each(|message| sample.add_message(message, schema))?
+            let topics = shape.column(Role::Topic).and_then(|name| column(table, name)?.as_string_opt::<i32>());
+            for (row, message) in messages.as_binary::<i32>().iter().enumerate() {
+                let topic = topics.filter(|topics| topics.is_valid(row)).map(|topics| topics.value(row));
+                message.map_or(Ok(()), |message| sample.add_message(message, topic, schema))?;
+            }
         }
         (_, Err(_)) => {}
     }

@@ -350,7 +350,7 @@ impl Tables for JsonFile {
                         _ => rows.options.spelling(Role::Value).unwrap_or(Spelling::Text),
                     };
                     let spelled = Scanner::new(text).string().and_then(|text| Ok(spelling.decode(&text)?.into_owned()));
-                    outcome = sample.add_message(spelled.as_deref().unwrap_or(text), schema);
+                    outcome = sample.add_message(spelled.as_deref().unwrap_or(text), None, schema);
                 }
             }
         };

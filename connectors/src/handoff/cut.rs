@@ -116,6 +116,31 @@ pub(crate) struct Dropped {
     pub(crate) next: i64,
 }
 
+/// A record of Kafka's log, by which to know that log again. A broker that was restored from a copy
+/// uses its epochs a second time, so they alone would not do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Landmark {
+    pub(crate) offset: i64,
+    /// That of the leader that took the record, if the broker tells.
+    pub(crate) epoch: Option<i32>,
+    /// Of its timestamp, key and value.
+    pub(crate) checksum: u32,
+}
+
+impl Landmark {
+    pub(crate) fn new(offset: i64, epoch: Option<i32>, timestamp: Option<i64>, parts: [Option<&[u8]>; 2]) -> Self {
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(&timestamp.unwrap_or(-1).to_le_bytes());
+        for part in parts {
+            checksum.update(&part.map_or(-1, |bytes| bytes.len() as i64).to_le_bytes());
+            checksum.update(part.unwrap_or_default());
+        }
+        Self { offset, epoch, checksum: checksum.finalize() }
+    }
+}
+
+pub(crate) type Landmarks = BTreeMap<TopicPartition, Landmark>;
+
 /// All that one source tells the next.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Handover {
@@ -126,6 +151,9 @@ pub(crate) struct Handover {
     pub(crate) stop_rule: Option<String>,
     /// The job starts at this time, also in partitions that have no files.
     pub(crate) seeking: Option<i64>,
+    /// Those of Kafka's positions. An archive stores them beside the rest.
+    #[serde(skip)]
+    pub(crate) landmarks: Landmarks,
     #[serde(skip)]
     pub(crate) findings: BTreeMap<TopicPartition, Findings>,
     /// Nothing is missed at or past these.

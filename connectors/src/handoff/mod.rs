@@ -14,7 +14,7 @@ mod switch;
 
 pub(crate) use by_time::{TimeCut, newest_time};
 pub use cut::Cut;
-pub(crate) use cut::{Dropped, Handover, Within};
+pub(crate) use cut::{Dropped, Handover, Landmark, Landmarks, Within};
 pub(crate) use from_files::{Span, after_files};
 pub(crate) use live::{Isolation, LiveLog, Next, as_time};
 pub(crate) use policy::At;

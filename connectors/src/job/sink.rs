@@ -1,6 +1,7 @@
 //! The `[sink]` table.
 
 use std::path::Path;
+use std::time::Duration;
 
 use hybrid_source::Result;
 
@@ -73,6 +74,13 @@ fn kafka(mut section: Section, _: &Path) -> Result<MakeSink> {
         builder = builder.partitioning(rule);
     }
     builder = builder.keep_timestamps(section.choice("timestamp", &[("keep", true), ("now", false)])?.unwrap_or(true));
+    let length = |value: toml::Value| match value.as_str()? {
+        "forever" => Some(Duration::MAX),
+        text => humantime::parse_duration(text).ok(),
+    };
+    if let Some(retention) = section.typed("retention", "a duration such as \"30d\", or \"forever\"", length)? {
+        builder = builder.retention(retention);
+    }
     section.finish()?;
     let make = builder.build().map_err(|error| error.context("sink"))?.into_maker();
     Ok(Box::new(move || JobSink::Kafka(make())))

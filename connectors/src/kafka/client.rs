@@ -10,12 +10,21 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+use crate::TopicPartition;
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// How long a broker may hold a fetch. A partition's end shows only after one that waited so long, so a
+/// short read begins with the first, and a reader with the second. But before Kafka 3.8 a read from
+/// tiered storage is given up after that time, so a consumer that gets nothing goes on to the next.
+pub(super) const FETCH_WAITS: [Duration; 4] =
+    [Duration::from_millis(10), Duration::from_millis(100), Duration::from_millis(1000), Duration::from_millis(5000)];
+
 /// Exactness depends on these.
-const FIXED: [(&str, &str); 5] = [
+const FIXED: [(&str, &str); 6] = [
+    ("check.crcs", "true"),
     ("auto.offset.reset", "error"),
     ("enable.auto.commit", "false"),
     ("enable.auto.offset.store", "false"),
@@ -30,15 +39,13 @@ const FETCH_BYTES: (&str, &str) = ("fetch.max.bytes", "2097152");
 /// Whoever sets one of these expects large fetches, and librdkafka refuses the first above the fetch size.
 const LARGE_FETCHES: [&str; 3] = ["message.max.bytes", "max.partition.fetch.bytes", "fetch.message.max.bytes"];
 
-const DEFAULTS: [(&str, &str); 8] = [
+const DEFAULTS: [(&str, &str); 7] = [
     ("client.id", "hybrid-source"),
     // Assigning needs a group, though it is never joined.
     ("group.id", "hybrid-source"),
     ("isolation.level", "read_committed"),
     // The default pauses for a second whenever the queue is full.
     ("fetch.queue.backoff.ms", "2"),
-    // A partition's end shows only after a fetch that waited this long.
-    ("fetch.wait.max.ms", "100"),
     ("queued.max.messages.kbytes", "32768"),
     ("queued.min.messages", "30000"),
     ("reconnect.backoff.max.ms", "2000"),
@@ -68,6 +75,25 @@ impl Connection {
             .with_help("remove it; `brokers`, `start` and the checkpoint take its place"));
         }
         self.config(&[]).create_native_config().map(drop).map_err(|error| self.error("use the Kafka options", &error))
+    }
+
+    /// With these settings, where the user has given none.
+    pub(super) fn preferring(mut self, settings: &[(&str, &str)]) -> Self {
+        for (key, value) in settings {
+            self.options.entry((*key).into()).or_insert_with(|| (*value).into());
+        }
+        self
+    }
+
+    /// With the wait at this place in [`FETCH_WAITS`]. The user's own is replaced only by one of the long ones.
+    pub(super) fn waiting(&self, patience: usize) -> Self {
+        const KEY: &str = "fetch.wait.max.ms";
+        let (given, ours) =
+            (self.options.get(KEY).and_then(|text| text.parse().ok()), FETCH_WAITS[patience].as_millis());
+        let wait = given.map_or(ours, |given: u128| if patience < 2 { given } else { given.max(ours) });
+        let mut connection = self.clone();
+        connection.options.insert(KEY.into(), wait.to_string());
+        connection
     }
 
     pub(super) fn config(&self, overrides: &[(&str, &str)]) -> ClientConfig {
@@ -116,16 +142,27 @@ impl Connection {
             Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed | Code::ClusterAuthorizationFailed => {
                 Error::failed(message).with_help("grant this user Describe and Read")
             }
-            Code::BadCompression
-            | Code::BadMessage
-            | Code::InvalidMessage
-            | Code::NotImplemented
-            | Code::InvalidTopic
-            | Code::Fatal => Error::failed(message),
+            Code::BadCompression | Code::BadMessage | Code::InvalidMessage | Code::NotImplemented => Error::failed(
+                message,
+            )
+            .with_help(
+                "a broker's copy of the log may be damaged; make a sound replica the leader, or restore the segment",
+            ),
+            Code::InvalidTopic | Code::Fatal => Error::failed(message),
             _ => Error::unavailable(message)
                 .with_help("check that the broker is up, and that `brokers` and security.protocol are right"),
         }
     }
+}
+
+pub(super) fn list_of<'a>(
+    offsets: impl IntoIterator<Item = (&'a TopicPartition, i64)>,
+) -> Result<TopicPartitionList, KafkaError> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        list.add_partition_offset(partition.topic(), partition.partition, Offset::from_raw(offset))?;
+    }
+    Ok(list)
 }
 
 /// librdkafka takes a listener's protocol in front of an address. It passes over any other, and then has no broker.
@@ -174,5 +211,22 @@ impl Drop for Client {
     fn drop(&mut self) {
         let consumer = self.0.take();
         drop(std::thread::Builder::new().name("hybrid-kafka-close".into()).spawn(move || drop(consumer)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_read_honours_the_users_options_and_its_wait_lengthens() {
+        let waits = |connection: &Connection| {
+            let wait = |patience| connection.waiting(patience).config(&[]).get("fetch.wait.max.ms").unwrap().to_owned();
+            [0, 1, 2, 3].map(wait)
+        };
+        assert_eq!(waits(&Connection::default()), ["10", "100", "1000", "5000"]);
+        let own = Connection::default().preferring(&[("fetch.wait.max.ms", "2000"), ("fetch.min.bytes", "9")]);
+        assert_eq!(waits(&own), ["2000", "2000", "2000", "5000"]);
+        assert_eq!(own.preferring(&[("fetch.min.bytes", "1")]).config(&[]).get("fetch.min.bytes"), Some("9"));
     }
 }

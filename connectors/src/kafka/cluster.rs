@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use hybrid_source::{Error, Result};
+use hybrid_source::{Address, Error, Result};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::Consumer;
@@ -15,14 +16,17 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 use regex::Regex;
 
-use super::client::{Client, Connection, REQUEST_TIMEOUT};
+use super::client::{Client, Connection, REQUEST_TIMEOUT, list_of};
 use super::probe::Probes;
 use super::raw;
+use super::refusals::same_topic;
 use crate::handoff::{Isolation, LiveLog, Next};
 use crate::{RecordSchema, TopicPartition};
 
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
+/// Short, so that a dead broker is told of soon.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) type Logs = BTreeMap<TopicPartition, Range<i64>>;
 pub(super) type Offsets = BTreeMap<TopicPartition, i64>;
@@ -46,12 +50,22 @@ pub(super) struct Cluster {
     broker: Mutex<Option<i32>>,
     policies: Mutex<HashMap<String, bool>>,
     probes: Probes,
+    /// The ends of the partitions that are being read.
+    watched: Mutex<BTreeMap<TopicPartition, Weak<AtomicI64>>>,
 }
 
 /// The topics as they are now.
 pub(super) struct Described {
     pub(super) ids: BTreeMap<String, u128>,
     pub(super) partitions: Vec<TopicPartition>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Untold {
+    /// The user may not ask.
+    Forbidden,
+    /// The broker has no such request, and so is not Kafka.
+    Unsupported,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -70,6 +84,7 @@ impl Cluster {
             broker: Mutex::default(),
             policies: Mutex::default(),
             probes: Probes::default(),
+            watched: Mutex::default(),
         }
     }
 
@@ -79,11 +94,17 @@ impl Cluster {
     }
 
     fn client(&self) -> Result<Arc<Client>> {
-        self.kept(&self.client, &[("isolation.level", "read_uncommitted")])
+        self.kept(Isolation::Uncommitted)
     }
 
-    fn kept(&self, slot: &Mutex<Option<Arc<Client>>>, settings: &[(&str, &str)]) -> Result<Arc<Client>> {
-        let mut client = lock(slot);
+    fn slot(&self, isolation: Isolation) -> &Mutex<Option<Arc<Client>>> {
+        if isolation == Isolation::Committed { &self.committed_client } else { &self.client }
+    }
+
+    fn kept(&self, isolation: Isolation) -> Result<Arc<Client>> {
+        let level = [("isolation.level", "read_uncommitted")];
+        let (mut client, settings) =
+            (lock(self.slot(isolation)), if isolation == Isolation::Committed { &[][..] } else { &level });
         match &*client {
             Some(client) => Ok(client.clone()),
             None => Ok(client.insert(Arc::new(self.connection.consumer(settings)?)).clone()),
@@ -139,7 +160,7 @@ impl Cluster {
     }
 
     /// A broker that has just started may not know the topic yet, so it is asked twice.
-    fn partitions_for_sure(&self, topic: &str) -> Result<Option<Vec<TopicPartition>>> {
+    pub(super) fn partitions_for_sure(&self, topic: &str) -> Result<Option<Vec<TopicPartition>>> {
         let again = || {
             std::thread::sleep(Duration::from_secs(1));
             self.partitions_of(topic)
@@ -183,7 +204,7 @@ impl Cluster {
         Ok(described)
     }
 
-    fn no_such_topic(&self, topic: &str) -> Error {
+    pub(super) fn no_such_topic(&self, topic: &str) -> Error {
         let known = self.all_topics().unwrap_or_default();
         let help =
             crate::nearest(topic, known.iter().map(String::as_str)).map(|name| format!("did you mean `{name}`?"));
@@ -204,6 +225,14 @@ impl Cluster {
         self.client().ok()?.client().fetch_cluster_id(Duration::ZERO)
     }
 
+    /// The address of a topic of this cluster, once any request has been answered.
+    pub(super) fn address(&self, topic: &str) -> Address {
+        Address {
+            system: format!("kafka {}", self.id().unwrap_or(self.connection.brokers.clone())),
+            path: topic.into(),
+        }
+    }
+
     fn topic_id(&self, topic: &str) -> Result<u128> {
         let id = raw::topic_id(&*self.client()?, self.broker(topic)?, topic, REQUEST_TIMEOUT)
             .inspect_err(|_| *lock(&self.broker) = None);
@@ -216,17 +245,27 @@ impl Cluster {
     }
 
     /// The first offset at or after each time. -1 stands for none.
-    fn list_offsets(&self, client: &Client, partitions: &[TopicPartition], time: i64) -> Result<Offsets> {
+    fn list_offsets(
+        &self,
+        isolation: Isolation,
+        partitions: &[TopicPartition],
+        time: i64,
+        timeout: Duration,
+    ) -> Result<Offsets> {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
-        let failed = |error| self.connection.error("look up offsets", &error);
-        let mut list = TopicPartitionList::new();
-        for partition in partitions {
-            list.add_partition_offset(partition.topic(), partition.partition, Offset::from_raw(time))
-                .map_err(failed)?;
-        }
-        self.offsets_in(&client.offsets_for_times(list, REQUEST_TIMEOUT).map_err(failed)?)
+        let (slot, started) = (self.slot(isolation), Instant::now());
+        let ask = |timeout| {
+            let (client, failed) = (self.kept(isolation)?, |error| self.connection.error("look up offsets", &error));
+            client.take_trouble();
+            let list = list_of(partitions.iter().map(|partition| (partition, time))).map_err(failed)?;
+            let offsets =
+                client.offsets_for_times(list, timeout).map_err(failed).and_then(|list| self.offsets_in(&list));
+            // A client that is kept has not heard of new partitions, and ignores a leader whose epoch has gone back.
+            offsets.inspect_err(|_| *lock(slot) = None)
+        };
+        ask(timeout).or_else(|error| if started.elapsed() < timeout / 2 { ask(timeout / 2) } else { Err(error) })
     }
 
     fn offsets_in(&self, list: &TopicPartitionList) -> Result<Offsets> {
@@ -239,9 +278,8 @@ impl Cluster {
     }
 
     pub(super) fn logs(&self, partitions: &[TopicPartition]) -> Result<Logs> {
-        let client = self.client()?;
-        let (starts, ends) =
-            (self.list_offsets(&client, partitions, EARLIEST)?, self.list_offsets(&client, partitions, LATEST)?);
+        let ask = |time| self.list_offsets(Isolation::Uncommitted, partitions, time, REQUEST_TIMEOUT);
+        let (starts, ends) = (ask(EARLIEST)?, ask(LATEST)?);
         let log = |partition: &TopicPartition| match (starts.get(partition), ends.get(partition)) {
             (Some(&start @ 0..), Some(&end @ 0..)) => Ok((partition.clone(), start..end)),
             _ => Err(Error::unavailable(format!("Kafka did not say which offsets {partition} has"))),
@@ -251,21 +289,34 @@ impl Cluster {
 
     /// Where each log's first open transaction begins, or else its end.
     pub(super) fn stable_ends(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
-        let ask = || self.list_offsets(&*self.kept(&self.committed_client, &[])?, partitions, LATEST);
-        // A client that is kept has not heard of new partitions.
-        let ends = ask().or_else(|_| {
-            *lock(&self.committed_client) = None;
-            ask()
-        })?;
+        let ends = self.list_offsets(Isolation::Committed, partitions, LATEST, REQUEST_TIMEOUT)?;
         match ends.iter().find(|(_, end)| **end < 0) {
             Some((partition, _)) => Err(Error::unavailable(format!("Kafka did not say where {partition} ends"))),
             None => Ok(ends),
         }
     }
 
-    /// Partitions with no record so late are left out.
+    /// Where the partition's log can be read to, for as long as someone keeps the result.
+    pub(super) fn watch(&self, partition: &TopicPartition) -> Arc<AtomicI64> {
+        let mut watched = lock(&self.watched);
+        let end = watched.get(partition).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(AtomicI64::new(-1)));
+        watched.insert(partition.clone(), Arc::downgrade(&end));
+        end
+    }
+
+    pub(super) fn refresh_watched_ends(&self) -> Result<()> {
+        lock(&self.watched).retain(|_, end| end.strong_count() > 0);
+        let watched = lock(&self.watched).clone();
+        let partitions = Vec::from_iter(watched.keys().cloned());
+        for (partition, offset) in self.list_offsets(Isolation::Committed, &partitions, LATEST, WATCH_TIMEOUT)? {
+            watched.get(&partition).and_then(Weak::upgrade).iter().for_each(|end| end.store(offset, Ordering::Relaxed));
+        }
+        Ok(())
+    }
+
+    /// No record before these is so late. Partitions with nothing so late are left out.
     pub(super) fn offsets_at(&self, partitions: &[TopicPartition], millis: i64) -> Result<Offsets> {
-        let mut offsets = self.list_offsets(&*self.client()?, partitions, millis.max(0))?;
+        let mut offsets = self.list_offsets(Isolation::Uncommitted, partitions, millis.max(0), REQUEST_TIMEOUT)?;
         offsets.retain(|_, offset| *offset >= 0);
         Ok(offsets)
     }
@@ -284,20 +335,27 @@ impl Cluster {
         Ok(offsets)
     }
 
-    fn ask_if_compacted(&self, topic: &str) -> Result<bool> {
+    /// A topic's settings, or else why the cluster does not tell them.
+    pub(super) fn settings_of(&self, topic: &str) -> Result<Result<HashMap<String, String>, Untold>> {
         let failed = |error| self.connection.error(&format!("read the settings of `{topic}`"), &error);
         let admin: AdminClient<DefaultClientContext> = self.connection.config(&[]).create().map_err(failed)?;
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.broker(topic)?);
-        let policy =
-            match futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options)) {
-                Ok(answers) => {
-                    answers.into_iter().flatten().find_map(|settings| settings.get("cleanup.policy")?.value.clone())
-                }
-                Err(KafkaError::AdminOp(
-                    Code::UnsupportedFeature | Code::ClusterAuthorizationFailed | Code::TopicAuthorizationFailed,
-                )) => None,
-                Err(error) => return Err(failed(error)),
-            };
+        match futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options)) {
+            Ok(answers) => {
+                let entries = answers.into_iter().flatten().flat_map(|resource| resource.entries);
+                let settings: HashMap<_, _> = entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
+                Ok(if settings.is_empty() { Err(Untold::Forbidden) } else { Ok(settings) })
+            }
+            Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => Ok(Err(Untold::Unsupported)),
+            Err(KafkaError::AdminOp(Code::ClusterAuthorizationFailed | Code::TopicAuthorizationFailed)) => {
+                Ok(Err(Untold::Forbidden))
+            }
+            Err(error) => Err(failed(error)).inspect_err(|_| *lock(&self.broker) = None),
+        }
+    }
+
+    fn ask_if_compacted(&self, topic: &str) -> Result<bool> {
+        let policy = self.settings_of(topic)?.ok().and_then(|mut settings| settings.remove("cleanup.policy"));
         if policy.is_none() {
             tracing::info!(
                 "Kafka does not say whether `{topic}` is compacted, so it may be; if it is not, set `compacted = false`"
@@ -305,23 +363,6 @@ impl Cluster {
         }
         Ok(policy.is_none_or(|policy| policy.contains("compact")))
     }
-
-    pub(super) fn sample(&self, logs: &Logs, take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        super::probe::sample(&self.connection, logs, take)
-    }
-}
-
-pub(super) fn same_topic(topic: &str, known: u128, now: u128) -> Result<()> {
-    if known == now || known == 0 || now == 0 {
-        return Ok(());
-    }
-    Err(Error::handoff(format!("the topic `{topic}` is not the one that this job was reading: it was deleted and made again, or this is another cluster"))
-        .with_help("check `brokers`; to read the new topic, set `drop_deleted_topics` for a pattern, or else start with a new checkpoint"))
-}
-
-pub(super) fn truncated(partition: &TopicPartition, next: i64, end: i64) -> Error {
-    Error::handoff(format!("{partition} has lost records that this job has read\nthe job is at offset {next}, and the log ends before {end}"))
-        .with_help("the log was truncated or made again; start with a new checkpoint and a `start`")
 }
 
 impl LiveLog for Cluster {

@@ -3,7 +3,9 @@
 mod builder;
 mod client;
 mod cluster;
+mod cursor;
 mod deadline;
+mod decode;
 mod enumerator;
 mod group;
 mod plan;
@@ -11,23 +13,27 @@ mod position;
 mod probe;
 mod raw;
 mod reader;
+mod refusals;
 mod sampling;
+mod scan;
 mod sink;
 mod slices;
 mod split;
+mod state;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use builder::KafkaSourceBuilder;
 use cluster::{Cluster, Topics};
-pub use enumerator::{KafkaEnumerator, KafkaState};
-use hybrid_source::{Boundedness, Result, Source, SourceContext, SourceReaderBase, StoredSource};
+pub use enumerator::KafkaEnumerator;
+use hybrid_source::{Address, Boundedness, Result, Source, SourceContext, SourceReaderBase, StoredSource};
 pub use position::{KafkaStart, KafkaStop};
 use position::{Start, Stop};
 pub use sink::{KafkaSink, KafkaSinkBuilder, KafkaSinkState, Partitioning};
 pub(crate) use slices::View;
 pub use split::KafkaSplit;
+pub use state::KafkaState;
 
 use crate::handoff::LiveLog;
 use crate::{Handoff, RecordSchema, Records, ValueOptions, unblock};
@@ -75,6 +81,10 @@ impl KafkaSource {
         self.settings.start.is_some()
     }
 
+    pub(crate) fn commits_a_group(&self) -> bool {
+        self.settings.commit_group.is_some()
+    }
+
     pub(crate) fn value(&self) -> Option<&ValueOptions> {
         self.settings.value.as_ref()
     }
@@ -106,6 +116,10 @@ impl Source for KafkaSource {
 
     fn boundedness(&self) -> Boundedness {
         if self.settings.stop == Stop::Never { Boundedness::Unbounded } else { Boundedness::Bounded }
+    }
+
+    fn reads(&self, address: &Address) -> bool {
+        self.settings.cluster.reads(&address.path) && self.settings.cluster.address(&address.path) == *address
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use hybrid_source::{Error, Result};
 
-use super::cluster::{Logs, Offsets, same_topic};
-use super::enumerator::KafkaState;
+use super::cluster::{Logs, Offsets};
+use super::cursor::STOP_GRACE_MILLIS;
 use super::position::{Start, Stop};
-use super::reader::STOP_GRACE_MILLIS;
+use super::refusals::same_topic;
+use super::scan::AtTime;
 use super::split::End;
-use super::{KafkaSplit, Settings};
-use crate::handoff::{Cut, Dropped, Gap, Handover, Isolation, LiveLog, TimeCut, check_switch};
+use super::{KafkaSplit, KafkaState, Settings};
+use crate::handoff::{Cut, Dropped, Gap, Handover, Isolation, Landmarks, LiveLog, TimeCut, check_switch};
 use crate::record::time::show_millis;
 use crate::{RecordSchema, TopicPartition};
 
@@ -39,7 +40,10 @@ impl Settings {
         let starts = match start {
             Start::Earliest => or(Offsets::new(), &|log| log.start),
             Start::Latest => self.cluster.stable_ends(partitions)?,
-            Start::Time(millis) => or(self.cluster.offsets_at(partitions, *millis)?, &|log| log.end),
+            Start::Time(millis) => {
+                let found = self.cluster.find_time(&logs, *millis)?;
+                found.into_iter().map(|(partition, at)| (partition, at.offset())).collect()
+            }
             Start::Committed(group) => {
                 self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs, origin)?
             }
@@ -62,12 +66,27 @@ impl Settings {
                 state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
             }
         };
+        let mut landmarks = self.landmarks(start, &starts, &logs)?;
         for (partition, next) in starts {
-            let (end, log_end) =
-                (ends.get(&partition).copied().unwrap_or(End::Offset(next)), logs.get(&partition).map(|log| log.end));
-            state.add(partition, next, end, log_end);
+            let (landmark, log_end) = (landmarks.remove(&partition), logs.get(&partition).map(|log| log.end));
+            let end = ends.get(&partition).copied().unwrap_or(End::Offset(next));
+            state.add(KafkaSplit { landmark, log_end, ..KafkaSplit::new(partition, next, end) });
         }
         Ok(state)
+    }
+
+    /// A position that has passed through an archive unchanged keeps its landmark.
+    fn landmarks(&self, start: &Start, starts: &Offsets, logs: &Logs) -> Result<Landmarks> {
+        let mut kept = Landmarks::new();
+        if let Start::Handover(handover) = start {
+            let is_unmoved = |cut: &&Cut| starts.get(&cut.partition) == Some(&cut.offset);
+            let own = |cut: &Cut| Some((cut.partition.clone(), *handover.landmarks.get(&cut.partition)?));
+            kept.extend(handover.cuts.iter().filter(is_unmoved).filter_map(own));
+        }
+        let mut others = starts.clone();
+        others.retain(|partition, _| !kept.contains_key(partition));
+        kept.extend(self.cluster.landmarks_before(&others, logs)?);
+        Ok(kept)
     }
 
     /// Gives the new stops, if the setting has changed since the checkpoint.
@@ -95,18 +114,27 @@ impl Settings {
     }
 
     pub(super) fn ends(&self, logs: &Logs) -> Result<Ends> {
-        let settled = chrono::Utc::now().timestamp_millis() - STOP_GRACE_MILLIS;
-        let found = match &self.stop {
-            Stop::Time(millis) => self.cluster.offsets_at(&logs.keys().cloned().collect::<Vec<_>>(), *millis)?,
+        let given = match &self.stop {
+            Stop::Time(millis) => return self.ends_at(*millis, logs),
             Stop::Offsets(offsets) => require_known(offsets, logs, "`stop`").map(|()| offsets.clone())?,
             Stop::Never | Stop::Latest => Offsets::new(),
         };
-        let end = |partition, log: &std::ops::Range<i64>| match (&self.stop, found.get(partition)) {
-            (Stop::Never, _) => End::Never,
-            (Stop::Time(millis), None) if *millis > settled => End::Time(*millis),
-            (_, found) => End::Offset(found.copied().unwrap_or(log.end)),
+        let end = |partition, log: &std::ops::Range<i64>| match self.stop {
+            Stop::Never => End::Never,
+            _ => End::Offset(given.get(partition).copied().unwrap_or(log.end)),
         };
         Ok(logs.iter().map(|(partition, log)| (partition.clone(), end(partition, log))).collect())
+    }
+
+    /// Where the record that stops a partition may be yet to come, its reader looks for it.
+    fn ends_at(&self, millis: i64, logs: &Logs) -> Result<Ends> {
+        let is_past = millis <= chrono::Utc::now().timestamp_millis() - STOP_GRACE_MILLIS;
+        let end = |(partition, at)| match at {
+            AtTime::Record(offset) => (partition, End::Offset(offset)),
+            AtTime::NoneBelow(offset) if is_past && offset >= logs[&partition].end => (partition, End::Offset(offset)),
+            AtTime::NoneBelow(_) => (partition, End::Time(millis)),
+        };
+        Ok(self.cluster.find_time(logs, millis)?.into_iter().map(end).collect())
     }
 
     fn commits(&self, group: &str, partitions: &[TopicPartition]) -> Result<Offsets> {
@@ -162,9 +190,8 @@ impl Settings {
         let mut cuts = check_switch(&handover, logs, &*self.cluster, &self.handoff, schema)?;
         for cut in &mut cuts {
             if let Some(millis) = cut.seeking.filter(|_| cut.offset >= logs[&cut.partition].start) {
-                let found =
-                    self.cluster.offsets_at(std::slice::from_ref(&cut.partition), millis)?.remove(&cut.partition);
-                (cut.offset, cut.seeking) = (found.unwrap_or(logs[&cut.partition].end), None);
+                let log = Logs::from([(cut.partition.clone(), logs[&cut.partition].clone())]);
+                (cut.offset, cut.seeking) = (self.cluster.find_time(&log, millis)?[&cut.partition].offset(), None);
             }
             report(cut);
         }

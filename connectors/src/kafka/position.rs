@@ -59,7 +59,8 @@ impl KafkaStart {
     pub(crate) fn after_kafka(splits: &[KafkaSplit]) -> Self {
         let cuts = splits.iter().map(|split| Cut::new(split.partition.clone(), split.next)).collect();
         let topic_ids = splits.iter().map(|split| (split.partition.topic().to_owned(), split.topic_id)).collect();
-        Self::handover(Handover { cuts, topic_ids, ..Handover::default() })
+        let landmarks = splits.iter().filter_map(|split| Some((split.partition.clone(), split.landmark?))).collect();
+        Self::handover(Handover { cuts, topic_ids, landmarks, ..Handover::default() })
     }
 
     /// For a start [`after`](Self::after) files: see [`FileSourceBuilder::sparse`](crate::FileSourceBuilder::sparse).

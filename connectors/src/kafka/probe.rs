@@ -1,17 +1,16 @@
-//! Short reads beside the job's own: single records for the handoff, and a sample for the schema.
+//! Single records for the handoff, read beside the job's own.
 
 use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
+use std::time::Duration;
 
-use hybrid_source::{Error, Result};
+use hybrid_source::Result;
+use rdkafka::Message as _;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rdkafka::{Message as _, Offset, TopicPartitionList};
 
-use super::client::{Client, Connection, REQUEST_TIMEOUT};
-use super::cluster::Logs;
+use super::client::{Client, Connection, FETCH_WAITS, REQUEST_TIMEOUT, list_of};
 use crate::handoff::{Isolation, Next};
 use crate::record::assemble::Parts;
 use crate::{Message, RecordSchema, RecordsBuilder, TopicPartition};
@@ -19,8 +18,9 @@ use crate::{Message, RecordSchema, RecordsBuilder, TopicPartition};
 /// Reading on is quicker than seeking, over this many offsets.
 const NEAR: i64 = 5000;
 const MOST_IDLE: usize = 8;
-const SAMPLED_PARTITIONS: usize = 16;
-const SAMPLED_MESSAGES: i64 = 500;
+/// The places in `FETCH_WAITS` that a short read tries, each with how much longer than that it bears silence.
+pub(super) const SILENCES: [(usize, Duration); 3] =
+    [(0, Duration::from_secs(2)), (2, Duration::from_secs(2)), (3, Duration::from_secs(5))];
 
 #[derive(Default)]
 pub(super) struct Probes(Mutex<Vec<Probe>>);
@@ -28,6 +28,8 @@ pub(super) struct Probes(Mutex<Vec<Probe>>);
 struct Probe {
     client: Client,
     isolation: Isolation,
+    /// The place in `SILENCES`.
+    attempt: usize,
     /// The partition, the offset last asked for, and the record found there.
     last: Option<(TopicPartition, i64, OwnedMessage)>,
     /// How far the log could be read when it was assigned.
@@ -50,8 +52,22 @@ impl Probes {
         let place = suitable().find(|(_, probe)| is_there(probe)).or(suitable().next()).map(|(place, _)| place);
         let reused = place.map(|place| idle.remove(place));
         drop(idle);
-        let mut probe = reused.map_or_else(|| Probe::new(connection, isolation), Ok)?;
-        let next = probe.next(connection, partition, from, schema)?;
+        let mut probe = reused.map_or_else(|| Probe::new(connection, isolation, 0), Ok)?;
+        let next = loop {
+            match probe.next(connection, partition, from, schema)? {
+                Some(next) => break next,
+                None if probe.attempt + 1 < SILENCES.len() => {
+                    probe = Probe::new(connection, isolation, probe.attempt + 1)?
+                }
+                None => {
+                    return Err(connection.code_error(
+                        &format!("read {partition} at offset {from}"),
+                        Code::OperationTimedOut,
+                        "",
+                    ));
+                }
+            }
+        };
         let mut idle = pool();
         idle.truncate(MOST_IDLE);
         idle.push(probe);
@@ -60,32 +76,35 @@ impl Probes {
 }
 
 impl Probe {
-    fn new(connection: &Connection, isolation: Isolation) -> Result<Self> {
+    fn new(connection: &Connection, isolation: Isolation, attempt: usize) -> Result<Self> {
         let level = [("isolation.level", "read_uncommitted")];
         let level = if isolation == Isolation::Uncommitted { &level[..] } else { &[] };
         let small = [
-            ("fetch.wait.max.ms", "10"),
             ("queued.max.messages.kbytes", "1024"),
             ("fetch.queue.backoff.ms", "20"),
             ("max.partition.fetch.bytes", "65536"),
         ];
-        Ok(Self { client: connection.consumer(&[level, &small].concat())?, isolation, last: None, end: 0 })
+        let client = connection.waiting(SILENCES[attempt].0).preferring(&small).consumer(level)?;
+        Ok(Self { client, isolation, attempt, last: None, end: 0 })
     }
 
+    /// `None` if the broker gives nothing in time.
     fn next(
         &mut self,
         connection: &Connection,
         partition: &TopicPartition,
         from: i64,
         schema: &RecordSchema,
-    ) -> Result<Next> {
+    ) -> Result<Option<Next>> {
         let failed = |error: KafkaError| connection.error(&format!("read {partition} at offset {from}"), &error);
         match self
             .last
             .take()
             .filter(|(at, asked, found)| at == partition && (*asked..found.offset() + NEAR).contains(&from))
         {
-            Some(last) if from <= last.2.offset() => return decoded(&self.last.insert(last).2, partition, schema),
+            Some(last) if from <= last.2.offset() => {
+                return decoded(&self.last.insert(last).2, partition, schema).map(Some);
+            }
             Some(_) if from < self.end => {}
             _ => {
                 self.end = self
@@ -94,22 +113,23 @@ impl Probe {
                     .map_err(failed)?
                     .1;
                 if from >= self.end {
-                    return Ok(Next::NoneBelow(self.end));
+                    return Ok(Some(Next::NoneBelow(self.end)));
                 }
-                assign(&self.client, [(partition, from)]).map_err(failed)?;
+                list_of([(partition, from)]).and_then(|list| self.client.assign(&list)).map_err(failed)?;
             }
         }
+        let (patience, silence) = SILENCES[self.attempt];
         loop {
-            let message = match self.client.poll(REQUEST_TIMEOUT) {
+            let message = match self.client.poll(silence + FETCH_WAITS[patience]) {
                 Some(Ok(message)) if message.offset() >= from => message,
                 Some(Ok(_)) => continue,
-                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(Next::NoneBelow(self.end)),
+                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(Some(Next::NoneBelow(self.end))),
                 Some(Err(error)) if error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed) => continue,
                 Some(Err(error)) => return Err(failed(error)),
-                None => return Err(failed(KafkaError::MessageConsumption(Code::OperationTimedOut))),
+                None => return Ok(None),
             };
             let found = message.detach();
-            return decoded(&self.last.insert((partition.clone(), from, found)).2, partition, schema);
+            return decoded(&self.last.insert((partition.clone(), from, found)).2, partition, schema).map(Some);
         }
     }
 }
@@ -122,52 +142,7 @@ fn decoded(message: &OwnedMessage, partition: &TopicPartition, schema: &RecordSc
         timestamp,
         ..Message::default()
     });
-    let (record, faults) = builder.decode(Parts::default(), &partition.to_string())?;
+    let (record, faults) =
+        builder.decode(Parts { one_topic: Some(partition.topic()), ..Parts::default() }, &partition.to_string())?;
     Ok(Next::Record(message.offset(), faults.is_empty().then_some(record)))
-}
-
-pub(super) fn list_of<'a>(
-    offsets: impl IntoIterator<Item = (&'a TopicPartition, i64)>,
-) -> Result<TopicPartitionList, KafkaError> {
-    let mut list = TopicPartitionList::new();
-    for (partition, offset) in offsets {
-        list.add_partition_offset(partition.topic(), partition.partition, Offset::Offset(offset))?;
-    }
-    Ok(list)
-}
-
-fn assign<'a>(client: &Client, offsets: impl IntoIterator<Item = (&'a TopicPartition, i64)>) -> Result<(), KafkaError> {
-    client.assign(&list_of(offsets)?)
-}
-
-/// Passes on the newest values of some partitions.
-pub(super) fn sample(connection: &Connection, logs: &Logs, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-    let mut filled: Vec<_> = logs.iter().filter(|(_, log)| !log.is_empty()).collect();
-    // Every topic gets a turn.
-    filled.sort_by_key(|(partition, _)| partition.partition);
-    filled.truncate(SAMPLED_PARTITIONS);
-    let failed = |error: KafkaError| connection.error("sample the topic", &error);
-    let client = connection.consumer(&[("fetch.wait.max.ms", "10")])?;
-    assign(&client, filled.iter().map(|(partition, log)| (*partition, log.start.max(log.end - SAMPLED_MESSAGES))))
-        .map_err(failed)?;
-    let (mut open, mut room, started) = (filled.len(), filled.len() as i64 * SAMPLED_MESSAGES, Instant::now());
-    while open > 0 && room > 0 {
-        match client.poll(REQUEST_TIMEOUT.saturating_sub(started.elapsed())) {
-            Some(Ok(message)) => {
-                room -= 1;
-                message.payload().map_or(Ok(()), &mut take)?;
-            }
-            Some(Err(KafkaError::PartitionEOF(_) | KafkaError::MessageConsumption(Code::AutoOffsetReset))) => open -= 1,
-            Some(Err(error)) if error.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed) => {}
-            Some(Err(error)) => return Err(failed(error)),
-            None if room < filled.len() as i64 * SAMPLED_MESSAGES => break,
-            None => {
-                return Err(Error::unavailable(format!(
-                    "Kafka at {} sent no messages to take the fields from",
-                    connection.brokers
-                )));
-            }
-        }
-    }
-    Ok(())
 }

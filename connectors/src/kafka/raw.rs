@@ -1,4 +1,4 @@
-//! The calls that rdkafka does not wrap: batch consume, which is twice as fast as polling, and topic ids.
+//! The calls that rdkafka does not wrap: batch consume, which is twice as fast as polling, epochs and topic ids.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -6,15 +6,22 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{ptr, slice};
 
+use hybrid_source::{Error, Result};
 use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaResult;
 use rdkafka::types::RDKafkaErrorCode;
 
-use super::client::Client;
+use super::client::{Client, REQUEST_TIMEOUT, list_of};
+use super::cursor::Fetched;
+use crate::TopicPartition;
+use crate::handoff::Landmark;
 
 /// A consumer's queue. It keeps the consumer alive, since librdkafka needs it to outlive all that it hands out.
 pub(super) struct Queue {
     queue: *mut sys::rd_kafka_queue_t,
+    /// The client's own events, which batch consume would swallow.
+    events: *mut sys::rd_kafka_queue_t,
     pub(super) client: Client,
 }
 
@@ -24,10 +31,42 @@ unsafe impl Send for Queue {}
 unsafe impl Sync for Queue {}
 
 impl Queue {
-    pub(super) fn of(client: Client) -> Option<Arc<Self>> {
-        // SAFETY: the client is alive, and the new reference is released in `drop`.
-        let queue = unsafe { sys::rd_kafka_queue_get_consumer(client.client().native_ptr()) };
-        (!queue.is_null()).then(|| Arc::new(Self { queue, client }))
+    pub(super) fn of(client: Client) -> Result<Arc<Self>> {
+        let native = client.client().native_ptr();
+        // SAFETY: the client is alive, and the new references are released in `drop`.
+        unsafe {
+            let queue = sys::rd_kafka_queue_get_consumer(native);
+            if queue.is_null() {
+                return Err(Error::config("the Kafka option `group.id` must not be empty"));
+            }
+            let events = sys::rd_kafka_queue_get_main(native);
+            sys::rd_kafka_queue_forward(events, ptr::null_mut());
+            Ok(Arc::new(Self { queue, events, client }))
+        }
+    }
+
+    /// Whether a broker could not be reached since the last call.
+    pub(super) fn has_lost_a_broker(&self) -> bool {
+        let mut has_lost = false;
+        loop {
+            // SAFETY: the queue is alive, and the event is ours.
+            unsafe {
+                let event = sys::rd_kafka_queue_poll(self.events, 0);
+                if event.is_null() {
+                    return has_lost;
+                }
+                has_lost |= sys::rd_kafka_event_type(event) == sys::RD_KAFKA_EVENT_ERROR;
+                sys::rd_kafka_event_destroy(event);
+            }
+        }
+    }
+
+    /// Goes on from `offset` if the leader has all of `epoch` before that, and else reports the offset as out of range.
+    pub(super) fn seek_in_epoch(&self, partition: &TopicPartition, offset: i64, epoch: i32) -> KafkaResult<()> {
+        let list = list_of([(partition, offset)])?;
+        // SAFETY: the list is alive, and has one element.
+        unsafe { sys::rd_kafka_topic_partition_set_leader_epoch((*list.ptr()).elems, epoch) };
+        self.client.seek_partitions(list, REQUEST_TIMEOUT)?.elements().iter().try_for_each(|sought| sought.error())
     }
 
     /// Waits up to `wait` for one message, then takes what else is ready.
@@ -55,14 +94,14 @@ impl Queue {
     }
 
     /// The log's end as of the last fetch, with no request.
-    pub(super) fn known_end(&self, topic: &str, partition: i32) -> Option<i64> {
-        let (topic, mut low, mut high) = (CString::new(topic).ok()?, -1, -1);
+    pub(super) fn known_end(&self, partition: &TopicPartition) -> Option<i64> {
+        let (topic, mut low, mut high) = (CString::new(partition.topic()).ok()?, -1, -1);
         // SAFETY: every pointer is valid for the call.
         unsafe {
             sys::rd_kafka_get_watermark_offsets(
                 self.client.client().native_ptr(),
                 topic.as_ptr(),
-                partition,
+                partition.partition,
                 &mut low,
                 &mut high,
             )
@@ -73,8 +112,11 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: this is our own reference, and the client is dropped after it.
-        unsafe { sys::rd_kafka_queue_destroy(self.queue) }
+        // SAFETY: these are our own references, and the client is dropped after them.
+        unsafe {
+            sys::rd_kafka_queue_destroy(self.events);
+            sys::rd_kafka_queue_destroy(self.queue);
+        }
     }
 }
 
@@ -115,10 +157,6 @@ impl RawMessage<'_> {
         self.fields().partition
     }
 
-    pub(super) fn offset(&self) -> i64 {
-        self.fields().offset
-    }
-
     pub(super) fn key(&self) -> Option<&[u8]> {
         // SAFETY: the bytes belong to the message.
         unsafe { bytes(self.fields().key, self.fields().key_len) }
@@ -129,28 +167,49 @@ impl RawMessage<'_> {
         unsafe { bytes(self.fields().payload, self.fields().len) }
     }
 
-    pub(super) fn timestamp(&self) -> Option<i64> {
-        // SAFETY: the type is optional.
-        Some(unsafe { sys::rd_kafka_message_timestamp(self.0, ptr::null_mut()) }).filter(|&millis| millis != -1)
-    }
-
-    /// `None` if they cannot be read.
-    pub(super) fn headers<'a>(&'a self, into: &mut Vec<(&'a str, Option<&'a [u8]>)>) -> Option<()> {
+    /// The error says why they cannot be read.
+    pub(super) fn headers<'a>(&'a self, into: &mut Vec<(&'a str, Option<&'a [u8]>)>) -> Result<(), &'static str> {
         let mut headers = ptr::null_mut();
         // SAFETY: the headers, their names and their values belong to the message.
         unsafe {
             match sys::rd_kafka_message_headers(self.0, &mut headers) {
                 sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR => {}
-                sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT => return Some(()),
-                _ => return None,
+                sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__NOENT => return Ok(()),
+                _ => return Err("it has damaged headers, or more than 100,000"),
             }
             let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
             for index in 0..sys::rd_kafka_header_cnt(headers) {
                 sys::rd_kafka_header_get_all(headers, index, &mut name, &mut value, &mut length);
-                into.push((text(name), bytes(value, length)));
+                let name =
+                    str::from_utf8(header_name(name)).map_err(|_| "the name of one of its headers is not UTF-8")?;
+                into.push((name, bytes(value, length)));
             }
         }
-        Some(())
+        Ok(())
+    }
+}
+
+/// A name may hold a zero byte, and no call gives its length.
+unsafe fn header_name<'a>(name: *const c_char) -> &'a [u8] {
+    // SAFETY: in the librdkafka that is built with us, `rd_kafka_header_t` ends with the name's length,
+    // a pointer and the name. A test reads such a name.
+    unsafe { slice::from_raw_parts(name.cast(), name.cast::<usize>().sub(2).read()) }
+}
+
+impl Fetched for RawMessage<'_> {
+    fn offset(&self) -> i64 {
+        self.fields().offset
+    }
+
+    fn timestamp(&self) -> Option<i64> {
+        // SAFETY: the type is optional.
+        Some(unsafe { sys::rd_kafka_message_timestamp(self.0, ptr::null_mut()) }).filter(|&millis| millis != -1)
+    }
+
+    fn landmark(&self) -> Landmark {
+        // SAFETY: the message is alive.
+        let epoch = Some(unsafe { sys::rd_kafka_message_leader_epoch(self.0) }).filter(|epoch| *epoch >= 0);
+        Landmark::new(self.offset(), epoch, self.timestamp(), [self.key(), self.value()])
     }
 }
 

@@ -1,74 +1,86 @@
-//! One consumer for each reader, drained in batches.
+//! One consumer for each reader, drained in batches. What its answers mean is up to each partition's cursor.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::BooleanArray;
 use hybrid_source::{BlockingSplitReader, Error, ErrorKind, FetchContext, Result, SourceContext, Split};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
-use super::cluster::{Topics, truncated};
-use super::probe::list_of;
+use super::client::{FETCH_WAITS, list_of};
+use super::cluster::Topics;
+use super::cursor::{Cursor, Fetched, Step, Surroundings, Taken};
+use super::decode::Decoder;
 use super::raw::{Queue, RawMessage};
-use super::sampling::{MIXES_FORMATS, encodes_columns, is_not_plain_json};
-use super::split::End;
 use super::{KafkaSource, KafkaSplit};
-use crate::handoff::{Gap, LiveLog};
-use crate::record::assemble::Parts;
-use crate::record::fault::{Fault, screen};
-use crate::record::notes::Origin;
-use crate::record::types::BatchSize;
-use crate::{Message, RecordSchema, Records, RecordsBuilder, TopicPartition};
+use crate::handoff::LiveLog;
+use crate::{Handoff, Records, TopicPartition};
 
-/// librdkafka keeps some 350 bytes beside each message. So many stay in a core's cache while they are copied.
-const MOST_MESSAGES: usize = 1024;
 const WAIT: Duration = Duration::from_millis(500);
 /// Records are handed on only while the topic's id was confirmed this recently.
 const ID_TRUSTED_FOR: Duration = Duration::from_millis(250);
-/// How long after a stop time a quiet partition still waits for messages stamped before it.
-pub(super) const STOP_GRACE_MILLIS: i64 = 2000;
+/// A partition that has something to give, and gives nothing for so long, gets a new consumer.
+const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 type Context = FetchContext<KafkaSplit, Records>;
 
 pub(super) struct KafkaSplitReader {
     source: KafkaSource,
-    schema: RecordSchema,
     has_watermarks: bool,
-    builder: RecordsBuilder,
+    decoder: Decoder,
     queue: Option<Arc<Queue>>,
-    unassigned: Vec<KafkaSplit>,
+    /// The place in `FETCH_WAITS`.
+    patience: usize,
+    unassigned: Vec<Cursor>,
     reading: BTreeMap<TopicPartition, Reading>,
     confirmed: HashMap<Arc<str>, Instant>,
     topics_checked: Option<Instant>,
-    /// How many messages make about a batch, going by the last ones.
-    appetite: usize,
-    /// The topic has been searched for good messages.
-    has_sampled: bool,
 }
 
 struct Reading {
-    split: KafkaSplit,
-    at_end: bool,
+    cursor: Cursor,
+    has_answered: bool,
+    /// How long the consumer has had nothing to give since this partition's last answer.
+    silence: Duration,
+    /// The offset and the epoch for the leader to confirm. Until it is asked, what was fetched does not count.
+    to_validate: Option<(i64, i32)>,
+}
+
+struct Around<'a>(&'a KafkaSource, &'a TopicPartition);
+
+impl Surroundings for Around<'_> {
+    fn log(&self) -> Result<Range<i64>> {
+        Ok(self.0.settings.cluster.bounds(self.1)?.unwrap_or(0..0))
+    }
+
+    fn may_be_compacted(&self) -> Result<bool> {
+        self.0.settings.cluster.may_be_compacted(self.1.topic())
+    }
+
+    fn policy(&self) -> &Handoff {
+        &self.0.settings.handoff
+    }
+
+    fn has_archive(&self) -> bool {
+        self.0.has_archive
+    }
 }
 
 impl KafkaSplitReader {
     pub(super) fn new(source: KafkaSource, run: &SourceContext<Records>) -> Result<Self> {
-        let schema = run.schema();
         Ok(Self {
+            decoder: Decoder::new(source.settings.cluster.clone(), run.schema())?,
             source,
             has_watermarks: run.has_watermarks(),
-            schema: schema.clone(),
-            builder: RecordsBuilder::unprimed(schema)?,
             queue: None,
+            patience: 1,
             unassigned: Vec::new(),
             reading: BTreeMap::new(),
             confirmed: HashMap::new(),
             topics_checked: None,
-            appetite: 256,
-            has_sampled: false,
         })
     }
 
@@ -80,42 +92,54 @@ impl KafkaSplitReader {
         if let Some(queue) = &self.queue {
             return Ok(queue.clone());
         }
-        let queue = Queue::of(self.source.settings.cluster.connection.consumer(&[])?);
-        let queue = queue.ok_or_else(|| Error::config("the Kafka option `group.id` must not be empty"))?;
+        let queue = Queue::of(self.source.settings.cluster.connection.waiting(self.patience).consumer(&[])?)?;
         let waiting = Arc::downgrade(&queue);
         context.on_wake(move || waiting.upgrade().iter().for_each(|queue| queue.interrupt()));
         Ok(self.queue.insert(queue).clone())
     }
 
+    fn finish_done(&mut self, context: &Context) {
+        let done = self.unassigned.extract_if(.., |cursor| cursor.split.is_done());
+        done.for_each(|cursor| finish(cursor.split, context));
+    }
+
     fn assign(&mut self, context: &Context) -> Result<()> {
-        let (done, open): (Vec<_>, Vec<_>) = self.unassigned.drain(..).partition(KafkaSplit::is_done);
-        done.into_iter().for_each(|split| context.finish(split));
-        let (open, unwanted): (Vec<_>, _) = open.into_iter().partition(|split| context.wants(&split.id()));
-        self.unassigned = unwanted;
+        self.finish_done(context);
+        let mut open: Vec<_> = self.unassigned.extract_if(.., |cursor| context.wants(&cursor.split.id())).collect();
         if !open.is_empty() {
-            let queue = self.queue(context)?;
-            let list = list_of(open.iter().map(|split| (&split.partition, split.next)));
+            let (queue, offsets) = (self.queue(context)?, Vec::from_iter(open.iter_mut().map(Cursor::begin)));
+            let list = list_of(open.iter().map(|cursor| &cursor.split.partition).zip(offsets));
             list.and_then(|list| queue.client.incremental_assign(&list)).map_err(|error| self.failed(&error))?;
-            self.reading
-                .extend(open.into_iter().map(|split| (split.partition.clone(), Reading { split, at_end: false })));
+        }
+        for cursor in open {
+            let reading = Reading { cursor, has_answered: false, silence: Duration::ZERO, to_validate: None };
+            self.reading.insert(reading.cursor.split.partition.clone(), reading);
         }
         Ok(())
     }
 
-    fn release(&self, queue: &Queue, split: &KafkaSplit) -> Result<()> {
-        let list = list_of([(&split.partition, split.next)]);
-        list.and_then(|list| queue.client.incremental_unassign(&list)).map_err(|error| self.failed(&error))
-    }
-
-    /// Stops fetching the partitions that are far ahead in event time.
-    fn set_aside(&mut self, context: &Context) -> Result<()> {
-        let Some(queue) = self.queue.clone().filter(|_| self.has_watermarks) else { return Ok(()) };
-        let is_ahead = |_: &_, reading: &mut Reading| !reading.at_end && !context.wants(&reading.split.id());
-        for (_, Reading { split, .. }) in self.reading.extract_if(.., is_ahead).collect::<Vec<_>>() {
-            self.release(&queue, &split)?;
-            self.unassigned.push(split);
+    fn validate(&mut self, queue: &Queue) -> Result<()> {
+        for (partition, reading) in &mut self.reading {
+            let Some((offset, epoch)) = reading.to_validate.take() else { continue };
+            let failed = |error| self.source.settings.cluster.connection.error(&format!("read {partition}"), &error);
+            queue.seek_in_epoch(partition, offset, epoch).map_err(failed)?;
         }
         Ok(())
+    }
+
+    /// Stops fetching a partition, which is assigned again unless it is done.
+    fn release(&mut self, cursor: Cursor) -> Result<()> {
+        if let Some(queue) = &self.queue {
+            let list = list_of([(&cursor.split.partition, cursor.split.next)]);
+            list.and_then(|list| queue.client.incremental_unassign(&list)).map_err(|error| self.failed(&error))?;
+        }
+        self.unassigned.push(cursor);
+        Ok(())
+    }
+
+    fn release_all(&mut self, is_it: impl Fn(&Reading) -> bool) -> Result<()> {
+        let released: Vec<_> = self.reading.extract_if(.., |_, reading| is_it(reading)).collect();
+        released.into_iter().try_for_each(|(_, reading)| self.release(reading.cursor))
     }
 
     /// A pattern just stops matching a deleted topic, so nothing else would notice.
@@ -125,9 +149,9 @@ impl KafkaSplitReader {
         if !is_due || !matches!(settings.cluster.topics, Topics::Matching(_)) {
             return Ok(());
         }
-        let held = self.reading.values().map(|reading| &reading.split).chain(&self.unassigned);
-        let mut deleted = settings.cluster.deleted_among(held.clone().map(|split| split.partition.topic()))?;
-        let ids = BTreeMap::from_iter(held.map(|split| (split.partition.topic(), split.topic_id)));
+        let held = self.reading.values().map(|reading| &reading.cursor).chain(&self.unassigned);
+        let ids = BTreeMap::from_iter(held.map(|Cursor { split, .. }| (split.partition.topic(), split.topic_id)));
+        let mut deleted = settings.cluster.deleted_among(ids.keys().copied())?;
         for (topic, id) in ids.into_iter().filter(|_| settings.drops_deleted_topics) {
             match (!deleted.contains(topic)).then(|| settings.cluster.check_id(topic, id)) {
                 Some(Err(error)) if error.kind() == ErrorKind::Handoff => _ = deleted.insert(topic.into()),
@@ -135,15 +159,9 @@ impl KafkaSplitReader {
             }
         }
         self.topics_checked = Some(Instant::now());
-        let is_deleted = |split: &KafkaSplit| deleted.contains(split.partition.topic());
-        let mut splits: Vec<_> = self.unassigned.extract_if(.., |split| is_deleted(split)).collect();
-        for (_, Reading { split, .. }) in
-            self.reading.extract_if(.., |_, reading| is_deleted(&reading.split)).collect::<Vec<_>>()
-        {
-            self.queue.iter().try_for_each(|queue| self.release(queue, &split))?;
-            splits.push(split);
-        }
-        for split in splits {
+        let is_deleted = |cursor: &Cursor| deleted.contains(cursor.split.partition.topic());
+        self.release_all(|reading| is_deleted(&reading.cursor))?;
+        for Cursor { split, .. } in self.unassigned.extract_if(.., |cursor| is_deleted(cursor)) {
             let (partition, next) = (&split.partition, split.next);
             let news = format!(
                 "the topic `{}` was deleted, with whatever {partition} held from offset {next} on",
@@ -157,7 +175,7 @@ impl KafkaSplitReader {
                 return Err(Error::handoff(news).with_help("going on without it needs Kafka 2.8 or later"));
             }
             tracing::warn!("{news}");
-            context.finish(KafkaSplit { is_deleted: true, ..split });
+            finish(KafkaSplit { is_deleted: true, ..split }, context);
         }
         Ok(())
     }
@@ -184,180 +202,99 @@ impl KafkaSplitReader {
         let (first, connection) = (&run[0], &self.source.settings.cluster.connection);
         let partition = TopicPartition::new(first.topic(), first.partition());
         match first.error() {
-            None | Some(Code::PartitionEOF | Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {}
+            None | Some(Code::PartitionEOF | Code::BadMessage) => {}
+            Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {}
             // The group is never joined.
             Some(Code::GroupAuthorizationFailed) => return Ok(()),
             Some(code) => return Err(connection.code_error(&format!("read {partition}"), code, &first.error_text())),
         }
-        let Some(Reading { mut split, .. }) = self.reading.remove(&partition) else { return Ok(()) };
-        self.confirm_topic(&split)?;
-        match first.error() {
-            None => self.deliver(run, &mut split, queue, context)?,
-            // This passes transaction markers and aborted records at the end of the log.
-            Some(Code::PartitionEOF) => {
-                split.next = split.next.max(first.offset().min(split.stop().unwrap_or(i64::MAX)));
-                split.log_end = Some(split.next);
-                context.advance(split.clone());
-            }
-            Some(_) => {
-                self.release(queue, &split)?;
-                self.pass_expired(&mut split, &first.error_text())?;
-                context.advance(split.clone());
-                self.unassigned.push(split);
-                return Ok(());
-            }
+        if self.reading.get(&partition).is_none_or(|reading| reading.to_validate.is_some()) {
+            return Ok(());
         }
-        if split.is_done() {
-            self.release(queue, &split)?;
-            context.finish(split);
-        } else {
-            self.reading.insert(partition, Reading { split, at_end: first.error().is_some() });
-        }
-        Ok(())
-    }
-
-    fn deliver(
-        &mut self,
-        run: &[RawMessage<'_>],
-        split: &mut KafkaSplit,
-        queue: &Queue,
-        context: &Context,
-    ) -> Result<()> {
-        // After a change of leader, librdkafka may fetch again what it has already given.
-        let mut floor = split.next;
-        let mut fresh: Vec<_> = run
-            .iter()
-            .filter(|message| (message.offset() >= floor).then(|| floor = message.offset() + 1).is_some())
-            .collect();
-        let is_past = |message: &&RawMessage<'_>| match split.end {
-            End::Never => false,
-            End::Offset(stop) => message.offset() >= stop,
-            End::Time(stop) => message.timestamp().is_some_and(|time| time >= stop),
+        let Some(Reading { mut cursor, .. }) = self.reading.remove(&partition) else { return Ok(()) };
+        self.confirm_topic(&cursor.split)?;
+        let around = Around(&self.source, &partition);
+        let step = match first.error() {
+            None => deliver(run, &mut cursor, &mut self.decoder, &around, queue, context),
+            Some(Code::PartitionEOF) => cursor.reach_end(first.offset(), &around),
+            Some(Code::BadMessage) => cursor.damaged(first.offset(), &around),
+            Some(_) => self.check_id(&cursor.split).and_then(|()| cursor.out_of_range(&around)),
         };
-        let stop =
-            fresh.iter().position(is_past).map(|count| fresh.drain(count..).next().map_or(0, RawMessage::offset));
-        let bytes = |part: fn(&RawMessage<'_>) -> usize| fresh.iter().map(|message| part(message)).sum::<usize>();
-        let value_bytes = bytes(|message| message.value().map_or(0, <[u8]>::len));
-        self.builder.reserve(fresh.len(), bytes(|message| message.key().map_or(0, <[u8]>::len)), value_bytes);
-        let size = BatchSize::of(&self.schema.value_fields());
-        self.appetite = (2 * size.bytes * run.len() / value_bytes.max(1)).clamp(1, MOST_MESSAGES.min(size.rows));
-
-        let mut headers = Vec::new();
-        for message in &fresh {
-            headers.clear();
-            message.headers(&mut headers).ok_or_else(|| {
-                let place = format!("{} offset {}", split.partition, message.offset());
-                Error::data(format!("{place} has damaged headers, or more than 100,000"))
-                    .with_help("stop a job at that offset, and start another after it")
-            })?;
-            self.builder.push_without_topic(&Message {
-                topic: None,
-                partition: Some(split.partition.partition),
-                offset: Some(message.offset()),
-                timestamp: message.timestamp(),
-                key: message.key(),
-                value: message.value(),
-                headers: &headers,
-            });
+        if first.error().is_some() || step.is_err() {
+            context.advance(cursor.split.clone());
         }
-        let name = split.partition.to_string();
-        let (topic, faults) = (split.partition.topic(), self.unlike_history(&fresh));
-        let (records, mut faults) =
-            self.builder.decode(Parts { one_topic: Some(topic), faults, ..Parts::default() }, &name)?;
-        self.judge_faults(&records, &mut faults)?;
-        let mut screened =
-            screen(&self.schema, records, &faults, |row| format!("{name} offset {}", fresh[row].offset()))?;
-        if let Some(at) = split.not_before {
-            let is_ours: BooleanArray =
-                screened.records.timestamps().iter().map(|time| Some(time.is_none_or(|time| time >= at))).collect();
-            screened.records = screened.records.filter(&is_ours)?;
-        }
-        match (&screened.stop, stop) {
-            (Some((row, _)), _) => split.next = fresh[*row].offset(),
-            (None, Some(offset)) => {
-                split.next = split.next.max(split.stop().unwrap_or(offset));
-                split.end = End::Offset(split.stop().unwrap_or(offset));
-            }
-            (None, None) => split.next = floor,
-        }
-        split.log_end = queue.known_end(split.partition.topic(), split.partition.partition).or(split.log_end);
-        context.emit(split.clone(), screened.records);
-        screened.stop.map_or(Ok(()), |(_, error)| Err(error))
-    }
-
-    /// The messages that would put a second format beside history's JSON.
-    fn unlike_history(&self, messages: &[&RawMessage<'_>]) -> Vec<Fault> {
-        if !encodes_columns(&self.schema) {
-            return Vec::new();
-        }
-        let is_unlike =
-            |row: &usize| messages[*row].value().is_some_and(|value| is_not_plain_json(value, &self.schema));
-        let fault =
-            |row| Fault::new(row, "it is not plain JSON, as history's records are").suggesting(Some(MIXES_FORMATS));
-        (0..messages.len()).filter(is_unlike).map(fault).collect()
-    }
-
-    /// A run may begin at a bad message, so the topic's others are asked before the settings are blamed.
-    fn judge_faults(&mut self, records: &Records, faults: &mut [Fault]) -> Result<()> {
-        let tally = || self.schema.notes().tally(Origin::Messages);
-        let has_none_good = !faults.is_empty() && faults.len() + records.values().null_count() >= records.len();
-        if has_none_good && !self.has_sampled && !tally().has_seen_good() {
-            let good = self.source.settings.cluster.count_good(&self.schema)?;
-            tally().credit(good);
-            self.has_sampled = true;
-        }
-        self.schema.judge_faults(Origin::Messages, records, faults);
+        // A topic that was made again looks like a log that has lost records.
+        let step = step.or_else(|error| match error.kind() {
+            ErrorKind::Handoff => self.check_id(&cursor.split).and(Err(error)),
+            _ => Err(error),
+        })?;
+        let to_validate = match step {
+            _ if cursor.split.is_done() => return self.release(cursor),
+            Step::Refetch => return self.release(cursor),
+            Step::Validate { offset, epoch } => Some((offset, epoch)),
+            Step::GoOn => None,
+        };
+        self.reading.insert(partition, Reading { cursor, has_answered: true, silence: Duration::ZERO, to_validate });
         Ok(())
     }
 
-    /// Moves to the log's start if the settings accept that loss, and no archive might prevent it.
-    fn pass_expired(&self, split: &mut KafkaSplit, detail: &str) -> Result<()> {
-        let (settings, partition, next) = (&self.source.settings, &split.partition, split.next);
-        self.check_id(split)?;
-        let log = settings.cluster.bounds(partition)?.unwrap_or(0..0);
-        if next > log.end || (next >= log.start && detail.contains("truncation")) {
-            return Err(truncated(partition, next, log.end));
-        }
-        if next >= log.start {
-            return Err(Error::unavailable(format!("cannot read {partition} at offset {next}: {detail}")));
-        }
-        let missing = next..log.start.min(split.stop().unwrap_or(i64::MAX));
-        let reason = format!("the job is at offset {next}, and Kafka's log now starts at {}", log.start);
-        let gap = Gap::new(
-            partition,
-            missing.clone(),
-            reason,
-            "if an archive has them, start a job that reads it with type = \"archive\"",
-        );
-        if self.source.has_archive || !settings.handoff.accepts(partition, &missing) {
-            return Err(gap.into_error(Error::position_lost));
-        }
-        split.next = missing.end;
-        settings.handoff.pass(vec![gap])
-    }
-
-    /// A partition that has been at its end since its stop time has nothing more to give.
-    fn finish_overdue(&mut self, queue: &Queue, context: &Context) -> Result<()> {
+    /// For when the consumer has had nothing more to give for `waited`.
+    fn look_at_quiet_partitions(&mut self, waited: Duration) -> Result<()> {
         let now = chrono::Utc::now().timestamp_millis();
-        let is_overdue = |_: &_, reading: &mut Reading| {
-            reading.at_end
-                && matches!(reading.split.end, End::Time(stop) if now.saturating_sub(stop) > STOP_GRACE_MILLIS)
-        };
-        let overdue: Vec<_> = self.reading.extract_if(.., is_overdue).map(|(_, reading)| reading.split).collect();
-        for mut split in overdue {
-            // Silence proves nothing if the broker is down, so the stop becomes the log's real end.
-            let log = self.source.settings.cluster.bounds(&split.partition)?.unwrap_or(0..0);
-            self.release(queue, &split)?;
-            match log.end <= split.next {
-                true => context.finish(KafkaSplit { end: End::Offset(split.next), ..split }),
-                false => {
-                    split.log_end = Some(log.end);
-                    self.unassigned.push(split);
-                }
+        let overdue: Vec<_> = self.reading.extract_if(.., |_, reading| reading.cursor.is_overdue(now)).collect();
+        for (partition, Reading { mut cursor, .. }) in overdue {
+            cursor.end_if_read(&Around(&self.source, &partition))?;
+            self.release(cursor)?;
+        }
+
+        let (limit, mut is_stalled) = (STALLED_AFTER + 2 * FETCH_WAITS[self.patience], false);
+        for (partition, Reading { cursor, has_answered, silence, .. }) in &mut self.reading {
+            let has_moved = cursor.split.watched_end().is_some_and(|end| end != cursor.split.next);
+            *silence = if has_moved || !*has_answered { *silence + waited } else { Duration::ZERO };
+            if *silence > limit {
+                cursor.check_reach(&Around(&self.source, partition))?;
+                is_stalled = true;
             }
+        }
+        // A client ignores a leader whose epoch has gone back, and tiered storage may need a longer wait.
+        if is_stalled {
+            (self.queue, self.patience) = (None, (self.patience + 1).min(FETCH_WAITS.len() - 1));
+            self.release_all(|_| true)?;
         }
         Ok(())
     }
+}
+
+fn finish(split: KafkaSplit, context: &Context) {
+    context.finish(KafkaSplit { watched_end: None, ..split });
+}
+
+fn deliver(
+    mut run: &[RawMessage<'_>],
+    cursor: &mut Cursor,
+    decoder: &mut Decoder,
+    around: &Around<'_>,
+    queue: &Queue,
+    context: &Context,
+) -> Result<Step> {
+    let known_end = queue.known_end(around.1);
+    cursor.split.log_end = known_end.or(cursor.split.log_end);
+    while !run.is_empty() && !cursor.split.is_done() {
+        let Taken { rows, stop, used, then } = cursor.take(run, known_end, around);
+        let new = &run[rows];
+        let decoded = decoder.decode(new, &cursor.split)?;
+        match &decoded.stop {
+            Some((row, _)) => cursor.pass(&new[..*row], None),
+            None => cursor.pass(new, stop),
+        }
+        context.emit(cursor.split.clone(), decoded.records);
+        decoded.stop.map_or(Ok(()), |(_, error)| Err(error))?;
+        match then? {
+            Step::GoOn => run = &run[used..],
+            step => return Ok(step),
+        }
+    }
+    Ok(Step::GoOn)
 }
 
 impl BlockingSplitReader for KafkaSplitReader {
@@ -365,20 +302,37 @@ impl BlockingSplitReader for KafkaSplitReader {
     type Batch = Records;
 
     fn add_splits(&mut self, splits: Vec<KafkaSplit>) -> Result<()> {
-        self.unassigned.extend(splits);
+        for split in splits {
+            let watched_end = Some(self.source.settings.cluster.watch(&split.partition));
+            self.unassigned.push(Cursor::new(KafkaSplit { watched_end, ..split }));
+        }
         self.topics_checked = None;
         Ok(())
     }
 
     fn fetch(&mut self, context: &Context) -> Result<()> {
         self.check_for_deleted_topics(context)?;
-        self.set_aside(context)?;
+        // Those that are far ahead in event time are set aside.
+        if self.has_watermarks {
+            self.release_all(|Reading { cursor, .. }| !cursor.is_at_end() && !context.wants(&cursor.split.id()))?;
+        }
         self.assign(context)?;
         let Some(queue) = self.queue.clone().filter(|_| !self.reading.is_empty()) else { return Ok(()) };
-        let messages = queue.consume(if context.is_woken() { Duration::ZERO } else { WAIT }, self.appetite);
+        self.validate(&queue)?;
+        let (began, appetite) = (Instant::now(), self.decoder.appetite());
+        let messages = queue.consume(if context.is_woken() { Duration::ZERO } else { WAIT }, appetite);
+        let waited = began.elapsed();
+        // A broker that was away may have come back with another log, so each landmark is looked at again.
+        if queue.has_lost_a_broker() && self.reading.values().any(|reading| reading.has_answered) {
+            return self.release_all(|_| true);
+        }
         for run in messages.chunk_by(|before, message| message.continues(before)) {
             self.handle(run, &queue, context)?;
         }
-        if messages.len() < self.appetite { self.finish_overdue(&queue, context) } else { Ok(()) }
+        if messages.len() < appetite {
+            self.look_at_quiet_partitions(waited)?;
+        }
+        self.finish_done(context);
+        Ok(())
     }
 }

@@ -3,7 +3,6 @@
 use hybrid_source::{Error, Result};
 
 use super::cluster::Cluster;
-use crate::record::assemble::Parts;
 use crate::record::sample::Sample;
 use crate::{Message, RecordSchema, RecordsBuilder, ValueFormat, json};
 
@@ -11,10 +10,6 @@ pub(super) const MIXES_FORMATS: &str = "the output would be part JSON and part s
      value.format to the topic's, and write the decoded records to files or standard output";
 
 impl Cluster {
-    fn each_newest(&self, take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.sample(&self.logs(&self.describe()?.partitions)?, take)
-    }
-
     /// Takes the fields from the messages, or completes those that the files have shown.
     pub(super) fn settle(&self, schema: &mut RecordSchema) -> Result<()> {
         // Messages with a schema know the types that an archive's JSON only hints at. A run whose schema
@@ -26,7 +21,7 @@ impl Cluster {
         }
         if schema.is_decoded() && (schema.is_open() || files.is_some()) {
             let (mut all, mut topic) = (files.unwrap_or_default(), Sample::default());
-            self.each_newest(|message| topic.add_message(message, schema))?;
+            self.sample(|name, message| topic.add_message(message, Some(name), schema))?;
             all.extend_with_topic(topic);
             all.settle(schema)?;
             schema.take_sample();
@@ -37,7 +32,7 @@ impl Cluster {
 
     fn require_json(&self, schema: &RecordSchema) -> Result<()> {
         let (mut all, mut others) = (0, 0);
-        self.each_newest(|message| {
+        self.sample(|_, message| {
             let is_other = !message.trim_ascii_start().starts_with(b"{") || is_not_plain_json(message, schema);
             (all, others) = (all + 1, others + usize::from(is_other));
             Ok(())
@@ -54,12 +49,12 @@ impl Cluster {
     /// How many of the newest messages can be decoded.
     pub(super) fn count_good(&self, schema: &RecordSchema) -> Result<u64> {
         let (mut builder, mut unlike) = (RecordsBuilder::unprimed(schema)?, 0);
-        self.each_newest(|value| {
+        self.sample(|topic, value| {
             unlike += usize::from(encodes_columns(schema) && is_not_plain_json(value, schema));
-            builder.push_without_topic(&Message { value: Some(value), ..Message::default() });
+            builder.push(&Message { topic: Some(topic), value: Some(value), ..Message::default() });
             Ok(())
         })?;
-        let (records, faults) = builder.decode(Parts::default(), "a message")?;
+        let (records, faults) = builder.decode_with_topics("a message")?;
         Ok((records.len() - faults.len().max(unlike)) as u64)
     }
 }

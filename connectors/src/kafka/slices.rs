@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
 
-use super::cluster::{Logs, Offsets, same_topic, truncated};
+use super::cluster::{Logs, Offsets};
 use super::position::{Start, Stop};
+use super::refusals::{same_topic, truncated};
 use super::{KafkaSource, KafkaSplit, Settings};
 use crate::archive::Span;
-use crate::handoff::Handover;
+use crate::handoff::{Handover, Landmarks};
 use crate::{Cut, RecordSchema, TopicPartition};
 
 /// The source's topics at one moment.
@@ -65,6 +66,14 @@ impl KafkaSource {
     pub(crate) fn stops(&self, view: &View) -> Result<Offsets> {
         let ends = self.settings.ends(&view.logs)?;
         Ok(ends.into_iter().filter_map(|(partition, end)| Some((partition, end.offset()?))).collect())
+    }
+
+    pub(crate) fn landmarks_before(&self, positions: &Offsets, view: &View) -> Result<Landmarks> {
+        self.settings.cluster.landmarks_before(positions, &view.logs)
+    }
+
+    pub(crate) fn check_landmarks(&self, landmarks: &Landmarks) -> Result<()> {
+        self.settings.cluster.check_landmarks(landmarks)
     }
 
     pub(crate) fn drops_deleted_topics(&self) -> bool {

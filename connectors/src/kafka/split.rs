@@ -1,7 +1,11 @@
-use hybrid_source::{Backlog, Split, SplitId, Versioned};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use hybrid_source::{Backlog, Encoded, Split, SplitId, StateError, Versioned};
 use serde::{Deserialize, Serialize};
 
 use crate::TopicPartition;
+use crate::handoff::Landmark;
 
 /// A partition, and the offset reached in it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -14,9 +18,36 @@ pub struct KafkaSplit {
     pub(super) not_before: Option<i64>,
     /// It has finished because its topic was deleted.
     pub(super) is_deleted: bool,
-    /// The log's end when it was last seen.
+    /// The last committed record before `next`, if one is known.
+    pub(super) landmark: Option<Landmark>,
+    /// The log's offsets went back to this one. Reading begins there, so that damage shows again.
+    pub(super) doubted_from: Option<i64>,
+    /// The log's end when it was last fetched from.
     #[serde(skip)]
     pub(super) log_end: Option<i64>,
+    /// How far the log can be read, which is asked apart from any fetch. It is -1 at first.
+    #[serde(skip)]
+    pub(super) watched_end: Option<Arc<AtomicI64>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SplitV1 {
+    partition: TopicPartition,
+    topic_id: u128,
+    next: i64,
+    end: End,
+    not_before: Option<i64>,
+    is_deleted: bool,
+}
+
+impl Versioned for SplitV1 {
+    const KIND: &'static str = KafkaSplit::KIND;
+}
+
+impl From<SplitV1> for KafkaSplit {
+    fn from(SplitV1 { partition, topic_id, next, end, not_before, is_deleted }: SplitV1) -> Self {
+        Self { topic_id, not_before, is_deleted, ..Self::new(partition, next, end) }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +65,21 @@ impl End {
 }
 
 impl KafkaSplit {
+    pub(super) fn new(partition: TopicPartition, next: i64, end: End) -> Self {
+        Self {
+            partition,
+            topic_id: 0,
+            next,
+            end,
+            not_before: None,
+            is_deleted: false,
+            landmark: None,
+            doubted_from: None,
+            log_end: None,
+            watched_end: None,
+        }
+    }
+
     /// The partition.
     pub fn partition(&self) -> &TopicPartition {
         &self.partition
@@ -49,6 +95,14 @@ impl KafkaSplit {
         self.end.offset()
     }
 
+    pub(crate) fn landmark(&self) -> Option<Landmark> {
+        self.landmark
+    }
+
+    pub(super) fn watched_end(&self) -> Option<i64> {
+        self.watched_end.as_ref().map(|end| end.load(Ordering::Relaxed)).filter(|end| *end >= 0)
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.stop().is_some_and(|stop| self.next >= stop)
     }
@@ -56,6 +110,11 @@ impl KafkaSplit {
 
 impl Versioned for KafkaSplit {
     const KIND: &'static str = "kafka-split";
+    const VERSION: u32 = 2;
+
+    fn migrate(stored: &Encoded) -> Result<Self, StateError> {
+        stored.decode::<SplitV1>().map(Self::from)
+    }
 }
 
 impl Split for KafkaSplit {
@@ -65,7 +124,7 @@ impl Split for KafkaSplit {
 
     fn backlog(&self) -> Backlog {
         self.stop()
-            .or(self.log_end)
+            .or(self.log_end.max(self.watched_end()))
             .map(|end| Backlog::of_records(end.saturating_sub(self.next).max(0) as u64))
             .unwrap_or_default()
     }

@@ -101,7 +101,11 @@ impl Assembler {
     fn decode(&mut self, messages: &BinaryArray, parts: &mut Parts<'_>, place: &str) -> Result<()> {
         let (value, fields) = match &mut self.decoder {
             Decoder::Bytes => return Ok(()),
-            Decoder::Avro(decoder) => decoder.decode(messages, &mut parts.faults)?,
+            Decoder::Avro(decoder) => {
+                let topics = parts.topic.as_ref().map(|topics| topics.as_string::<i32>());
+                let own = |row| topics.filter(|topics| topics.is_valid(row)).map(|topics| topics.value(row));
+                decoder.decode(messages, &|row| own(row).or(parts.one_topic), &mut parts.faults)?
+            }
             Decoder::Json(decoder) => decoder.decode(messages, &mut parts.faults).map_err(|e| e.context(place))?,
         };
         (parts.value, parts.fields) = (Some(value), Some(fields));

@@ -93,9 +93,13 @@ impl RecordsBuilder {
     /// Decodes what was pushed, and leaves the builder empty. A value that cannot be decoded is
     /// skipped or an error, as the schema's [`OnError`](crate::OnError) says.
     pub fn finish(&mut self) -> Result<Records> {
-        let topics: ArrayRef = Arc::new(self.topics.finish());
-        let (records, faults) = self.decode(Parts { topic: Some(topics), ..Parts::default() }, "a record")?;
+        let (records, faults) = self.decode_with_topics("a record")?;
         self.screened(records, faults)
+    }
+
+    pub(crate) fn decode_with_topics(&mut self, place: &str) -> Result<(Records, Vec<Fault>)> {
+        let topics: ArrayRef = Arc::new(self.topics.finish());
+        self.decode(Parts { topic: Some(topics), ..Parts::default() }, place)
     }
 
     /// Makes records whose values are these rows, apart from anything that was pushed. The columns are

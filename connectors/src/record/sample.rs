@@ -78,7 +78,7 @@ impl Sample {
     }
 
     /// Bad messages are passed over here, and named when they are read.
-    pub(crate) fn add_message(&mut self, message: &[u8], schema: &RecordSchema) -> Result<()> {
+    pub(crate) fn add_message(&mut self, message: &[u8], topic: Option<&str>, schema: &RecordSchema) -> Result<()> {
         self.saw_bytes = true;
         match schema.decoding() {
             ValueFormat::Bytes => {}
@@ -88,7 +88,7 @@ impl Sample {
                 }
             }
             ValueFormat::ConnectJson => self.add_typed(json::connect::fields_of(message)),
-            ValueFormat::Avro => self.add_typed(avro::fields_of_message(message, schema)?),
+            ValueFormat::Avro => self.add_typed(avro::fields_of_message(message, topic, schema)?),
         }
         Ok(())
     }

@@ -2,21 +2,26 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
-use hybrid_source::{Error, Result};
+use hybrid_source::{Address, Error, Result};
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::io::AsyncWriteExt;
 
-use crate::store::{Location, block_on, open_cloud, parse_path, store_error};
+use super::names::Number;
+use crate::store::{Backend, Location, block_on, open_cloud, parse_path, store_error};
 
 /// Holds the id of the job that owns the folder. Readers skip it for its first character.
 const OWNER: &str = "_hybrid_job";
+/// Holds the name of the last file that was committed, which a reader may have taken away since.
+const LAST: &str = "_hybrid_last";
+/// How long to wait for a copy that the store has only begun.
+const COPY_PATIENCE: Duration = Duration::from_secs(30);
 const MEND: &str = "mend the folder's permissions or free some space, and run the job again";
 
 /// Where the folder is, or will be.
@@ -24,12 +29,7 @@ const MEND: &str = "mend the folder's permissions or free some space, and run th
 pub(super) struct Place {
     pub(super) name: String,
     backend: Backend,
-}
-
-#[derive(Clone)]
-enum Backend {
-    Local(PathBuf),
-    Objects(Arc<dyn ObjectStore>, Path),
+    location: Location,
 }
 
 pub(super) struct Folder {
@@ -56,7 +56,12 @@ impl Place {
             None if location.options.is_empty() => Backend::Local(location.base.join(url)),
             None => return Err(Error::config(format!("`{url}` is a local path, which takes no options"))),
         };
-        Ok(Self { name: location.identity().to_owned(), backend })
+        Ok(Self { name: location.identity().to_owned(), backend, location: location.clone() })
+    }
+
+    pub(super) fn address_of(&self, file: &str) -> Address {
+        let root = self.backend.address(&self.location);
+        Address { path: root.path + file, ..root }
     }
 
     pub(super) fn may_exist(&self) -> bool {
@@ -124,6 +129,22 @@ impl Folder {
         }
     }
 
+    /// How far the output has come.
+    pub(super) fn last_committed(&self) -> Result<Option<Number>> {
+        match block_on(async { self.store.get(&self.path(LAST)).await?.bytes().await })? {
+            Ok(name) if let Some(number) = Number::of(String::from_utf8_lossy(&name).trim()) => Ok(Some(number)),
+            Ok(_) | Err(StoreError::NotFound { .. }) => {
+                Ok(self.list()?.iter().filter_map(|file| Number::of(file)).max())
+            }
+            Err(error) => Err(self.error("read", LAST, &error)),
+        }
+    }
+
+    pub(super) fn note_committed(&self, file: &str) -> Result<()> {
+        let noted = block_on(self.store.put(&self.path(LAST), format!("{file}\n").into()))?;
+        noted.map(drop).map_err(|error| self.error("write", LAST, &error))
+    }
+
     pub(super) fn list(&self) -> Result<Vec<String>> {
         let below = |path: &Path| path.as_ref()[self.prefix.as_ref().len()..].trim_start_matches('/').to_owned();
         let files = self.store.list(Some(&self.prefix)).map_ok(|object| below(&object.location));
@@ -165,11 +186,34 @@ impl Folder {
 
     /// Safe to repeat, and to race. False if the file is under neither name.
     pub(super) fn rename(&self, from: &str, to: &str) -> Result<bool> {
-        // Stores differ in what they call the copy of a missing object.
+        if matches!(self.place.backend, Backend::Objects(..)) {
+            return self.move_object(from, to);
+        }
         match block_on(self.store.rename(&self.path(from), &self.path(to)))? {
             Ok(()) => Ok(true),
-            Err(error) if self.exists(from)? => Err(self.error("rename", from, &error)),
-            Err(_) => self.exists(to),
+            Err(error) if self.size(from)?.is_some() => Err(self.error("rename", from, &error)),
+            Err(_) => Ok(self.size(to)?.is_some()),
+        }
+    }
+
+    /// A store may answer a copy with success although it has failed, or has only begun. So the
+    /// original goes only once the copy is seen whole.
+    fn move_object(&self, from: &str, to: &str) -> Result<bool> {
+        let Some(size) = self.size(from)? else { return Ok(self.size(to)?.is_some()) };
+        let copied = block_on(self.store.copy(&self.path(from), &self.path(to)))?;
+        let (began, mut pause) = (Instant::now(), Duration::from_millis(50));
+        loop {
+            match (self.size(to)?, &copied) {
+                (Some(found), _) if found == size => return self.delete(from).map(|()| true),
+                (Some(_), Ok(())) if began.elapsed() < COPY_PATIENCE => std::thread::sleep(pause),
+                (_, Err(error)) => return Err(self.error("copy", from, error)),
+                (_, Ok(())) => {
+                    let message =
+                        format!("{} is not whole, although the store took the request to copy it", self.name(to));
+                    return Err(Error::unavailable(message));
+                }
+            }
+            pause = Duration::from_secs(2).min(2 * pause);
         }
     }
 
@@ -180,10 +224,10 @@ impl Folder {
         }
     }
 
-    fn exists(&self, file: &str) -> Result<bool> {
+    fn size(&self, file: &str) -> Result<Option<u64>> {
         match block_on(self.store.head(&self.path(file)))? {
-            Ok(_) => Ok(true),
-            Err(StoreError::NotFound { .. }) => Ok(false),
+            Ok(found) => Ok(Some(found.size)),
+            Err(StoreError::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.error("look for", file, &error)),
         }
     }

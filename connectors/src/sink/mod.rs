@@ -4,7 +4,9 @@ mod builder;
 mod columns;
 mod encode;
 mod folder;
+mod names;
 mod staging;
+mod state;
 mod time_folders;
 
 use std::collections::BTreeMap;
@@ -17,9 +19,10 @@ use columns::Columns;
 use encode::{Chunk, Format};
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
-use hybrid_source::{Batch, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task, Versioned};
-use serde::{Deserialize, Serialize};
+use hybrid_source::{Address, Batch, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
+use names::Number;
 use staging::Staging;
+pub use state::FileSinkState;
 pub use time_folders::TimeFolders;
 
 use crate::Records;
@@ -47,16 +50,6 @@ struct Settings {
     roll: u64,
     folders: Option<TimeFolders>,
     columns: Columns,
-}
-
-/// The files that a checkpoint commits.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct FileSinkState {
-    files: Vec<String>,
-}
-
-impl Versioned for FileSinkState {
-    const KIND: &'static str = "files-sink";
 }
 
 struct Run {
@@ -166,11 +159,44 @@ impl Sink for FileSink {
         context.executor().spawn_blocking(check).await
     }
 
-    async fn open(&mut self, _: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {
-        let (place, records) = (self.settings.place.clone(), context.schema().to_arrow());
+    fn address(&self) -> Option<Address> {
+        let now = chrono::Utc::now().timestamp_millis();
+        let subfolder = self.settings.folders.map(|folders| folders.name(Some(now))).unwrap_or_default();
+        let file = format!("{subfolder}{}.{}", Number::default(), self.settings.format.extension());
+        Some(self.settings.place.address_of(&file))
+    }
+
+    /// A job with no checkpoint has been refused by `check` if the folder has files.
+    async fn is_ahead(
+        &mut self,
+        last: Option<&FileSinkState>,
+        context: &SinkContext<Records>,
+    ) -> Result<Option<String>> {
+        let (Some(state), place) = (last, self.settings.place.clone()) else { return Ok(None) };
+        let committed = match &self.run {
+            Some(run) => run.stage(|staging| Ok(staging.committed)).await?,
+            None if place.may_exist() => {
+                context.executor().spawn_blocking(move || place.open()?.last_committed()).await?
+            }
+            None => None,
+        };
+        let is_later = |file: &Number| match state.last {
+            Some(last) => *file > last,
+            // An earlier run has a lower claim, unless the checkpoints were put back.
+            None => self.run.is_some() && file.claim >= context.claim(),
+        };
+        let name = &self.settings.place.name;
+        Ok(committed
+            .filter(is_later)
+            .map(|file| format!("{name} has had the file {file}, which is later than the checkpoint")))
+    }
+
+    async fn open(&mut self, last: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {
+        let records = context.schema().to_arrow();
         let schema = columns::schema(records.clone(), self.settings.columns)?;
-        let folder = context.executor().spawn_blocking(move || place.open()).await?;
-        let staging = Staging::new(self.settings.clone(), folder, schema.clone(), context.job(), context.claim());
+        let (settings, files, last, run) = (self.settings.clone(), schema.clone(), last.cloned(), context.clone());
+        let open = move || Staging::open(settings, files, last, run.job(), run.claim());
+        let staging = context.executor().spawn_blocking(open).await?;
         self.run = Some(Run {
             context: context.clone(),
             settings: self.settings.clone(),
@@ -212,7 +238,7 @@ impl Sink for FileSink {
     async fn prepare(&mut self) -> Result<FileSinkState> {
         let run = self.run()?;
         run.flush().await?;
-        Ok(FileSinkState { files: run.stage(Staging::prepare).await? })
+        run.stage(Staging::prepare).await
     }
 
     async fn commit(&mut self, prepared: &FileSinkState) -> Result<()> {

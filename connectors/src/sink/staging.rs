@@ -5,9 +5,10 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use hybrid_source::{Error, Recovery, Result};
 
-use super::Settings;
 use super::encode::{Chunk, Joiner};
 use super::folder::{Folder, Upload};
+use super::names::{Number, staged_name};
+use super::{FileSinkState, Settings};
 
 const MOST_OPEN_FILES: usize = 16;
 
@@ -16,8 +17,11 @@ pub(super) struct Staging {
     folder: Folder,
     schema: SchemaRef,
     job: u128,
-    claim: u64,
-    count: u64,
+    next: Number,
+    /// The last file that was prepared, in this run or an earlier one.
+    last: Number,
+    /// The last one that the folder knows to be committed.
+    pub(super) committed: Option<Number>,
     /// The one written last is at the end.
     open: Vec<OpenFile>,
     /// The final names of the files begun since the last checkpoint, oldest first.
@@ -34,18 +38,21 @@ struct OpenFile {
 }
 
 impl Staging {
-    pub(super) fn new(settings: Arc<Settings>, folder: Folder, schema: SchemaRef, job: u128, claim: u64) -> Self {
-        Self {
-            settings,
-            folder,
-            schema,
-            job,
-            claim,
-            count: 0,
-            open: Vec::new(),
-            unprepared: Vec::new(),
-            is_tidy: false,
-        }
+    pub(super) fn open(
+        settings: Arc<Settings>,
+        schema: SchemaRef,
+        state: Option<FileSinkState>,
+        job: u128,
+        claim: u64,
+    ) -> Result<Self> {
+        let folder = settings.place.open()?;
+        let committed = folder.last_committed()?;
+        let last = committed.max(state.as_ref().and_then(|state| state.last)).unwrap_or_default();
+        // Checkpoints that were restored from a backup count from a lower number, and no name may be used twice.
+        let highest = last.claim.max(state.map_or(0, |state| state.claim));
+        let next = Number { claim: claim.max(highest.saturating_add(1)), count: 0 };
+        let (open, unprepared) = (Vec::new(), Vec::new());
+        Ok(Self { settings, folder, schema, job, next, last, committed, open, unprepared, is_tidy: false })
     }
 
     /// `subfolder` is empty, or ends in `/`.
@@ -75,12 +82,16 @@ impl Staging {
     }
 
     /// From here on the files may be in a checkpoint, so this run never deletes them.
-    pub(super) fn prepare(&mut self) -> Result<Vec<String>> {
+    pub(super) fn prepare(&mut self) -> Result<FileSinkState> {
         self.close_all()?;
-        Ok(std::mem::take(&mut self.unprepared))
+        Ok(FileSinkState { files: std::mem::take(&mut self.unprepared), claim: self.next.claim, last: Some(self.last) })
     }
 
-    pub(super) fn publish(&self, files: &[String]) -> Result<Recovery> {
+    pub(super) fn publish(&mut self, files: &[String]) -> Result<Recovery> {
+        if let Some(file) = files.last().filter(|file| Number::of(file) > self.committed) {
+            self.folder.note_committed(file)?;
+            self.committed = Number::of(file);
+        }
         let mut outcome = Recovery::Committed;
         for file in files {
             if !self.folder.rename(&staged_name(file), file)? {
@@ -97,8 +108,8 @@ impl Staging {
     pub(super) fn tidy_once(&mut self) -> Result<()> {
         if !self.is_tidy {
             self.folder.take_ownership(self.job)?;
-            let mut abandoned =
-                self.folder.list()?.into_iter().filter(|file| claim_of(file).is_some_and(|claim| claim < self.claim));
+            let is_abandoned = |file: &String| Number::of_staged(file).is_some_and(|own| own.claim < self.next.claim);
+            let mut abandoned = self.folder.list()?.into_iter().filter(is_abandoned);
             abandoned.try_for_each(|file| self.folder.delete(&file))?;
             self.is_tidy = true;
         }
@@ -115,9 +126,10 @@ impl Staging {
             let stalest = self.open.remove(0);
             self.close(stalest)?;
         }
-        let name = format!("{subfolder}part-{:012}-{:09}.{}", self.claim, self.count, self.settings.format.extension());
+        let name = format!("{subfolder}{}.{}", self.next, self.settings.format.extension());
         let staged = staged_name(&name);
-        self.count += 1;
+        self.last = self.next;
+        self.next.count += 1;
         self.unprepared.push(name);
         let upload = self.folder.create(&staged)?;
         Ok(OpenFile { subfolder, staged, joiner: Joiner::new(self.schema.clone()), upload, size: 0 })
@@ -127,18 +139,4 @@ impl Staging {
         self.folder.append(&file.staged, &mut file.upload, file.joiner.finish()?)?;
         self.folder.close(&file.staged, file.upload)
     }
-}
-
-/// Some readers skip a file by its prefix, and others by its suffix.
-fn staged_name(file: &str) -> String {
-    let (subfolder, name) = file.split_at(file.rfind('/').map_or(0, |slash| slash + 1));
-    format!("{subfolder}.{name}.inprogress")
-}
-
-/// `None` for anything but a staged file of this job. Another job may write to a folder inside this one.
-fn claim_of(path: &str) -> Option<u64> {
-    let mut parts = path.rsplit('/');
-    let name = parts.next()?.strip_prefix(".part-")?.strip_suffix(".inprogress")?;
-    let is_ours = parts.all(|folder| folder.starts_with("date=") || folder.starts_with("hour="));
-    name.split_once('-')?.0.parse().ok().filter(|_| is_ours)
 }

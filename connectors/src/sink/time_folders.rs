@@ -35,7 +35,7 @@ impl TimeFolders {
         groups.into_iter().map(part).collect()
     }
 
-    fn name(self, start: Option<i64>) -> String {
+    pub(super) fn name(self, start: Option<i64>) -> String {
         match (start.and_then(DateTime::from_timestamp_millis), self) {
             (Some(time), Self::Date) => time.format("date=%Y-%m-%d/").to_string(),
             (Some(time), Self::Hour) => time.format("date=%Y-%m-%d/hour=%H/").to_string(),

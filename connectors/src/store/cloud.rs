@@ -7,6 +7,9 @@ use hybrid_source::{Error, Result};
 use object_store::ObjectStore;
 use object_store::path::Path;
 
+/// Stands in a listed path for a part that no request can name, such as the nothing in `a//b`.
+pub(super) const UNREADABLE: &str = "\u{fffd}";
+
 /// It is our own, so that reading works under any executor.
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
     static RUNTIME: LazyLock<std::io::Result<tokio::runtime::Runtime>> =
@@ -41,7 +44,8 @@ macro_rules! build {
         // Past this the driver takes over, and says that it is waiting.
         let retry =
             object_store::RetryConfig { retry_timeout: std::time::Duration::from_secs(10), ..Default::default() };
-        let mut builder = <$builder>::new().with_url($bucket).with_retry(retry);
+        let mut builder =
+            <$builder>::new().with_url($bucket).with_retry(retry).with_http_connector(super::answers::Connector);
         let environment =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         for (key, value) in $cloud.settings(environment, $options)? {
@@ -97,32 +101,31 @@ pub(crate) fn open_cloud(url: &str, options: &BTreeMap<String, String>) -> Resul
 }
 
 pub(crate) fn store_error(error: &object_store::Error) -> Error {
-    use object_store::Error as E;
     let text = without_body(&with_causes(error));
     // Signed URLs carry their secret in the query.
     let hide = |word: &'_ str| {
         word.split_once('?').filter(|(url, _)| url.contains("://")).map_or(word, |(url, _)| url).to_owned()
     };
     let text = text.split(' ').map(hide).collect::<Vec<_>>().join(" ");
-    // A refused listing comes as a generic error.
-    let refused =
-        ["400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found", "redirect without LOCATION"]
-            .iter()
-            .any(|status| text.contains(status));
-    match error {
-        E::Generic { .. } | E::JoinError { .. } if !refused => Error::unavailable(text),
-        _ => Error::failed(text).with_help("check the url, the credentials and the store's options"),
+    if hybrid_source::may_pass(error) {
+        return Error::unavailable(text);
     }
+    Error::failed(text).with_help("check the url, the credentials and the store's options")
 }
 
 /// A server's answer may quote the request with its token, so only the error's code is kept.
 fn without_body(text: &str) -> String {
     let after_status = text.find("status code: ").and_then(|at| Some(at + 13 + text[at + 13..].find(':')?));
     let (head, body) = text.split_at(after_status.or_else(|| text.find("error response: ")).unwrap_or(text.len()));
+    let code = code_in(body);
+    if code.is_empty() { head.to_owned() } else { format!("{head}: {code}") }
+}
+
+/// The code in the body of an error, or else nothing.
+pub(super) fn code_in(body: &str) -> String {
     let rest = ["<Code>", "\"error\":"].into_iter().find_map(|label| Some(body.split_once(label)?.1));
     let is_word = |letter: &char| letter.is_ascii_alphanumeric() || *letter == '_';
-    let code: String = rest.unwrap_or_default().trim_start_matches([' ', '"']).chars().take_while(is_word).collect();
-    if code.is_empty() { head.to_owned() } else { format!("{head}: {code}") }
+    rest.unwrap_or_default().trim_start_matches([' ', '"']).chars().take_while(is_word).collect()
 }
 
 /// The error, and its root cause if the text lacks that.

@@ -3,12 +3,12 @@ use std::path::Path;
 
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt};
-use hybrid_source::{Error, Result};
+use hybrid_source::{Address, Error, Result};
 use object_store::path::Path as ObjectPath;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use super::cloud::store_error;
-use super::object::{BROKEN_BODY_TRIES, local_version, remote_version};
+use super::cloud::{UNREADABLE, store_error};
+use super::object::{local_version, remote_version};
 use super::{Backend, Entry, Store, block_on, manifests, tables};
 
 const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
@@ -27,6 +27,7 @@ impl Store {
             tables::refuse_tables(self, &entries, is_wanted)?;
             tables::keep_committed(self, &mut entries)?;
             entries.retain(is_wanted);
+            self.refuse_unreadable(&entries)?;
             manifests::leave_out(self, &mut entries)?;
         }
         entries.sort_unstable_by(|a, b| natural_order(&a.path, &b.path));
@@ -34,6 +35,21 @@ impl Store {
             keep_each_file_once(&Path::new(".").join(root), &mut entries);
         }
         Ok(entries)
+    }
+
+    /// Whether a listing would give the file at `address` as data.
+    pub(crate) fn would_list(&self, address: &Address) -> bool {
+        let root = self.backend.address(&self.location);
+        let below = address.path.strip_prefix(&root.path).filter(|_| address.system == root.system);
+        self.only.is_none() && below.is_some_and(|path| is_data(path) && self.is_selected(path))
+    }
+
+    fn refuse_unreadable(&self, entries: &[Entry]) -> Result<()> {
+        let is_unreadable = |entry: &&Entry| entry.path.split('/').any(|part| part == UNREADABLE);
+        let Some(entry) = entries.iter().filter(|_| self.is_remote()).find(is_unreadable) else { return Ok(()) };
+        let name = self.name(&entry.path.replace(UNREADABLE, ""));
+        Err(Error::failed(format!("{name} cannot be read: a part of its key is empty, or is `.` or `..`"))
+            .with_help("copy it to a plain key and remove it, or leave it out with a wildcard in the url"))
     }
 
     /// The first few names in a folder that lies beside the root, or beside one of its parents.
@@ -123,15 +139,8 @@ async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath) -> Result<Ve
             modified: meta.last_modified.timestamp_millis(),
         }
     };
-    let mut tries = 1..BROKEN_BODY_TRIES;
-    let mut entries: Vec<_> = loop {
-        let listed = store.list(Some(prefix)).map_ok(entry);
-        match listed.try_filter(|entry| std::future::ready(!entry.path.is_empty())).try_collect().await {
-            // The client repeats a request by itself, but not once the answer has begun.
-            Err(error) if error.to_string().contains("response body") && tries.next().is_some() => {}
-            listed => break listed.map_err(|error| store_error(&error))?,
-        }
-    };
+    let listed = store.list(Some(prefix)).map_ok(entry).try_filter(|entry| std::future::ready(!entry.path.is_empty()));
+    let mut entries: Vec<_> = listed.try_collect().await.map_err(|error| store_error(&error))?;
     if entries.is_empty() && !prefix.as_ref().is_empty() {
         match store.head(prefix).await {
             Ok(meta) => entries.extend(Some(entry(meta)).filter(|entry| entry.size > 0)),

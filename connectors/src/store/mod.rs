@@ -1,5 +1,7 @@
 //! Where files are: a local folder or an object store. Every call here blocks.
 
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+mod answers;
 mod cloud;
 mod listing;
 mod manifests;
@@ -10,14 +12,14 @@ mod tables;
 
 use std::collections::BTreeMap;
 use std::panic::resume_unwind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 #[cfg(feature = "registry")]
 pub(crate) use cloud::with_causes;
 pub(crate) use cloud::{block_on, open_cloud, parse_path, store_error};
 use globset::{GlobBuilder, GlobMatcher};
-use hybrid_source::{Error, Result};
+use hybrid_source::{Address, Error, Result};
 pub(crate) use object::{Object, ObjectReader, changed};
 use object_store::ObjectStore;
 use object_store::path::Path as ObjectPath;
@@ -62,6 +64,7 @@ pub(crate) struct Location {
 
 pub(crate) struct Store {
     backend: Backend,
+    location: Location,
     /// The root as the user wrote it.
     shown: String,
     pattern: Option<GlobMatcher>,
@@ -69,9 +72,36 @@ pub(crate) struct Store {
     only: Option<String>,
 }
 
-enum Backend {
+#[derive(Clone)]
+pub(crate) enum Backend {
     Local(PathBuf),
     Objects(Arc<dyn ObjectStore>, ObjectPath),
+}
+
+impl Backend {
+    /// The root's, which is the same however `location` spells it. Its path is empty or ends in `/`.
+    pub(crate) fn address(&self, location: &Location) -> Address {
+        let (system, mut path) = match self {
+            Self::Local(root) => ("this machine".into(), resolved(root).to_string_lossy().into_owned()),
+            Self::Objects(store, prefix) if location.objects.is_some() => {
+                (format!("{:p}", Arc::as_ptr(store).cast::<()>()), prefix.to_string())
+            }
+            Self::Objects(store, prefix) => {
+                let endpoint = location.options.iter().find(|(key, _)| key.to_lowercase().contains("endpoint"));
+                let endpoint = endpoint.map_or("", |(_, url)| url.trim_end_matches('/'));
+                (format!("{store} {endpoint}"), prefix.to_string())
+            }
+        };
+        path.extend((!path.is_empty() && !path.ends_with('/')).then_some('/'));
+        Address { system, path }
+    }
+}
+
+/// Absolute and without links, as far as it exists.
+fn resolved(path: &Path) -> PathBuf {
+    let path = Path::new(".").join(path);
+    let resolve = |above: &Path| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?));
+    path.ancestors().find_map(resolve).unwrap_or(path.clone())
 }
 
 impl Location {
@@ -93,8 +123,8 @@ impl Store {
         }
         let is_literal = is_local && location.base.join(url).exists();
         let (root, pattern) = if is_literal { (url, None) } else { split_pattern(url)? };
-        let mut store =
-            Self { backend: Backend::Local(location.base.join(root)), shown: root.to_owned(), pattern, only: None };
+        let backend = Backend::Local(location.base.join(root));
+        let mut store = Self { backend, location: location.clone(), shown: root.to_owned(), pattern, only: None };
         match &location.objects {
             Some(objects) => store.backend = Backend::Objects(objects.clone(), cloud::parse_path(root)?),
             None if !is_local => {

@@ -20,7 +20,7 @@ const FIRST_RANGE: u64 = 1 << 20;
 const LOCAL_RANGE: u64 = 256 << 10;
 /// A local read of this size goes straight into the caller's buffer.
 const WORTH_A_CALL: usize = 16 << 10;
-pub(super) const BROKEN_BODY_TRIES: usize = 3;
+const BROKEN_BODY_TRIES: usize = 3;
 
 #[derive(Clone)]
 pub(crate) struct Object(Arc<Inner>);

@@ -43,6 +43,14 @@ async fn headers_that_cannot_be_read_are_an_error_and_not_left_out() {
 }
 
 #[tokio::test]
+async fn a_headers_name_keeps_its_zero_byte() {
+    let topic = Broker::embedded().topic("orders", 1);
+    topic.produce([Record::new(0, "").header("a\0b", "1").null_header("a\0c")]);
+    let rows = read_all(to_latest(&topic).build().unwrap()).await.unwrap();
+    assert_eq!(rows[0]["headers"], json!([{"key": "a\0b", "value": "1"}, {"key": "a\0c", "value": null}]));
+}
+
+#[tokio::test]
 async fn an_empty_topic_and_a_start_equal_to_the_stop_end() {
     let topic = Broker::embedded().topic("orders", 3);
     assert!(read_all(to_latest(&topic).build().unwrap()).await.unwrap().is_empty());
@@ -315,7 +323,7 @@ async fn positions_survive_a_restart_and_a_login_is_checked() {
 #[cfg(feature = "tls")]
 #[tokio::test]
 #[ignore = "needs the real broker and openssl"]
-async fn tls_checks_the_brokers_certificate() {
+async fn tls_checks_the_brokers_certificate_and_scram_the_password() {
     let folder = tempfile::tempdir().unwrap();
     let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=broker -addext subjectAltName=IP:127.0.0.1";
     assert!(
@@ -328,7 +336,14 @@ async fn tls_checks_the_brokers_certificate() {
             .success()
     );
     let both = ["key.pem", "cert.pem"].map(|name| std::fs::read(folder.path().join(name)).unwrap()).concat();
-    let options = BrokerOptions::new().listener("SECURE", "SSL").property("ssl.keystore.type", "PEM");
+    let login = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
+    let options = BrokerOptions::new()
+        .listener("SECURE", "SSL")
+        .property("ssl.keystore.type", "PEM")
+        .listener("LOGIN", "SASL_SSL")
+        .property("sasl.enabled.mechanisms", "SCRAM-SHA-512")
+        .property("listener.name.login.scram-sha-512.sasl.jaas.config", login)
+        .scram_user("SCRAM-SHA-512", "ann", "hunter2");
     let broker =
         Broker::real_private(options.property("ssl.keystore.location", url(write(folder.path(), "both.pem", both))));
     let topic = broker.topic("orders", 1);
@@ -342,4 +357,19 @@ async fn tls_checks_the_brokers_certificate() {
     assert_says(&error_of(secure().build().unwrap()).await, &["certificate"]);
     let trusting = secure().option("ssl.ca.location", url(folder.path().join("cert.pem"))).build().unwrap();
     assert_exact(&read_all(trusting).await.unwrap(), 1, 0..3);
+
+    let as_ann = |password| {
+        KafkaSource::builder(broker.listener_address("LOGIN"))
+            .topic(topic.name())
+            .stop(KafkaStop::latest())
+            .option("security.protocol", "SASL_SSL")
+            .option("ssl.ca.location", url(folder.path().join("cert.pem")))
+            .option("sasl.mechanism", "SCRAM-SHA-512")
+            .option("sasl.username", "ann")
+            .option("sasl.password", password)
+            .build()
+            .unwrap()
+    };
+    assert_says(&error_of(as_ann("hunter3")).await, &["uthentication"]);
+    assert_exact(&read_all(as_ann("hunter2")).await.unwrap(), 1, 0..3);
 }

@@ -184,7 +184,7 @@ async fn a_mark_that_another_job_overwrote_stops_the_job() {
     crash_at(3, true, source.clone(), sink(), &store).await;
     copy(source.clone(), sink(), &state()).await.unwrap();
     let error = copy(source, sink(), &CheckpointStore::new(Arc::new(store), "state")).await.unwrap_err();
-    assert_says(&error, &["cannot tell", "same transactional_id", "--from-checkpoint"]);
+    assert_says(&error, &["ahead of the checkpoint", "same transactional_id", "--from-checkpoint"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::protocol::{Protocol, Timing};
 use super::rate::Throttle;
-use super::retry::Backoff;
+use super::retry::{Backoff, FailureObserver};
 use super::saver::Saver;
 use super::sections::{self, StoredSource};
 use crate::event_time::{Marks, Tracker};
@@ -25,7 +25,8 @@ pub struct SourceStreamBuilder<S: Source> {
     pub(crate) given: Option<Checkpoint>,
     schema: Option<<S::Batch as Batch>::Schema>,
     pub(crate) interval: Option<Duration>,
-    pub(crate) patience: Duration,
+    patience: Duration,
+    on_failure: Option<FailureObserver>,
     rate: Option<Rate>,
     watermarks: Option<Watermarks<S::Batch>>,
     pub(crate) executor: Option<Executor>,
@@ -42,6 +43,7 @@ impl<S: Source> SourceStreamBuilder<S> {
             schema: None,
             interval: None,
             patience: Duration::from_secs(300),
+            on_failure: None,
             rate: None,
             watermarks: None,
             executor: None,
@@ -94,6 +96,13 @@ impl<S: Source> SourceStreamBuilder<S> {
         self
     }
 
+    /// Tells `observer` of each failure after the start, and how long it is until the next try, if
+    /// there is to be one. It must not block.
+    pub fn on_failure(mut self, observer: impl Fn(&Error, Option<Duration>) + Send + Sync + 'static) -> Self {
+        self.on_failure = Some(Arc::new(observer));
+        self
+    }
+
     /// Limits how fast batches are handed on. The default is no limit.
     pub fn rate(mut self, rate: Rate) -> Self {
         self.rate = Some(rate);
@@ -140,7 +149,7 @@ impl<S: Source> SourceStreamBuilder<S> {
                 schema = self.agree_on_schema(&claimed).await?;
             }
             state = claimed;
-            saver = Some(Saver::new(writer, executor.clone()));
+            saver = Some(Saver::new(writer, executor.clone(), self.backoff()));
         }
 
         let mut stream = self.open(state, SourceContext::new(schema, executor, parallelism), saver).await?;
@@ -179,9 +188,12 @@ impl<S: Source> SourceStreamBuilder<S> {
         sections::set_identity(&mut state, self.source.identity())?;
 
         let interval = self.interval.or(self.store.as_ref().map(|_| DEFAULT_INTERVAL));
-        let protocol =
-            Protocol::start(self.source.clone(), context, enumerator, splits, Backoff::new(self.patience), timing)?;
+        let protocol = Protocol::start(self.source.clone(), context, enumerator, splits, self.backoff(), timing)?;
         Ok(SourceStream::new(protocol, state, saver, interval, Throttle::new(self.rate)))
+    }
+
+    pub(crate) fn backoff(&self) -> Backoff {
+        Backoff::new(self.patience, self.on_failure.clone())
     }
 
     pub(crate) fn validate(&self) -> Result<usize> {

@@ -11,7 +11,7 @@ mod stream;
 
 pub use builder::SourceStreamBuilder;
 pub use rate::Rate;
-pub(crate) use retry::Backoff;
+pub(crate) use retry::{Backoff, save_patiently};
 pub(crate) use saver::{Save, notify_or_warn};
 pub use sections::StoredSource;
 pub use stream::{Event, SourceStream};

@@ -8,6 +8,7 @@ use futures::lock::Mutex;
 use futures::{FutureExt, future};
 use hybrid_source_state::CheckpointWriter;
 
+use super::retry::{Backoff, save_patiently};
 use crate::{Checkpoint, Error, ErrorKind, Executor, Result, Source, StoredSource};
 
 pub(crate) type Save = Shared<BoxFuture<'static, Result<u64>>>;
@@ -15,15 +16,16 @@ pub(crate) type Save = Shared<BoxFuture<'static, Result<u64>>>;
 pub(super) struct Saver {
     writer: Arc<Mutex<CheckpointWriter>>,
     executor: Executor,
+    backoff: Backoff,
     last: Save,
     /// Whether `last` has yet to be seen to end.
     watching: bool,
 }
 
 impl Saver {
-    pub(super) fn new(writer: CheckpointWriter, executor: Executor) -> Self {
+    pub(super) fn new(writer: CheckpointWriter, executor: Executor, backoff: Backoff) -> Self {
         let last = future::ready(Ok(writer.last_number())).boxed().shared();
-        Self { writer: Arc::new(Mutex::new(writer)), executor, last, watching: false }
+        Self { writer: Arc::new(Mutex::new(writer)), executor, backoff, last, watching: false }
     }
 
     /// Encoding is part of the save, so that a large state does not hold up the stream.
@@ -33,12 +35,13 @@ impl Saver {
         encode: impl FnOnce() -> Result<Checkpoint> + Send + 'static,
     ) -> Save {
         let (previous, writer) = (self.last.clone(), self.writer.clone());
+        let (executor, backoff) = (self.executor.clone(), self.backoff.clone());
         let task = self.executor.spawn(async move {
             match previous.await {
                 Err(error) if error.kind() == ErrorKind::Fenced => Err(error),
                 _ => {
                     let checkpoint = encode()?;
-                    let number = writer.lock().await.save(&checkpoint).await?;
+                    let number = save_patiently(&mut *writer.lock().await, &checkpoint, &executor, backoff).await?;
                     notify_or_warn(&*source, &checkpoint).await;
                     Ok(number)
                 }

@@ -10,7 +10,7 @@ use super::rate::Throttle;
 use super::saver::{self, Save, Saver};
 use super::sections;
 use crate::event_time::Tracker;
-use crate::{AckStream, Backlog, Batch, Checkpoint, Error, Executor, Result, Source, Switch, Versioned};
+use crate::{AckStream, Backlog, Batch, Checkpoint, Error, Executor, Result, Source, SplitId, Switch, Versioned};
 
 /// What a [`SourceStream`] yields.
 #[derive(Debug)]
@@ -143,6 +143,11 @@ impl<S: Source> SourceStream<S> {
         self.protocol.backlog()
     }
 
+    /// The same for each split that a reader holds, where the readers tell.
+    pub fn split_backlogs(&self) -> Vec<(SplitId, Backlog)> {
+        self.protocol.split_backlogs()
+    }
+
     /// How many records of this run were older than the watermark.
     pub fn late_records(&self) -> u64 {
         self.protocol.tracker().map_or(0, Tracker::late)
@@ -204,7 +209,11 @@ impl<S: Source> SourceStream<S> {
         if saved.is_ready() && self.checkpoint_is_due(cx) {
             return Poll::Ready(Ok(Some(Event::CheckpointDue)));
         }
-        ready!(self.throttle.poll_ready(cx));
+        if self.throttle.poll_ready(cx).is_pending() {
+            // The enumerator goes on watching the source, so that the backlog stays true.
+            while self.protocol.poll_background(cx)? {}
+            return Poll::Pending;
+        }
         let event = ready!(self.protocol.poll_next(cx))?;
         if let Some(Event::Batch(batch)) = &event {
             self.throttle.charge(batch, self.protocol.context().executor());

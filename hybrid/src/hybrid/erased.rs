@@ -11,8 +11,8 @@ use super::events::Signal;
 use super::{HybridSourceEnumerator, HybridSourceSplit};
 use crate::host::{BackgroundCall, Callback, EnumeratorAction};
 use crate::{
-    Backlog, Batch, Boundedness, Encoded, EnumeratorContext, Outlook, ReaderContext, ReaderId, ReaderOutput, Result,
-    Source, SourceContext, SourceEvent, SourceReader, SplitEnumerator, SplitId, StoredSource,
+    Address, Backlog, Batch, Boundedness, Encoded, EnumeratorContext, Outlook, ReaderContext, ReaderId, ReaderOutput,
+    Result, Source, SourceContext, SourceEvent, SourceReader, SplitEnumerator, SplitId, StoredSource,
 };
 
 pub(super) type ChainContext<B> = EnumeratorContext<HybridSourceEnumerator<B>>;
@@ -22,6 +22,7 @@ type Made<'a, B> = BoxFuture<'a, Result<Box<dyn AnyEnumerator<B>>>>;
 pub(super) trait AnySource<B: Batch>: Send + Sync {
     fn identity(&self) -> String;
     fn boundedness(&self) -> Boundedness;
+    fn reads(&self, address: &Address) -> bool;
     fn declare(&self, schema: &mut B::Schema) -> Result<()>;
     fn prepare<'a>(&'a self, schema: &'a mut B::Schema) -> BoxFuture<'a, Result<()>>;
     fn create_enumerator<'a>(&'a self, context: &'a SourceContext<B>) -> Made<'a, B>;
@@ -37,6 +38,10 @@ impl<S: Source> AnySource<S::Batch> for S {
 
     fn boundedness(&self) -> Boundedness {
         Source::boundedness(self)
+    }
+
+    fn reads(&self, address: &Address) -> bool {
+        Source::reads(self, address)
     }
 
     fn declare(&self, schema: &mut <S::Batch as Batch>::Schema) -> Result<()> {
@@ -226,6 +231,10 @@ impl<R: SourceReader> SourceReader for ErasedReader<R> {
 
     fn backlog(&self) -> Backlog {
         self.reader.backlog()
+    }
+
+    fn split_backlogs(&self) -> Vec<(SplitId, Backlog)> {
+        self.reader.split_backlogs()
     }
 
     fn outlook(&self, split: &SplitId) -> Outlook {

@@ -17,7 +17,7 @@ pub use reader::HybridSourceReader;
 pub use split::HybridSourceSplit;
 pub use switch::{SourceSwitchContext, Switch};
 
-use crate::{Batch, Boundedness, Error, ErrorKind, Result, Source, SourceContext, StoredSource};
+use crate::{Address, Batch, Boundedness, Error, ErrorKind, Result, Source, SourceContext, StoredSource};
 
 /// Reads its sources in order. A switch function says where each begins, from the splits that the
 /// one before it finished.
@@ -97,6 +97,10 @@ impl<B: Batch> Source for HybridSource<B> {
 
     fn boundedness(&self) -> Boundedness {
         self.stages.last().map_or(Boundedness::Bounded, |stage| stage.source.boundedness())
+    }
+
+    fn reads(&self, address: &Address) -> bool {
+        self.stages.iter().any(|stage| stage.source.reads(address))
     }
 
     fn declare(&self, schema: &mut B::Schema) -> Result<()> {

@@ -176,6 +176,13 @@ impl<B: Batch> SourceReader for HybridSourceReader<B> {
         }
     }
 
+    fn split_backlogs(&self) -> Vec<(SplitId, Backlog)> {
+        match &self.activity {
+            Activity::Reading(reader, _) => reader.split_backlogs(),
+            _ => Vec::new(),
+        }
+    }
+
     fn outlook(&self, split: &SplitId) -> Outlook {
         match &self.activity {
             Activity::Reading(reader, _) => reader.outlook(split),

@@ -161,6 +161,10 @@ impl<S: Split, B: Batch> SourceReader for SourceReaderBase<S, B> {
         self.splits.values().map(Split::backlog).sum()
     }
 
+    fn split_backlogs(&self) -> Vec<(SplitId, Backlog)> {
+        self.splits.iter().map(|(id, split)| (id.clone(), split.backlog())).collect()
+    }
+
     fn outlook(&self, split: &SplitId) -> Outlook {
         self.splits.get(split).map(Split::outlook).unwrap_or_default()
     }

@@ -5,7 +5,8 @@ use hybrid_source_state::CheckpointWriter;
 use serde::{Deserialize, Serialize};
 
 use crate::driver::sections::SINK;
-use crate::{Checkpoint, CheckpointStore, Encoded, Error, ErrorKind, Result, StateError, Versioned};
+use crate::driver::{Backoff, save_patiently};
+use crate::{Checkpoint, CheckpointStore, Encoded, Error, ErrorKind, Executor, Result, StateError, Versioned};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SinkSection {
@@ -36,9 +37,16 @@ impl SinkSection {
     }
 }
 
+pub(super) struct Store {
+    pub(super) folder: CheckpointStore,
+    pub(super) writer: CheckpointWriter,
+    pub(super) executor: Executor,
+    pub(super) backoff: Backoff,
+}
+
 /// Without a store, the last checkpoint lives only here, for recovery within the run.
 pub(super) struct Journal {
-    store: Option<(CheckpointStore, CheckpointWriter)>,
+    store: Option<Store>,
     pub(super) last: Checkpoint,
     pub(super) number: u64,
     /// A save failed and may have landed, so a higher number may be our own.
@@ -46,8 +54,8 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    pub(super) fn new(store: Option<(CheckpointStore, CheckpointWriter)>, last: Checkpoint) -> Self {
-        let number = store.as_ref().map_or(1, |(_, writer)| writer.last_number());
+    pub(super) fn new(store: Option<Store>, last: Checkpoint) -> Self {
+        let number = store.as_ref().map_or(1, |store| store.writer.last_number());
         Self { store, last, number, is_in_doubt: false }
     }
 
@@ -63,7 +71,10 @@ impl Journal {
 
     async fn append(&mut self, checkpoint: Checkpoint) -> Result<()> {
         self.number = match &mut self.store {
-            Some((_, writer)) => writer.save(&checkpoint).await.inspect_err(|_| self.is_in_doubt = true)?,
+            Some(Store { writer, executor, backoff, .. }) => {
+                let saved = save_patiently(writer, &checkpoint, executor, backoff.clone()).await;
+                saved.inspect_err(|_| self.is_in_doubt = true)?
+            }
             None => self.number + 1,
         };
         (self.last, self.is_in_doubt) = (checkpoint, false);
@@ -72,7 +83,7 @@ impl Journal {
 
     /// A newer run breaks a sink in many ways, and only the store can say that this was the cause.
     pub(super) async fn explain(&self, error: Error) -> Error {
-        let Some((store, _)) = self.store.as_ref().filter(|_| !self.is_in_doubt) else {
+        let Some(Store { folder: store, .. }) = self.store.as_ref().filter(|_| !self.is_in_doubt) else {
             return error;
         };
         match store.numbers().await.is_ok_and(|numbers| numbers.last() > Some(&self.number)) {
@@ -80,4 +91,18 @@ impl Journal {
             false => error,
         }
     }
+}
+
+/// The refusal of a run whose output is ahead of its checkpoint. `number` is that of the checkpoint, if it has one.
+pub(super) fn behind_the_output(reason: &str, number: Option<u64>) -> Error {
+    let error =
+        Error::handoff(format!("the output is ahead of the checkpoint, so going on would repeat records\n{reason}"));
+    error.with_help(match number {
+        Some(number) => format!(
+            "put the job's newest checkpoints back, or go on with `--from-checkpoint {number}`, which repeats the output since then"
+        ),
+        None => "put the job's checkpoints back, or give it an empty output of its own; \
+                 if it is meant to add to a topic, give its sink a new `transactional_id`"
+            .into(),
+    })
 }

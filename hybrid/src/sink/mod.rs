@@ -4,6 +4,7 @@ mod journal;
 mod pipeline;
 mod session;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use pipeline::{Pipeline, PipelineEvent};
@@ -14,7 +15,7 @@ use crate::{Batch, Error, Executor, Result, SourceContext, Versioned};
 ///
 /// | When | Calls, in order |
 /// |---|---|
-/// | A run starts | `check`, `open`, `recover` if a commit is in doubt, and then a checkpoint with no records |
+/// | A run starts | `check`, `is_ahead`, `open`, `is_ahead` again, `recover` if a commit is in doubt, and then a checkpoint with no records |
 /// | Records come | `write` |
 /// | A checkpoint | `prepare`; the state is saved with the source's positions; `commit` |
 /// | Any call fails | `abort`; then, if it was [`Unavailable`](crate::ErrorKind::Unavailable), all from `open` again |
@@ -34,6 +35,21 @@ pub trait Sink: Send + 'static {
     /// Fails early if the output cannot be used. An earlier run is not fenced yet, so change nothing.
     fn check(&mut self, _context: &SinkContext<Self::Batch>) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
+    }
+
+    /// Where it writes, for [`Source::reads`](crate::Source::reads). It is asked after `check`.
+    fn address(&self) -> Option<Address> {
+        None
+    }
+
+    /// Why the output is past `last`, the state in the checkpoint, if it is. That happens where a
+    /// checkpoint was lost or restored from a backup, and going on would repeat records. Change nothing.
+    fn is_ahead(
+        &mut self,
+        _last: Option<&Self::State>,
+        _context: &SinkContext<Self::Batch>,
+    ) -> impl Future<Output = Result<Option<String>>> + Send {
+        async { Ok(None) }
     }
 
     /// Forgets anything unprepared, and gets ready to write. `last` is the state in the checkpoint.
@@ -65,6 +81,15 @@ pub trait Sink: Send + 'static {
     }
 }
 
+/// Where a sink writes, in words that a source of the same kind knows.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Address {
+    /// The cluster, bucket or disk.
+    pub system: String,
+    /// The topic, or the path of a file such as it writes.
+    pub path: String,
+}
+
 /// What became of output that was prepared.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -81,6 +106,7 @@ pub enum Recovery {
 /// What a sink may know of the run that it is part of.
 pub struct SinkContext<B: Batch> {
     run: SourceContext<B>,
+    source: Arc<str>,
     interval: Duration,
     job: u128,
     is_new: bool,
@@ -101,6 +127,11 @@ impl<B: Batch> SinkContext<B> {
     /// How many batches to work on at once.
     pub fn parallelism(&self) -> usize {
         self.run.parallelism()
+    }
+
+    /// The source's [identity](crate::Source::identity). A job that has lost its checkpoint still has this.
+    pub fn source_identity(&self) -> &str {
+        &self.source
     }
 
     /// The time between checkpoints.
@@ -126,6 +157,6 @@ impl<B: Batch> SinkContext<B> {
 
 impl<B: Batch> Clone for SinkContext<B> {
     fn clone(&self) -> Self {
-        Self { run: self.run.clone(), ..*self }
+        Self { run: self.run.clone(), source: self.source.clone(), ..*self }
     }
 }

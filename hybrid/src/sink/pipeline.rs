@@ -5,11 +5,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{Either, pending, select};
 
-use super::journal::{Journal, SinkSection};
+use super::journal::{Journal, SinkSection, Store, behind_the_output};
 use super::session::{Ending, Session, Stop};
 use super::{Sink, SinkContext};
-use crate::driver::{Backoff, sections};
-use crate::{Backlog, Batch, Checkpoint, Error, Executor, Result, Source, SourceContext, SourceStreamBuilder, Switch};
+use crate::driver::sections;
+use crate::{
+    Backlog, Batch, Checkpoint, Error, Executor, Result, Source, SourceContext, SourceStreamBuilder, SplitId, Switch,
+};
 
 pub(super) type Transform<B> = Arc<dyn Fn(B) -> Result<B> + Send + Sync>;
 type Observer<B> = Box<dyn FnMut(PipelineEvent<'_, B>) + Send>;
@@ -47,6 +49,8 @@ pub enum PipelineEvent<'a, B: Batch> {
     Late(u64),
     /// What the current source has left. It comes a few times a second.
     Backlog(Backlog),
+    /// The same for [each split](crate::SourceStream::split_backlogs) that is being read.
+    SplitBacklogs(Vec<(SplitId, Backlog)>),
 }
 
 /// Joins a source to a [`Sink`], so that each record is output once through any crash.
@@ -114,7 +118,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
             Either::Left((claimed, _)) => claimed?,
             Either::Right(_) => return Ok(Ending::Stopped),
         };
-        let (executor, mut backoff) = (context.executor().clone(), Backoff::new(self.settings.patience));
+        let (executor, mut backoff) = (context.executor().clone(), self.settings.backoff());
         loop {
             context.claim = journal.number;
             let session =
@@ -150,13 +154,37 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
         let job = SinkSection::of(&state, &sink.identity())?.map(|section| section.job);
         let context = SinkContext {
             run: SourceContext::new(settings.agree_on_schema(&state).await?, executor, parallelism),
+            source: settings.source.identity().into(),
             interval: settings.interval.unwrap_or_default(),
             job: job.unwrap_or_else(|| fastrand::u128(..)),
             is_new: job.is_none(),
             claim: 0,
         };
         sink.check(&context).await?;
+        if sink.address().is_some_and(|address| settings.source.reads(&address)) {
+            let message = format!("the job would read its own output: its sink writes to {}", sink.identity());
+            return Err(
+                Error::config(message).with_help("give the sink a folder or a topic that no source of the job reads")
+            );
+        }
+        self.refuse_if_behind(&state, &context).await?;
         Ok((state, context))
+    }
+
+    async fn refuse_if_behind(&mut self, state: &Checkpoint, context: &SinkContext<S::Batch>) -> Result<()> {
+        let section = SinkSection::of(state, &self.sink.identity())?;
+        let last: Option<K::State> = section.map(|section| section.state.decode()).transpose()?;
+        let reason = self.sink.is_ahead(last.as_ref(), context).await?;
+        let Some(reason) = reason.filter(|_| self.settings.from_number.is_none()) else { return Ok(()) };
+        let newest = match &self.settings.store {
+            Some(store) => store.latest().await?,
+            None => None,
+        };
+        match newest {
+            // A run that is alive has saved since, and it saves before it commits.
+            Some((_, newest)) if newest != *state => Ok(()),
+            newest => Err(behind_the_output(&reason, last.and(newest).map(|(number, _)| number))),
+        }
     }
 
     async fn claim(&mut self) -> Result<(Journal, SinkContext<S::Batch>)> {
@@ -174,7 +202,8 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
             let schema = settings.agree_on_schema(&claimed).await?;
             context.run = SourceContext::new(schema, context.executor().clone(), context.parallelism());
         }
-        Ok((Journal::new(Some((store.clone(), writer)), claimed), context))
+        let (executor, backoff) = (context.executor().clone(), settings.backoff());
+        Ok((Journal::new(Some(Store { folder: store.clone(), writer, executor, backoff }), claimed), context))
     }
 
     pub(super) fn report(&mut self, event: PipelineEvent<'_, S::Batch>) {

@@ -8,7 +8,7 @@ use futures::future::poll_fn;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
-use super::journal::{Journal, SinkSection};
+use super::journal::{Journal, SinkSection, behind_the_output};
 use super::{Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
 use crate::driver::sections::SINK;
 use crate::driver::{Backoff, notify_or_warn};
@@ -85,6 +85,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
                 Input::Stop => break Ok(Ending::Stopped),
                 Input::Report => {
                     self.pipeline.report(PipelineEvent::Backlog(flow.stream.backlog()));
+                    self.pipeline.report(PipelineEvent::SplitBacklogs(flow.stream.split_backlogs()));
                     report = Some(executor.sleep(REPORT_EVERY));
                 }
                 Input::Transformed(batch) => self.write(batch?).await?,
@@ -116,6 +117,13 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         self.context.job = section.as_ref().map_or(self.context.job, |section| section.job);
         let state: Option<K::State> = section.as_ref().map(|section| section.state.decode()).transpose()?;
         sink.open(state.as_ref(), self.context).await?;
+        match sink.is_ahead(state.as_ref(), self.context).await? {
+            Some(reason) if settings.from_number.is_some() => {
+                tracing::warn!("{reason}; its later records are written again")
+            }
+            Some(reason) => return Err(behind_the_output(&reason, state.map(|_| self.journal.number))),
+            None => {}
+        }
         if let Some((prepared, base)) = state.zip(section.and_then(|section| section.base)) {
             match sink.recover(&prepared).await? {
                 Recovery::Committed => {}

@@ -14,7 +14,7 @@ pub use event::SourceEvent;
 pub use reader::{ReaderAction, ReaderContext, ReaderId, ReaderOutput, SourceReader};
 pub use split::{Backlog, Split, SplitId};
 
-use crate::{Executor, Result, SourceStreamBuilder, StoredSource, Watermarks};
+use crate::{Address, Executor, Result, SourceStreamBuilder, StoredSource, Watermarks};
 
 /// Whether a source comes to an end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +61,12 @@ pub trait Source: Sized + Send + Sync + 'static {
     /// every start, for every source of a chain in order, even one that was read long ago.
     fn prepare(&self, _schema: &mut <Self::Batch as Batch>::Schema) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
+    }
+
+    /// Whether it would read what a sink writes there, so that a job would feed on its own output.
+    /// It is asked after [`prepare`](Self::prepare).
+    fn reads(&self, _address: &Address) -> bool {
+        false
     }
 
     /// Makes the enumerator for a first read, from `start`, or else from the source's own settings.

@@ -70,6 +70,11 @@ pub trait SourceReader: Send + 'static {
         Backlog::default()
     }
 
+    /// The same for each of its splits. The default is to tell of none.
+    fn split_backlogs(&self) -> Vec<(SplitId, Backlog)> {
+        Vec::new()
+    }
+
     /// The [outlook](Split::outlook) of a split, as of the last batch that it returned.
     fn outlook(&self, _split: &SplitId) -> Outlook {
         Outlook::default()

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Write};
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::TryStreamExt;
 use hybrid_source::{ErrorKind, Event, SourceStream};
 use hybrid_source_cli::exit::Exit;
+use hybrid_source_connectors::job::internal::stdout;
 use hybrid_source_sql::{Changes, Query, QuerySource};
 
 use crate::screen::Screen;
@@ -32,11 +32,11 @@ impl Output {
         }
     }
 
-    fn sync(&mut self) -> std::io::Result<()> {
-        match self {
-            Self::Lines(file, _) if file.metadata()?.is_file() => file.sync_data(),
-            _ => Ok(()),
+    fn sync(&self) -> std::io::Result<()> {
+        if let Self::Lines(file, _) = self {
+            while !stdout::settle(file)? {}
         }
+        Ok(())
     }
 }
 
@@ -50,9 +50,9 @@ pub(crate) async fn run(
         stream = query.stream().start() => stream?,
         exit = &mut stop => return Ok(Some(exit)),
     };
-    let mut output = match std::io::stdout() {
-        stdout if stdout.is_terminal() => Output::Screen(Screen::new(query)),
-        stdout => Output::Lines(stdout.as_fd().try_clone_to_owned()?.into(), Vec::new()),
+    let mut output = match std::io::stdout().is_terminal() {
+        true => Output::Screen(Screen::new(query)),
+        false => Output::Lines(stdout::open()?, Vec::new()),
     };
     let mut refresh = tokio::time::interval(REFRESH);
     refresh.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -75,7 +75,9 @@ pub(crate) async fn run(
             }
         }
     };
-    output.sync()?;
+    if has_checkpoints || query.may_commit() {
+        output.sync()?;
+    }
     if let Output::Screen(screen) = output {
         screen.finish()?;
     }

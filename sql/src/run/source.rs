@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use hybrid_source::{
-    Backlog, Batch, Boundedness, Checkpoint, EnumeratorContext, Error, ErrorKind, ReaderContext, ReaderId,
+    Address, Backlog, Batch, Boundedness, Checkpoint, EnumeratorContext, Error, ErrorKind, ReaderContext, ReaderId,
     ReaderOutput, Result, Source, SourceContext, SourceReader, Split, SplitEnumerator, SplitId, StoredSource,
     Versioned,
 };
@@ -80,6 +80,10 @@ impl<B: Batch> Source for QuerySource<B> {
 
     fn boundedness(&self) -> Boundedness {
         if self.plan.is_bounded { Boundedness::Bounded } else { Boundedness::Unbounded }
+    }
+
+    fn reads(&self, address: &Address) -> bool {
+        self.scans().any(|scan| scan.source().reads(address))
     }
 
     fn declare(&self, schema: &mut B::Schema) -> Result<()> {

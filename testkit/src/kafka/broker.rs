@@ -34,13 +34,28 @@ impl Broker {
     /// Its jars are kept in `$HYBRID_TESTKIT_CACHE`, or else in `~/.cache/hybrid-source`.
     pub fn real() -> Self {
         static SHARED: LazyLock<Broker> =
-            LazyLock::new(|| Broker::new(Server::Shared(Real::create(BrokerOptions::new()))));
+            LazyLock::new(|| Broker::new(Server::Shared(Real::create(BrokerOptions::new(), 1, None))));
         SHARED.clone()
     }
 
     /// Starts a real broker for one test, which may stop it.
     pub fn real_private(options: BrokerOptions) -> Self {
-        Self::new(Server::Private(Real::create(options)))
+        Self::new(Server::Private(Real::create(options, 1, None)))
+    }
+
+    /// Starts a real cluster of up to three nodes for one test, which may stop each.
+    ///
+    /// The first is the controller, and holds groups and transactions, so the others need it. Give clients its address.
+    pub fn real_cluster<const NODES: usize>(options: BrokerOptions) -> [Self; NODES] {
+        assert!((1..=3).contains(&NODES), "a cluster has from one to three nodes");
+        // A node that is killed is missed soon.
+        let options = options.property("broker.session.timeout.ms", "6000");
+        let first = Self::real_private(options.clone());
+        let topic = first.topic("first-use", 1);
+        topic.commit_group("first-use", [(0, 0)]);
+        topic.transaction().abort();
+        let join = |node| Self::new(Server::Private(Real::create(options.clone(), node, Some(first.private("this")))));
+        std::array::from_fn(|place| if place == 0 { first.clone() } else { join(place as i32 + 1) })
     }
 
     fn new(server: Server) -> Self {
@@ -76,12 +91,18 @@ impl Broker {
 
     /// Like [`topic`](Self::topic), with settings such as `("cleanup.policy", "compact")`. They need a real broker.
     pub fn topic_with(&self, prefix: &str, partitions: i32, settings: &[(&str, &str)]) -> Topic {
-        Topic::create(self.clone(), unique(prefix), partitions, settings)
+        Topic::create(self.clone(), unique(prefix), partitions, &[], settings)
+    }
+
+    /// Like [`topic_with`](Self::topic_with), with a replica of each partition on each of these nodes. The first leads.
+    pub fn topic_on(&self, nodes: &[&Self], prefix: &str, partitions: i32, settings: &[(&str, &str)]) -> Topic {
+        let nodes: Vec<_> = nodes.iter().map(|node| node.private("placing replicas").node).collect();
+        Topic::create(self.clone(), unique(prefix), partitions, &nodes, settings)
     }
 
     /// Creates a topic with exactly this name.
     pub fn topic_named(&self, name: &str, partitions: i32) -> Topic {
-        Topic::create(self.clone(), name.to_owned(), partitions, &[])
+        Topic::create(self.clone(), name.to_owned(), partitions, &[], &[])
     }
 
     /// Shuts it down cleanly. Its records and its address stay for [`start`](Self::start).
@@ -138,6 +159,14 @@ impl Broker {
         match &*self.server {
             Server::Embedded(embedded) => embedded,
             _ => panic!("{what} needs the embedded broker: use Broker::embedded"),
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn private(&self, what: &str) -> &Real {
+        match &*self.server {
+            Server::Private(real) => real,
+            _ => panic!("{what} needs a broker of the test's own: use Broker::real_private or Broker::real_cluster"),
         }
     }
 

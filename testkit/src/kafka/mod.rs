@@ -2,13 +2,13 @@
 //!
 //! Every call blocks, needs no runtime, may be made from inside an async test, and panics if it fails.
 //!
-//! | | [`Broker::embedded`] | [`Broker::real`], [`Broker::real_private`] |
+//! | | [`Broker::embedded`] | [`Broker::real`], [`Broker::real_private`], [`Broker::real_cluster`] |
 //! |---|---|---|
 //! | Is | librdkafka's mock, in this process | Apache Kafka 4.4, in a JVM |
 //! | Needs | Nothing | `sh`, Java 17, and Maven the first time |
 //! | Keeps | 5 MiB a partition | Everything |
 //! | Injected errors | Yes | No |
-//! | Aborted records hidden; look-up by time; topic settings; deleting; adding partitions | No | Yes |
+//! | Aborted records hidden; look-up by time; topic settings; deleting; adding partitions; replicas; a disk to restore or damage | No | Yes |
 //!
 //! ```
 //! use hybrid_source_testkit::kafka::{Broker, Record};
@@ -20,6 +20,7 @@
 //! ```
 
 mod broker;
+mod disk;
 mod embedded;
 mod jars;
 mod producer;
@@ -31,6 +32,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 pub use broker::Broker;
+pub use disk::{Backup, Damage};
 pub use producer::Transaction;
 pub use rdkafka::types::{RDKafkaApiKey as ApiKey, RDKafkaRespErr as ErrorCode};
 pub use real::BrokerOptions;

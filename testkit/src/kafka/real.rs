@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::metadata::Metadata;
 use tempfile::TempDir;
 
 use super::broker::client_config;
@@ -27,15 +29,18 @@ exec java "$@"
 const JVM_OPTIONS: [&str; 4] =
     ["-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"];
 
-const PROPERTIES: [(&str, &str); 13] = [
-    ("process.roles", "broker,controller"),
-    ("node.id", "1"),
+const PROPERTIES: [(&str, &str); 16] = [
     ("controller.listener.names", "CONTROLLER"),
     ("inter.broker.listener.name", "PLAINTEXT"),
     ("auto.create.topics.enable", "false"),
     // Tests date their records in the past.
     ("log.retention.ms", "-1"),
+    ("log.retention.check.interval.ms", "500"),
+    ("log.initial.task.delay.ms", "0"),
     ("log.cleaner.backoff.ms", "200"),
+    ("broker.heartbeat.interval.ms", "500"),
+    ("unclean.leader.election.interval.ms", "500"),
+    ("replica.lag.time.max.ms", "10000"),
     ("offsets.topic.replication.factor", "1"),
     ("offsets.topic.num.partitions", "1"),
     ("transaction.state.log.replication.factor", "1"),
@@ -78,13 +83,16 @@ impl BrokerOptions {
 }
 
 pub(super) struct Real {
+    pub(super) node: i32,
+    cluster_id: String,
     folder: TempDir,
     addresses: BTreeMap<String, String>,
     jvm: Mutex<Option<Child>>,
 }
 
 impl Real {
-    pub(super) fn create(options: BrokerOptions) -> Self {
+    /// The first node of a cluster is its controller too. Others join that one.
+    pub(super) fn create(options: BrokerOptions, node: i32, first: Option<&Self>) -> Self {
         let classpath = jars::classpath();
         let folder = must("create the broker's folder", TempDir::with_prefix("hybrid-kafka-"));
         let mut protocols = BTreeMap::from(["PLAINTEXT", "CONTROLLER"].map(|name| (name.into(), "PLAINTEXT".into())));
@@ -92,21 +100,26 @@ impl Real {
         // All are held at once, so that no port is picked twice.
         let ports: Vec<_> = protocols.keys().map(|_| must("find a port", TcpListener::bind("127.0.0.1:0"))).collect();
         let addresses = ports.iter().map(|port| must("find a port", port.local_addr()).to_string());
-        let addresses: BTreeMap<String, String> = protocols.keys().cloned().zip(addresses).collect();
+        let mut addresses: BTreeMap<String, String> = protocols.keys().cloned().zip(addresses).collect();
+        let controller = first.map_or(&*addresses["CONTROLLER"], |first| first.address("CONTROLLER")).to_owned();
+        addresses.retain(|name, _| first.is_none() || name != "CONTROLLER");
 
         let mut properties = BTreeMap::from(PROPERTIES.map(|(key, value)| (key.to_owned(), value.to_owned())));
         properties.extend([
+            ("node.id".into(), node.to_string()),
+            ("process.roles".into(), if first.is_none() { "broker,controller" } else { "broker" }.into()),
             ("listeners".into(), join(&addresses, "://", ",")),
             ("advertised.listeners".into(), join(&addresses, "://", ",")),
             ("listener.security.protocol.map".into(), join(&protocols, ":", ",")),
-            ("controller.quorum.voters".into(), format!("1@{}", addresses["CONTROLLER"])),
+            ("controller.quorum.voters".into(), format!("1@{controller}")),
             ("log.dirs".into(), folder.path().join("data").display().to_string()),
         ]);
         properties.extend(options.properties);
         let text = join(&properties, "=", "\n").replace('\\', r"\\");
         must("write server.properties", fs::write(folder.path().join("server.properties"), text));
 
-        let cluster_id: String = std::iter::repeat_with(fastrand::alphabetic).take(21).chain(['A']).collect();
+        let new_id = || std::iter::repeat_with(fastrand::alphabetic).take(21).chain(['A']).collect();
+        let cluster_id: String = first.map_or_else(new_id, |first| first.cluster_id.clone());
         let mut format = Command::new("java");
         format.current_dir(folder.path()).args(JVM_OPTIONS).arg("-XX:TieredStopAtLevel=1").arg("-cp").arg(classpath);
         format.args(["kafka.tools.StorageTool", "format", "-c", "server.properties", "-t", &cluster_id]);
@@ -114,7 +127,7 @@ impl Real {
         jars::run("format the broker's storage", &mut format);
 
         drop(ports);
-        let broker = Self { folder, addresses, jvm: Mutex::new(None) };
+        let broker = Self { node, cluster_id, folder, addresses, jvm: Mutex::new(None) };
         broker.start();
         broker
     }
@@ -123,8 +136,17 @@ impl Real {
         self.addresses.get(listener).unwrap_or_else(|| panic!("the broker has no listener named {listener}"))
     }
 
+    /// The folder of its logs, and of the cluster's metadata.
+    pub(super) fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        lock(&self.jvm).is_some()
+    }
+
     pub(super) fn start(&self) {
-        assert!(lock(&self.jvm).is_none(), "the broker is already running");
+        assert!(!self.is_running(), "the broker is already running");
         let log = must("create the broker's log", File::create(self.folder.path().join("log")));
         let mut command = Command::new("sh");
         command.current_dir(self.folder.path()).args(["-c", LAUNCHER, "sh"]).arg(self.folder.path());
@@ -134,7 +156,8 @@ impl Real {
 
         let probe: BaseConsumer = must("create a client", client_config(self.address("PLAINTEXT")).create());
         let deadline = Instant::now() + 3 * PATIENCE;
-        while !probe.fetch_metadata(None, Duration::from_millis(500)).is_ok_and(|found| !found.brokers().is_empty()) {
+        let is_listed = |found: Metadata| found.brokers().iter().any(|broker| broker.id() == self.node);
+        while !probe.fetch_metadata(None, Duration::from_millis(500)).is_ok_and(is_listed) {
             let exited = lock(&self.jvm).as_mut().is_none_or(|jvm| !matches!(jvm.try_wait(), Ok(None)));
             if exited || Instant::now() > deadline {
                 // Signal 0 only dismisses the watcher: the id of a process that has exited may be reused.

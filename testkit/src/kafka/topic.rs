@@ -24,13 +24,21 @@ pub struct Topic {
     producer: Arc<Mutex<Option<FutureProducer>>>,
     broker: Broker,
     name: String,
+    /// The nodes that have its replicas, if they were chosen.
+    nodes: Vec<i32>,
     settings: Vec<(String, String)>,
 }
 
 impl Topic {
-    pub(super) fn create(broker: Broker, name: String, partitions: i32, settings: &[(&str, &str)]) -> Self {
+    pub(super) fn create(
+        broker: Broker,
+        name: String,
+        partitions: i32,
+        nodes: &[i32],
+        settings: &[(&str, &str)],
+    ) -> Self {
         let settings = settings.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-        let topic = Self { producer: Arc::default(), broker, name, settings };
+        let topic = Self { producer: Arc::default(), broker, name, nodes: nodes.into(), settings };
         if topic.broker.is_real() || !topic.settings.is_empty() {
             topic.create_by_admin(partitions);
         } else {
@@ -56,6 +64,21 @@ impl Topic {
         let client = self.client();
         let found = eventually(format_args!("describe {self}"), || client.fetch_metadata(Some(&self.name), ATTEMPT));
         found.topics().iter().map(|topic| topic.partitions().len() as i32).sum()
+    }
+
+    /// Waits until `leader` leads each partition, and so many replicas are in sync. Use it after a node
+    /// has been stopped, started or restored.
+    pub fn await_leader(&self, leader: &Broker, in_sync: usize) {
+        let node = leader.private("waiting for a leader").node;
+        eventually(format_args!("see node {node} lead {self}"), || {
+            let found = self.client().fetch_metadata(Some(&self.name), ATTEMPT).map_err(|error| error.to_string())?;
+            let partitions = found.topics().iter().flat_map(|topic| topic.partitions());
+            let states: Vec<_> = partitions.map(|partition| (partition.leader(), partition.isr().len())).collect();
+            let is_ready = !states.is_empty() && states.iter().all(|state| *state == (node, in_sync));
+            is_ready.then_some(()).ok_or(format!("the leaders and their numbers of replicas are {states:?}"))
+        });
+        // A producer ignores a leader whose epoch has gone back.
+        lock(&self.producer).take();
     }
 
     /// Writes records, waits until the broker has them all, and returns their offsets in the same order.
@@ -155,7 +178,10 @@ impl Topic {
 
     fn create_by_admin(&self, partitions: i32) {
         let (admin, options) = self.admin("a topic with settings, or making one again,");
-        let request = NewTopic::new(&self.name, partitions, TopicReplication::Fixed(1));
+        let placed = vec![&self.nodes[..]; partitions as usize];
+        let replicas =
+            if self.nodes.is_empty() { TopicReplication::Fixed(1) } else { TopicReplication::Variable(&placed) };
+        let request = NewTopic::new(&self.name, partitions, replicas);
         let request = self.settings.iter().fold(request, |request, (key, value)| request.set(key, value));
         self.settle("create", block_on(admin.create_topics([&request], &options)), partitions);
     }

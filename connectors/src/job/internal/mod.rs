@@ -4,6 +4,7 @@ mod planner;
 mod position;
 mod report;
 mod sliced;
+pub mod stdout;
 mod switch;
 
 pub use planner::Planner;
@@ -13,6 +14,7 @@ pub use sliced::SlicedJob;
 pub use switch::{FinishedSplit, with_switch};
 
 use super::Job;
+use super::sources::AnySource;
 
 /// A job file as it is, with its variables left for each machine to fill in.
 pub fn read_text(path: &std::path::Path) -> hybrid_source::Result<String> {
@@ -27,4 +29,10 @@ pub fn parse_with_fixed_schema(text: &str, base: &std::path::Path) -> hybrid_sou
 /// A sink's checkpoints are not for another reader to move.
 pub fn without_sink(job: Job) -> Job {
     if job.sink.is_some() { Job { sink: None, checkpoints: None, interval: None, ..job } } else { job }
+}
+
+/// Whether a later run goes on after what this one has delivered, by a checkpoint or by a group's commits.
+pub fn keeps_its_place(job: &Job) -> bool {
+    let commits = |source: &AnySource| matches!(source, AnySource::Kafka(live) if live.commits_a_group());
+    job.checkpoints.is_some() || job.sources.iter().any(commits)
 }

@@ -69,6 +69,7 @@ impl Planner {
         self.follow_kafka(&mut position, &view)?;
         let ends = self.horizon.clone().unwrap_or(view.stable_ends.clone());
         let mut to = self.plan(&mut position, &view, &ends, limit.unwrap_or(u64::MAX).max(1))?;
+        self.move_landmarks(&mut to, &view)?;
         if to.slices.is_empty() && position == *from {
             return Ok(None);
         }
@@ -89,7 +90,8 @@ impl Planner {
             };
             ends.insert(place.partition.clone(), place.stop.filter(|&stop| stop <= log.end).ok_or_else(unreached)?);
         }
-        let to = self.plan(&mut position, &view, &ends, u64::MAX)?;
+        let mut to = self.plan(&mut position, &view, &ends, u64::MAX)?;
+        self.move_landmarks(&mut to, &view)?;
         self.tasks(&Position::default(), &Position { step: 1, ..to })
     }
 
@@ -113,7 +115,10 @@ impl Planner {
             };
             let own = |span: &Span| topic_ids.get_key_value(span.partition.topic());
             let topic_ids = slice.spans().iter().filter_map(own).map(|(topic, id)| (topic.clone(), *id)).collect();
-            serde_json::to_string(&Task { job: to.job.clone(), topic_ids, slice: slice.clone(), window })
+            let is_own =
+                |partition: &TopicPartition| matches!(slice, Slice::Kafka(span) if span.partition == *partition);
+            let landmarks = to.landmarks(is_own).into_iter().collect();
+            serde_json::to_string(&Task { job: to.job.clone(), topic_ids, landmarks, slice: slice.clone(), window })
                 .map_err(Error::failed)
         };
         to.slices.iter().map(task).collect()
@@ -150,6 +155,23 @@ impl Planner {
         Ok(view)
     }
 
+    /// The new ones are taken first, so that the old ones vouch for the log that they come from.
+    fn move_landmarks(&self, to: &mut Position, view: &View) -> Result<()> {
+        let Some(live) = &self.job.live else { return Ok(()) };
+        let mut ends = Offsets::new();
+        for slice in &to.slices {
+            if let Slice::Kafka(span) = slice {
+                ends.insert(span.partition.clone(), span.to);
+            }
+        }
+        let mut new = live.landmarks_before(&ends, view)?;
+        live.check_landmarks(&to.landmarks(|partition| !self.has_started || ends.contains_key(partition)))?;
+        for place in &mut to.partitions {
+            place.landmark = new.remove(&place.partition).or(place.landmark);
+        }
+        Ok(())
+    }
+
     /// Retention may have passed the archive's end while that was listed, so a gap gets a second look.
     fn begin(&mut self) -> Result<Position> {
         match self.first_position() {
@@ -172,7 +194,8 @@ impl Planner {
                 let earlier = if span.from < cut.offset { listing.earlier_start(&span)? } else { Some(cut.offset) };
                 let Span { partition, from, oldest_file, newest_file, .. } = span;
                 let (next, oldest_file) = earlier.map_or((from, oldest_file), |start| (start, None));
-                let place = Place { partition, next, cut: cut.offset, stop: None, oldest_file, newest_file };
+                let place =
+                    Place { partition, next, cut: cut.offset, stop: None, oldest_file, newest_file, landmark: None };
                 places.insert(cut.partition.clone(), place);
             }
             history = Some(Handover { cuts, sparse, recall, ..Handover::default() });
@@ -185,7 +208,7 @@ impl Planner {
             for split in splits {
                 let (partition, cut) = (split.partition(), split.offset());
                 let place = places.entry(partition.clone()).or_insert_with(|| Place::at(partition.clone(), cut));
-                (place.cut, place.stop) = (cut, split.stop());
+                (place.cut, place.stop, place.landmark) = (cut, split.stop(), split.landmark());
             }
             position.add_topic_ids(&topic_ids);
             position.stop_rule = live.stop_rule();

@@ -6,9 +6,10 @@ use hybrid_source::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::archive::Span;
+use crate::handoff::{Landmark, Landmarks};
 use crate::{RecordSchema, TopicPartition};
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 /// Where a step ended, and the slices that led there. The default is before the first step.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub(super) struct Place {
     pub(super) stop: Option<i64>,
     pub(super) oldest_file: Option<i64>,
     pub(super) newest_file: Option<i64>,
+    /// A record near the end of what has been planned of Kafka. Version 1 has none.
+    #[serde(default)]
+    pub(super) landmark: Option<Landmark>,
 }
 
 /// The work of one task, by the source that is asked first.
@@ -58,7 +62,7 @@ impl Slice {
 
 impl Place {
     pub(super) fn at(partition: TopicPartition, next: i64) -> Self {
-        Self { partition, next, cut: next, stop: None, oldest_file: None, newest_file: None }
+        Self { partition, next, cut: next, stop: None, oldest_file: None, newest_file: None, landmark: None }
     }
 
     pub(super) fn span_to(&self, to: i64) -> Span {
@@ -88,7 +92,7 @@ impl Position {
     pub fn from_json(text: &str) -> Result<Self> {
         let damaged = |error| refusal(format!("the checkpoint is damaged, or another source wrote it: {error}"));
         match serde_json::from_str::<Stored<serde::de::IgnoredAny>>(text).map_err(damaged)?.version {
-            VERSION => serde_json::from_str(text).map_err(damaged),
+            1 | VERSION => serde_json::from_str(text).map_err(damaged),
             other => Err(refusal(format!(
                 "the checkpoint has format version {other}, and this program reads version {VERSION}"
             ))),
@@ -138,6 +142,11 @@ impl Position {
             .with_help("declare it in value.fields (with value.infer = true to keep the others)")),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn landmarks(&self, is_wanted: impl Fn(&TopicPartition) -> bool) -> Landmarks {
+        let wanted = self.partitions.iter().filter(|place| is_wanted(&place.partition));
+        wanted.filter_map(|place| Some((place.partition.clone(), place.landmark?))).collect()
     }
 
     /// Moves past `slices`.

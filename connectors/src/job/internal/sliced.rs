@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::position::Slice;
 use crate::archive::Window;
+use crate::handoff::Landmark;
 use crate::handoff::chain::{after_archive, prepare_archive};
 use crate::job::Job;
 use crate::job::sources::AnySource;
-use crate::{ArchiveSource, KafkaSource, RecordSchema, Records};
+use crate::{ArchiveSource, KafkaSource, RecordSchema, Records, TopicPartition};
 
 const RETRY_FOR: Duration = Duration::from_secs(300);
 
@@ -30,6 +31,8 @@ pub struct SlicedJob {
 pub(super) struct Task {
     pub(super) job: String,
     pub(super) topic_ids: BTreeMap<String, u128>,
+    /// From the end of the step, so that all its tasks read the log that it was planned on.
+    pub(super) landmarks: Vec<(TopicPartition, Landmark)>,
     pub(super) slice: Slice,
     pub(super) window: Window,
 }
@@ -76,12 +79,15 @@ impl SlicedJob {
         serde_json::to_string(&self.schema).map_err(Error::failed)
     }
 
-    /// Reads one of a [`Planner`](super::Planner)'s tasks: each record of its offsets once, or an error.
+    /// Reads one of a [`Planner`](super::Planner)'s tasks: each record of its offsets once, or an error. Blocks.
     pub fn stream(&self, task: &str) -> Result<SourceStreamBuilder<HybridSource<Records>>> {
-        let Task { job, topic_ids, slice, window } = serde_json::from_str(task).map_err(Error::config)?;
+        let Task { job, topic_ids, landmarks, slice, window } = serde_json::from_str(task).map_err(Error::config)?;
         if job != self.identity {
             return Err(Error::config(format!("the driver reads: {job}\nthis executor would read: {}", self.identity))
                 .with_help("give the job's variables the same values on every machine"));
+        }
+        if let Some(live) = &self.live {
+            live.check_landmarks(&landmarks.into_iter().collect())?;
         }
         let spans = slice.spans();
         let is_live = |live: &&KafkaSource| spans.iter().all(|span| live.log().reads(span.partition.topic()));

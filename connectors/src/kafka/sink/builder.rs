@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use hybrid_source::{Error, Result};
 
@@ -26,6 +27,7 @@ pub struct KafkaSinkBuilder {
     partitioning: Option<Partitioning>,
     offset_header: Option<String>,
     keeps_timestamps: bool,
+    retention: Option<Duration>,
 }
 
 impl KafkaSinkBuilder {
@@ -38,6 +40,7 @@ impl KafkaSinkBuilder {
             partitioning: None,
             offset_header: None,
             keeps_timestamps: true,
+            retention: None,
         }
     }
 
@@ -48,7 +51,7 @@ impl KafkaSinkBuilder {
     }
 
     /// Names the job's transactions, and the group in which it marks its commits. No other job may
-    /// use it. The default is `hybrid-source-` and the job's random id.
+    /// use it. The default is `hybrid-source-` and a hash of what the job reads and writes.
     pub fn transactional_id(mut self, id: impl Into<String>) -> Self {
         self.transactional_id = Some(id.into());
         self
@@ -73,9 +76,17 @@ impl KafkaSinkBuilder {
         self
     }
 
+    /// How long the topic keeps records, in place of what it says itself. An older record is refused, since it
+    /// would soon be deleted. `Duration::MAX` lets all pass.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.retention = Some(retention);
+        self
+    }
+
     /// Checks the settings. Nothing is connected yet.
     pub fn build(self) -> Result<KafkaSink> {
-        let Self { connection, topic, transactional_id, partitioning, offset_header, keeps_timestamps } = self;
+        let Self { connection, topic, transactional_id, partitioning, offset_header, keeps_timestamps, retention } =
+            self;
         if let Some(key) = connection.options.keys().find(|key| RESERVED.contains(&key.trim_start_matches("topic."))) {
             return Err(Error::config(format!(
                 "the Kafka option `{key}` cannot be set, because exact writing depends on it"
@@ -92,7 +103,8 @@ impl KafkaSinkBuilder {
         let source =
             connection.options.iter().fold(source, |source, (key, value)| source.option(key, value)).build()?;
         let cluster = source.settings.cluster.clone();
-        let settings = Settings { cluster, topic, transactional_id, partitioning, offset_header, keeps_timestamps };
+        let settings =
+            Settings { cluster, topic, transactional_id, partitioning, offset_header, keeps_timestamps, retention };
         Ok(KafkaSink { settings: Arc::new(settings), run: None })
     }
 }

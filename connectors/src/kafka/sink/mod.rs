@@ -4,19 +4,27 @@
 //! metadata in a group of its own, and recovery reads which token is there.
 
 mod builder;
+mod mark;
 mod target;
 mod transactions;
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 pub use builder::KafkaSinkBuilder;
-use hybrid_source::{Error, ErrorKind, Executor, Recovery, Result, Sink, SinkContext, Task, Versioned};
+use hybrid_source::{Address, Error, ErrorKind, Executor, Recovery, Result, Sink, SinkContext, Task, Versioned};
+use mark::Mark;
 use serde::{Deserialize, Serialize};
 use transactions::{GRACE, Transactions};
 
 use super::cluster::Cluster;
 use super::deadline::within;
 use crate::{RecordSchema, Records, ValueFormat};
+
+/// The token before a job's first, where its group has no mark.
+const NO_MARK: u128 = u128::MAX;
+/// An open transaction hides the mark until a run fences it, so a look before that is brief.
+const GLANCE: Duration = Duration::from_secs(2);
 
 /// Writes to a topic in transactions, so that a `read_committed` consumer sees each record once. It
 /// keeps keys, values, headers, timestamps and tombstones as they came, so values must be bytes.
@@ -49,6 +57,8 @@ struct Settings {
     partitioning: Option<Partitioning>,
     offset_header: Option<String>,
     keeps_timestamps: bool,
+    /// The topic's, in the user's word.
+    retention: Option<Duration>,
 }
 
 /// The tokens of a checkpoint's transaction and of the one before it.
@@ -57,6 +67,7 @@ pub struct KafkaSinkState {
     transactional_id: String,
     /// Kept, so that a key does not move when a topic grows.
     partitioning: Partitioning,
+    /// The first release wrote 0 in a run's first checkpoint, whatever the group had.
     base: u128,
     pending: u128,
 }
@@ -68,6 +79,9 @@ impl Versioned for KafkaSinkState {
 struct Run {
     executor: Executor,
     state: KafkaSinkState,
+    /// What the group had once earlier runs were fenced.
+    found: Option<Mark>,
+    has_written: bool,
     transactions: Arc<Mutex<Transactions>>,
 }
 
@@ -108,29 +122,52 @@ impl Sink for KafkaSink {
         }
         self.settings.transaction_timeout(context.interval())?;
         let settings = self.settings.clone();
-        context.executor().spawn_blocking(move || settings.partitions().map(drop)).await
+        context.executor().spawn_blocking(move || settings.describe_target().map(drop)).await
+    }
+
+    fn address(&self) -> Option<Address> {
+        Some(self.settings.cluster.address(&self.settings.topic))
+    }
+
+    async fn is_ahead(
+        &mut self,
+        last: Option<&KafkaSinkState>,
+        context: &SinkContext<Records>,
+    ) -> Result<Option<String>> {
+        let (settings, id) = (self.settings.clone(), self.settings.transactional_id(last, context)?);
+        let found = match &self.run {
+            Some(run) => run.found,
+            None => {
+                let group = settings.cluster.connection.consumer(&[("group.id", &id)])?;
+                let glance = move || Ok(Mark::read(&group, &settings.topic, GLANCE).unwrap_or_default());
+                context.executor().spawn_blocking(glance).await?
+            }
+        };
+        let is_known =
+            |mark: &Mark| last.is_some_and(|last| last.base == 0 || [last.base, last.pending].contains(&mark.token));
+        Ok(found.filter(|mark| mark.has_written && !is_known(mark)).map(|_| {
+            format!(
+                "the group `{id}` marks a later commit to `{}`, by this job or by another with the same transactional_id",
+                self.settings.topic
+            )
+        }))
     }
 
     async fn open(&mut self, last: Option<&KafkaSinkState>, context: &SinkContext<Records>) -> Result<()> {
         let (settings, run, kept) = (self.settings.clone(), context.clone(), last.map(|last| last.partitioning));
-        let transactional_id =
-            settings.transactional_id.clone().unwrap_or(format!("hybrid-source-{:032x}", context.job()));
-        // Only the old id can fence the old producer, and end its transaction.
-        if let Some(last) = last.filter(|last| last.transactional_id != transactional_id) {
-            let message = format!(
-                "the checkpoint was made with the transactional_id `{}`, which cannot change",
-                last.transactional_id
-            );
-            return Err(Error::new(ErrorKind::Checkpoint, message).with_help("set the sink's transactional_id to it"));
-        }
+        let (transactional_id, is_new) = (settings.transactional_id(last, context)?, last.is_none());
         let open = move || {
-            let partitions = settings.partitions()?;
-            let partitioning = settings.partitioning.or(kept).map_or_else(|| choose(run.schema(), partitions), Ok)?;
-            let transactions =
-                Transactions::init(settings, &transactional_id, run.interval(), partitions, partitioning)?;
+            let target = settings.describe_target()?;
+            let chosen = settings.partitioning.or(kept);
+            let partitioning = chosen.map_or_else(|| choose(run.schema(), target.partitions), Ok)?;
+            let transactions = Transactions::init(settings, &transactional_id, run.interval(), target, partitioning)?;
+            let found = transactions.read_mark()?;
+            let pending = found.map_or(NO_MARK, |mark| mark.token);
             Ok(Run {
                 executor: run.executor().clone(),
-                state: KafkaSinkState { transactional_id, partitioning, base: 0, pending: 0 },
+                state: KafkaSinkState { transactional_id, partitioning, base: 0, pending },
+                found,
+                has_written: found.map_or(!is_new, |mark| mark.has_written),
                 transactions: Arc::new(Mutex::new(transactions)),
             })
         };
@@ -139,9 +176,9 @@ impl Sink for KafkaSink {
     }
 
     async fn recover(&mut self, prepared: &KafkaSinkState) -> Result<Recovery> {
-        let cause = match self.run()?.call(|transactions| transactions.read_token()).await? {
-            Some(found) if found == spell(prepared.pending) => return Ok(Recovery::Committed),
-            Some(found) if found == spell(prepared.base) => return Ok(Recovery::RolledBack),
+        let cause = match self.run()?.found {
+            Some(found) if found.token == prepared.pending => return Ok(Recovery::Committed),
+            Some(found) if found.token == prepared.base => return Ok(Recovery::RolledBack),
             Some(_) => {
                 "holds another mark: another job has the same transactional_id, or this checkpoint is not the newest"
             }
@@ -154,12 +191,15 @@ impl Sink for KafkaSink {
     }
 
     async fn write(&mut self, batch: Records) -> Result<()> {
-        self.run()?.call(|transactions| transactions.send(batch)).await
+        let run = self.run()?;
+        run.has_written = true;
+        run.call(|transactions| transactions.send(batch)).await
     }
 
     async fn prepare(&mut self) -> Result<KafkaSinkState> {
-        let (run, token) = (self.run()?, fastrand::u128(1..));
-        run.call(move |transactions| transactions.prepare(&spell(token))).await?;
+        let (run, token) = (self.run()?, fastrand::u128(1..NO_MARK));
+        let mark = Mark { token, has_written: run.has_written };
+        run.call(move |transactions| transactions.prepare(mark)).await?;
         run.state.base = std::mem::replace(&mut run.state.pending, token);
         Ok(run.state.clone())
     }
@@ -178,8 +218,22 @@ impl Sink for KafkaSink {
     }
 }
 
-fn spell(token: u128) -> String {
-    format!("{token:032x}")
+impl Settings {
+    /// The default follows from what the job reads and writes, so a run that has no checkpoint finds its earlier marks.
+    fn transactional_id(&self, last: Option<&KafkaSinkState>, context: &SinkContext<Records>) -> Result<String> {
+        match (&self.transactional_id, last.map(|last| &last.transactional_id)) {
+            // Only the old id can fence the old producer, and end its transaction.
+            (Some(given), Some(old)) if given != old => {
+                let message = format!("the checkpoint was made with the transactional_id `{old}`, which cannot change");
+                Err(Error::new(ErrorKind::Checkpoint, message).with_help("set the sink's transactional_id to it"))
+            }
+            (Some(id), _) | (None, Some(id)) => Ok(id.clone()),
+            (None, None) => {
+                let job = format!("{} to {}", context.source_identity(), self.topic);
+                Ok(format!("hybrid-source-{:016x}", twox_hash::XxHash64::oneshot(0, job.as_bytes())))
+            }
+        }
+    }
 }
 
 fn choose(schema: &RecordSchema, partitions: i32) -> Result<Partitioning> {

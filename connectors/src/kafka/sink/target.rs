@@ -4,24 +4,76 @@ use std::time::Duration;
 
 use hybrid_source::{Error, Result};
 use rdkafka::ClientConfig;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
-use rdkafka::client::DefaultClientContext;
 
 use super::Settings;
-use crate::kafka::client::REQUEST_TIMEOUT;
+use crate::kafka::cluster::Untold;
+use crate::record::time::show_millis;
 
 const BATCH_BYTES: u64 = 1_000_000;
 /// Brokers refuse a longer one by default.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
+/// Kafka's default, for a topic whose settings the user may not read.
+const USUAL_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub(super) struct Target {
+    pub(super) partitions: i32,
+    /// The size of batch that it is sure to take.
+    batch_bytes: u64,
+    /// How old a record may be before it is deleted.
+    retention: Option<Duration>,
+    is_retention_guessed: bool,
+}
+
+impl Target {
+    /// The time of the oldest record that it would keep.
+    pub(super) fn oldest_kept(&self) -> i64 {
+        let millis = |retention: Duration| i64::try_from(retention.as_millis()).unwrap_or(i64::MAX);
+        self.retention.map_or(i64::MIN, |retention| chrono::Utc::now().timestamp_millis() - millis(retention))
+    }
+
+    pub(super) fn too_old(&self, topic: &str, record: &str, time: i64) -> Error {
+        let (time, retention) = (show_millis(time), humantime::format_duration(self.retention.unwrap_or_default()));
+        let (keeps, mend) = match self.is_retention_guessed {
+            true => {
+                ("may keep", "grant DescribeConfigs on the topic, or state its retention in the sink's `retention`")
+            }
+            false => ("keeps", "raise the topic's retention.ms"),
+        };
+        Error::failed(format!(
+            "the topic `{topic}` would soon delete {record}\nit is dated {time}, and the topic {keeps} records for only {retention}"
+        ))
+        .with_help(format!(
+            "{mend}; or set the sink's timestamp = \"now\"; or set its retention = \"forever\" to write it all the same"
+        ))
+    }
+}
+
 impl Settings {
-    pub(super) fn partitions(&self) -> Result<i32> {
-        let described =
-            self.cluster.describe().map_err(|error| match error.message().starts_with("there is no topic") {
-                true => error.with_help("create the topic, or correct the sink's `topic` and `brokers`"),
-                false => error,
-            });
-        Ok(described?.partitions.len() as i32)
+    pub(super) fn describe_target(&self) -> Result<Target> {
+        let Some(partitions) = self.cluster.partitions_for_sure(&self.topic)? else {
+            let error = self.cluster.no_such_topic(&self.topic);
+            return Err(error.with_help("create the topic, or correct the sink's `topic` and `brokers`"));
+        };
+        let settings = self.cluster.settings_of(&self.topic)?;
+        let setting = |name: &str| Some(settings.as_ref().ok()?.get(name)?.as_str());
+        if self.keeps_timestamps && setting("message.timestamp.type") == Some("LogAppendTime") {
+            let message = format!("the topic `{}` would replace each record's timestamp with its own", self.topic);
+            return Err(Error::config(message)
+                .with_help("set its message.timestamp.type to CreateTime, or set the sink's timestamp = \"now\""));
+        }
+        let number = |name| setting(name)?.parse::<u64>().ok();
+        let deletes = setting("cleanup.policy").is_none_or(|policy| policy.contains("delete"));
+        let told = number("retention.ms").filter(|_| deletes).map(Duration::from_millis);
+        let is_retention_guessed = self.retention.is_none() && settings == Err(Untold::Forbidden);
+        Ok(Target {
+            partitions: partitions.len() as i32,
+            // Compression can make a batch a little larger.
+            batch_bytes: number("max.message.bytes")
+                .map_or(BATCH_BYTES, |most| (most - most / 20).clamp(1, BATCH_BYTES)),
+            retention: self.retention.or(told).or(is_retention_guessed.then_some(USUAL_RETENTION)),
+            is_retention_guessed,
+        })
     }
 
     /// A transaction lasts one interval. After a crash it holds up the topic's readers until a new run
@@ -39,7 +91,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn producer_config(&self, transactional_id: &str, timeout: Duration) -> Result<ClientConfig> {
+    pub(super) fn producer_config(&self, transactional_id: &str, timeout: Duration, target: &Target) -> ClientConfig {
         let connection = &self.cluster.connection;
         let mut config = connection.config(&[("transactional.id", transactional_id)]);
         let defaults = [
@@ -48,7 +100,7 @@ impl Settings {
             ("compression.type", "lz4".into()),
             // The topic's limit is on compressed bytes, so only the broker can judge a record.
             ("message.max.bytes", "1000000000".into()),
-            ("batch.size", self.read_topic_settings()?.min(BATCH_BYTES).to_string()),
+            ("batch.size", target.batch_bytes.to_string()),
             ("queue.buffering.max.kbytes", "131072".into()),
             // A transaction waits this long for the one before it to be closed.
             ("retry.backoff.ms", "20".into()),
@@ -59,29 +111,6 @@ impl Settings {
                 config.set(key, value);
             }
         }
-        Ok(config)
-    }
-
-    /// Gives the size of batch that the topic is sure to take. A user may write and yet not be allowed to ask.
-    fn read_topic_settings(&self) -> Result<u64> {
-        let connection = &self.cluster.connection;
-        let admin: AdminClient<DefaultClientContext> =
-            connection.config(&[]).create().map_err(|error| connection.error("use the Kafka options", &error))?;
-        let options =
-            AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.cluster.broker(&self.topic)?);
-        let answers =
-            futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(&self.topic)], &options));
-        let settings = answers.into_iter().flatten().flatten().next();
-        let setting = |name| settings.as_ref()?.get(name)?.value.as_deref();
-        if self.keeps_timestamps && setting("message.timestamp.type") == Some("LogAppendTime") {
-            tracing::warn!(
-                "the topic `{}` has message.timestamp.type=LogAppendTime, so records lose their timestamps",
-                self.topic
-            );
-        }
-        // Compression can make a batch a little larger.
-        Ok(setting("max.message.bytes")
-            .and_then(|bytes| bytes.parse::<u64>().ok())
-            .map_or(BATCH_BYTES, |limit| (limit - limit / 20).max(1)))
+        config
     }
 }

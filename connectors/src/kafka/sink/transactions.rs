@@ -1,6 +1,6 @@
 //! The transactional producer. Every call blocks.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use arrow::array::{Array, AsArray};
@@ -12,6 +12,8 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext, Pur
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
+use super::mark::Mark;
+use super::target::Target;
 use super::{Partitioning, Settings};
 use crate::Records;
 use crate::kafka::client::{Client, REQUEST_TIMEOUT};
@@ -19,6 +21,7 @@ use crate::kafka::deadline::within;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) const GRACE: Duration = Duration::from_secs(6);
+const SLOW: Duration = Duration::from_secs(5);
 const BEAT: Duration = Duration::from_millis(2);
 
 type Origin = Box<(Arc<Records>, usize)>;
@@ -52,7 +55,7 @@ pub(super) struct Transactions {
     producer: Arc<BaseProducer<Reports>>,
     /// Of the group that holds the token.
     consumer: Client,
-    partitions: i32,
+    target: Target,
     partitioning: Partitioning,
     is_open: bool,
 }
@@ -63,34 +66,29 @@ impl Transactions {
         settings: Arc<Settings>,
         id: &str,
         interval: Duration,
-        partitions: i32,
+        target: Target,
         partitioning: Partitioning,
     ) -> Result<Self> {
         let connection = &settings.cluster.connection;
-        let config = settings.producer_config(id, settings.transaction_timeout(interval)?)?;
+        let config = settings.producer_config(id, settings.transaction_timeout(interval)?, &target);
         let producer = config
             .create_with_context(Reports::default())
             .map(Arc::new)
             .map_err(|error| connection.error("use the Kafka options", &error))?;
         let consumer = connection.consumer(&[("group.id", id)])?;
-        let this = Self { settings, producer, consumer, partitions, partitioning, is_open: false };
+        let this = Self { settings, producer, consumer, target, partitioning, is_open: false };
         this.call(|producer| producer.init_transactions(PATIENCE))
             .map_err(|error| this.error("start transactions", &error))?;
         Ok(this)
     }
 
-    /// The token of the last transaction that was committed.
-    pub(super) fn read_token(&self) -> Result<Option<String>> {
-        let failed = |error| self.error("read the mark of the last commit", &error);
-        let mut list = TopicPartitionList::new();
-        list.add_partition(&self.settings.topic, 0);
-        let committed = self.consumer.committed_offsets(list, REQUEST_TIMEOUT).map_err(failed)?;
-        let Some(mark) = committed.find_partition(&self.settings.topic, 0) else { return Ok(None) };
-        mark.error().map_err(failed)?;
-        Ok(matches!(mark.offset(), Offset::Offset(_)).then(|| mark.metadata().to_owned()))
+    pub(super) fn read_mark(&self) -> Result<Option<Mark>> {
+        Mark::read(&self.consumer, &self.settings.topic, REQUEST_TIMEOUT)
+            .map_err(|error| self.error("read the mark of the last commit", &error))
     }
 
     pub(super) fn send(&mut self, records: Records) -> Result<()> {
+        self.check_timestamps(&records)?;
         self.begin()?;
         let records = Arc::new(records);
         let values =
@@ -106,7 +104,9 @@ impl Transactions {
                 headers: self.headers_of(&records, row),
                 delivery_opaque: Box::new((records.clone(), row)),
             };
+            let mut slow = None;
             while let Err((error, unsent)) = self.producer.send(message) {
+                slow.get_or_insert_with(|| self.warn_if_slow());
                 self.take_reports(BEAT)?;
                 // One that is too large for an empty queue would wait for ever.
                 let is_full = error.rdkafka_error_code() == Some(Code::QueueFull);
@@ -124,20 +124,41 @@ impl Transactions {
         Ok(())
     }
 
-    /// Waits until the broker has every record, and adds the token to the transaction.
-    pub(super) fn prepare(&mut self, token: &str) -> Result<()> {
+    fn check_timestamps(&self, records: &Records) -> Result<()> {
+        if !self.settings.keeps_timestamps {
+            return Ok(());
+        }
+        let (topic, oldest) = (&self.settings.topic, self.target.oldest_kept());
+        for (row, time) in records.timestamps().iter().enumerate() {
+            match time {
+                // librdkafka takes it for no time, and puts the present in its place.
+                Some(0) => {
+                    let message = format!("cannot write {} to `{topic}`: its timestamp is 0", describe(records, row));
+                    return Err(Error::failed(message).with_help("set the sink's timestamp = \"now\""));
+                }
+                Some(time) if time < oldest => return Err(self.target.too_old(topic, &describe(records, row), time)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the broker has every record, and adds the mark to the transaction.
+    pub(super) fn prepare(&mut self, mark: Mark) -> Result<()> {
         self.begin()?;
         // Each record is reported within the transaction's timeout.
+        let slow = self.warn_if_slow();
         while self.producer.in_flight_count() > 0 {
             self.take_reports(BEAT)?;
         }
+        drop(slow);
         self.take_reports(Duration::ZERO)?;
         self.consumer.take_trouble();
         let failed = |error| self.error("mark the transaction", &error);
         let mut list = TopicPartitionList::new();
-        let mut mark = list.add_partition(&self.settings.topic, 0);
-        mark.set_metadata(token);
-        mark.set_offset(Offset::Offset(0)).map_err(failed)?;
+        let mut marked = list.add_partition(&self.settings.topic, 0);
+        marked.set_metadata(mark.to_string());
+        marked.set_offset(Offset::Offset(0)).map_err(failed)?;
         let group = self.consumer.group_metadata().ok_or_else(|| Error::failed("the Kafka client has no group"))?;
         self.call(move |producer| producer.send_offsets_to_transaction(&list, &group, PATIENCE)).map_err(failed)
     }
@@ -160,8 +181,21 @@ impl Transactions {
 
     /// A call that is left behind does no harm: recovery fences its producer before it reads the token.
     fn call(&self, call: impl FnOnce(&BaseProducer<Reports>) -> KafkaResult<()> + Send + 'static) -> KafkaResult<()> {
-        let producer = self.producer.clone();
+        let (producer, _slow) = (self.producer.clone(), self.warn_if_slow());
         within(PATIENCE + GRACE, move || call(&producer))
+    }
+
+    /// Warns unless the result is dropped soon. A call itself bears with a dead broker for much longer.
+    fn warn_if_slow(&self) -> mpsc::Sender<()> {
+        let ((guard, dropped), settings) = (mpsc::channel(), self.settings.clone());
+        let watch = move || {
+            if dropped.recv_timeout(SLOW) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let brokers = &settings.cluster.connection.brokers;
+                tracing::warn!("Kafka at {brokers} has not answered the sink for {SLOW:?}; still waiting");
+            }
+        };
+        drop(std::thread::Builder::new().spawn(watch));
+        guard
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -176,7 +210,7 @@ impl Transactions {
     fn partition_of(&self, records: &Records, row: usize) -> Result<Option<i32>> {
         let own = records.partitions().is_valid(row).then(|| records.partitions().value(row));
         match (self.partitioning, own) {
-            (Partitioning::Keep, Some(own)) if !(0..self.partitions).contains(&own) => {
+            (Partitioning::Keep, Some(own)) if !(0..self.target.partitions).contains(&own) => {
                 let message = format!(
                     "cannot write {}: `{}` has no partition {own}",
                     describe(records, row),
@@ -186,7 +220,7 @@ impl Transactions {
             }
             (Partitioning::Keep, own) => Ok(own),
             (Partitioning::Key, _) if records.keys().is_valid(row) => Ok(None),
-            (Partitioning::Key, own) => Ok(own.and_then(|own| own.checked_rem_euclid(self.partitions))),
+            (Partitioning::Key, own) => Ok(own.and_then(|own| own.checked_rem_euclid(self.target.partitions))),
         }
     }
 

@@ -17,7 +17,7 @@ use crate::event_time::Tracker;
 use crate::host::{Callback, EnumeratorAction, ReaderAction};
 use crate::{
     Backlog, Batch, EnumeratorContext, Error, Event, ReaderContext, ReaderId, ReaderOutput, Result, Source,
-    SourceContext, SourceReader, Split, SplitEnumerator, StateOf, Task,
+    SourceContext, SourceReader, Split, SplitEnumerator, SplitId, StateOf, Task,
 };
 
 const ROUNDS_PER_POLL: usize = 64;
@@ -150,6 +150,10 @@ impl<S: Source> Protocol<S> {
         self.slots.iter().map(|slot| slot.reader.backlog()).chain([self.enumerator.backlog()]).sum()
     }
 
+    pub(super) fn split_backlogs(&self) -> Vec<(SplitId, Backlog)> {
+        self.slots.iter().flat_map(|slot| slot.reader.split_backlogs()).collect()
+    }
+
     pub(super) fn source(&self) -> &Arc<S> {
         &self.source
     }
@@ -164,7 +168,7 @@ impl<S: Source> Protocol<S> {
         stepped.inspect_err(|error| self.torn = Some(error.clone()))
     }
 
-    fn poll_background(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+    pub(super) fn poll_background(&mut self, cx: &mut Context<'_>) -> Result<bool> {
         let Poll::Ready(Some(outcome)) = self.background.poll_next_unpin(cx) else { return Ok(false) };
         let (callback, is_urgent) = outcome?;
         self.urgent_calls -= usize::from(is_urgent);

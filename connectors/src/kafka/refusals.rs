@@ -1,0 +1,35 @@
+//! Why the log that a job would go on in is not the log that it left.
+
+use hybrid_source::{Error, Result};
+
+use crate::TopicPartition;
+
+pub(super) fn same_topic(topic: &str, known: u128, now: u128) -> Result<()> {
+    if known == now || known == 0 || now == 0 {
+        return Ok(());
+    }
+    Err(Error::handoff(format!(
+        "the topic `{topic}` is not the one that this job was reading: it was deleted and made again, \
+         or this is another cluster"
+    ))
+    .with_help(
+        "check `brokers`; to read the new topic, set `drop_deleted_topics` for a pattern, \
+         or else start with a new checkpoint",
+    ))
+}
+
+pub(super) fn truncated(partition: &TopicPartition, next: i64, end: i64) -> Error {
+    diverged(partition, &format!("the job is at offset {next}, and the log ends before {end}"))
+}
+
+pub(super) fn diverged(partition: &TopicPartition, sign: &str) -> Error {
+    Error::handoff(format!("{partition} has lost records that this job has read\n{sign}")).with_help(
+        "the log was cut back, as an unclean election or a restored broker does; bring back the replica that \
+         has them, or start with a new checkpoint and a `start` at the first offset that was written anew",
+    )
+}
+
+pub(super) fn out_of_order(partition: &TopicPartition, sign: &str) -> Error {
+    Error::handoff(format!("{partition} has offsets out of order, so a broker's copy of it is damaged\n{sign}"))
+        .with_help("make a sound replica the leader, or restore the segment, and run again")
+}

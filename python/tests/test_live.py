@@ -1,0 +1,106 @@
+"""Times, registries and headers on a real broker."""
+
+import pytest
+from confluent_kafka import Producer
+from project import archive, ids, numbered
+from registry import registry
+from shop import Shop, found, time_of
+
+JSON = {"format": "json"}
+
+
+def numbers(outcome):
+    return [offset for _, offset in found(outcome.values())]
+
+
+@pytest.fixture
+def replayed(topic):
+    """Old records in transactions, as a Kafka sink writes them, and among them a late one that was aborted."""
+    topic.transact(*range(10))
+    topic.transact(99, commits=False)
+    for first in range(10, 40, 10):
+        topic.transact(*range(first, first + 10))
+    return topic
+
+
+def test_real_messages_decide_a_start_and_a_stop_by_time(project, replayed):
+    assert numbers(project.run(replayed.live(stop=time_of(25)), value=JSON)) == list(range(25))
+    assert numbers(project.run(replayed.live(start=time_of(25)), value=JSON)) == list(range(25, 40))
+    assert numbers(project.run(replayed.live(stop=time_of(50)), value=JSON)) == list(range(40))
+    assert numbers(project.run(replayed.live(start=time_of(50)), value=JSON)) == []
+
+
+def test_they_decide_an_archives_start_that_lies_past_its_files(project, replayed):
+    replayed.archive(0, 5)
+    assert numbers(project.run(archive(start=time_of(25)), replayed.live(), value=JSON)) == list(range(25, 40))
+
+
+def schema(*names):
+    return {"type": "record", "name": "Row", "fields": [{"name": name, "type": "long"} for name in names]}
+
+
+def framed(*numbers, schema_id=1):
+    return bytes([0, 0, 0, 0, schema_id, *(2 * number for number in numbers)])
+
+
+def avro(url, **settings):
+    return {"format": "avro", "registry": {"url": url}, **settings}
+
+
+@pytest.mark.parametrize("settings", [{}, {"fields": {"id": "int64"}}])
+def test_a_schema_that_the_registry_lacks_for_a_moment_is_asked_for_again(project, topic, settings):
+    topic.send(*[framed(number) for number in range(30)], framed(30, schema_id=2))
+    answers = iter([None, None])
+    with registry({"1": schema("id"), "2": lambda _: next(answers, schema("id"))}) as url:
+        assert ids(project.run(topic.live(), value=avro(url, on_error="skip", **settings))) == list(range(31))
+
+
+def test_a_schema_that_stays_missing_is_no_bad_record(project, topic):
+    topic.send(framed(0), framed(1, schema_id=2), framed(2))
+    with registry({"1": schema("id")}) as url:
+        outcome = project.run(topic.live(), value=avro(url, on_error="skip"))
+        assert 'on_error = "skip_all"' in outcome.expect(1, "offset 1", "no schema 2").help()
+        assert project.run(topic.live(), value=avro(url, on_error="skip_all")).values() == numbered([0, 2])
+
+
+def test_one_id_may_name_another_schema_in_each_topics_context(project, topic, target):
+    topic.send(framed(1, 2))
+    target.send(framed(1, 2))
+    by_subject = {f"{target.topic}-value": schema("b", "a")}
+    with registry({"1": lambda subject: by_subject.get(subject, schema("a", "b"))}) as url:
+        rows = project.run(topic.live(topics=[topic.topic, target.topic]), value=avro(url)).expect(0).rows()
+    assert {row["topic"]: row["value"] for row in rows} == {
+        topic.topic: {"a": 1, "b": 2},
+        target.topic: {"a": 2, "b": 1},
+    }
+
+
+def test_a_timestamp_of_0_does_not_become_the_present(project, target):
+    project.write_lines(
+        "lake/a.jsonl", [{"partition": 0, "offset": 0, "timestamp": "1970-01-01T00:00:00Z", "value": "a"}]
+    )
+    assert 'timestamp = "now"' in project.run(archive(), sink=target.sink()).expect(1, "timestamp is 0").help()
+    assert target.messages() == []
+    project.run(archive(), sink=target.sink(timestamp="now")).expect(0)
+
+
+def test_a_topic_that_would_replace_timestamps_is_refused(project, topic):
+    topic.send(b"a")
+    target = Shop(topic.brokers, project.folder, 1, settings={"message.timestamp.type": "LogAppendTime"})
+    project.run(topic.live(), sink=target.sink()).expect(2, "replace each record's timestamp")
+    project.run(topic.live(), sink=target.sink(timestamp="now")).expect(0)
+
+
+def test_a_zero_byte_in_a_headers_name_goes_through_a_topic(project, target):
+    headers = [{"key": "a\0b", "value": "1"}]
+    project.write_lines("lake/a.jsonl", [{"partition": 0, "offset": 0, "value": "a", "headers": headers}])
+    project.run(archive(), sink=target.sink()).expect(0)
+    assert project.run(target.live()).expect(0).rows()[0]["headers"] == headers
+
+
+def test_a_headers_name_that_is_not_text_is_refused(project, topic):
+    topic.send(b"a")
+    producer = Producer({"bootstrap.servers": topic.brokers})
+    producer.produce(topic.topic, b"b", headers=[(b"\xff", b"1")])
+    assert producer.flush(60) == 0
+    assert len(project.run(topic.live()).expect(1, "offset 1", "not UTF-8").rows()) == 1
