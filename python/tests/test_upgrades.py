@@ -58,7 +58,7 @@ class Job:
         return [json.loads(line)["value"] for line in lines.splitlines()]
 
     def record(self, golden):
-        slow = {"rate": "0.01 records/s"} if self.moment == "history" else {}
+        slow = {"rate": "1B/s"} if self.moment == "history" else {}
         with self.project.running(self.history, self.shop.live(stop="never"), **self.sections, **slow) as process:
             until(lambda: len(self.output(self.project.path("printed").read_text())) >= (1 if slow else 60))
             process.terminate()

@@ -163,11 +163,11 @@ impl Outcome {
 
     /// Each row's partition and offset, sorted.
     pub(crate) fn places(&self) -> Vec<(i64, i64)> {
-        let mut places: Vec<_> = self
-            .rows()
-            .iter()
-            .map(|row| (row["value"]["p"].as_i64().unwrap(), row["value"]["o"].as_i64().unwrap()))
-            .collect();
+        let place = |row: &Value| {
+            let value = row["value"].as_str().map_or(row["value"].clone(), |text| serde_json::from_str(text).unwrap());
+            (value["p"].as_i64().unwrap(), value["o"].as_i64().unwrap())
+        };
+        let mut places: Vec<_> = self.rows().iter().map(place).collect();
         places.sort_unstable();
         places
     }

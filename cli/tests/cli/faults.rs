@@ -44,10 +44,10 @@ fn refusal(mut running: Running) -> Outcome {
 fn a_flipped_bit_is_refused_where_it_is_and_the_job_goes_on_once_it_is_mended_or_accepted() {
     let broker = Broker::real_private(BrokerOptions::new());
     let topic = broker.topic("orders", 1);
-    (0..100).for_each(|offset| write(&topic, offset..offset + 1, "a"));
+    (0..100).step_by(2).for_each(|offset| write(&topic, offset..offset + 2, "a"));
     for (offset, bit, sign) in [
         (40, IN_A_RECORD, "fails its checksum"),
-        (99, IN_A_RECORD, "fails its checksum"),
+        (98, IN_A_RECORD, "fails its checksum"),
         (10, WORTH_32, "out of order"),
         (40, WORTH_32, "out of order"),
         (40, WORTH_1024, "out of order"),
@@ -67,9 +67,9 @@ fn a_flipped_bit_is_refused_where_it_is_and_the_job_goes_on_once_it_is_mended_or
     }
 
     let (project, _damage) = (Project::new(), broker.flip_bit(&topic, 0, 40, IN_A_RECORD));
-    let job = job_to(&topic, 100) + &format!("[value]\nformat = 'json'\n[handoff]\naccept = ['{topic}/0:40-40']");
-    let accepted = project.write("job.toml", job).run("run job.toml").expect(0, &["going on without", "40..=40"]);
-    assert_eq!(accepted.places(), [all(1, 0..40), all(1, 41..100)].concat());
+    let job = job_to(&topic, 100) + &format!("[value]\nformat = 'json'\n[handoff]\naccept = ['{topic}/0:40-41']");
+    let accepted = project.write("job.toml", job).run("run job.toml").expect(0, &["going on without", "40..=41"]);
+    assert_eq!(accepted.places(), [all(1, 0..40), all(1, 42..100)].concat());
 }
 
 #[test]

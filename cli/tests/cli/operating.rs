@@ -53,8 +53,8 @@ fn metrics_and_health_are_served_and_ready_means_caught_up() {
 #[test]
 fn the_lag_of_each_partition_grows_while_the_job_is_held_back() {
     let (topic, project) = (Broker::embedded().topic("orders", 1), Project::new());
-    fill(&topic, 3);
-    let (mut running, address) = listen(&project, &format!("rate = '0.01B/s'\n{}", kafka(&topic, "never")));
+    topic.produce((0..3).map(|_| Record::new(0, vec![b'x'; 1000])));
+    let (mut running, address) = listen(&project, &format!("rate = '1B/s'\n{}", kafka(&topic, "never")));
     running.read(3);
     fill(&topic, 50);
     let own = format!("partition_lag_records{{topic=\"{topic}\",partition=\"0\"}} 47");
@@ -83,6 +83,7 @@ fn skips_and_returns_to_the_archive_are_counted() {
     project.dump(0, 3..10);
     topic.delete_records_before(0, 8);
     let (mut running, address) = listen(&project, &job("never"));
+    running.read(7);
     assert!(running.wait_until(|_| has_metrics(&address, &["hand_backs_total 1", "skipped_records_total 1"])));
 }
 

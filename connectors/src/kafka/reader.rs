@@ -60,6 +60,10 @@ impl Surroundings for Around<'_> {
         self.0.settings.cluster.may_be_compacted(self.1.topic())
     }
 
+    fn end_of_damage(&self, start: i64) -> Result<i64> {
+        self.0.settings.cluster.end_of_damage(self.1, start)
+    }
+
     fn policy(&self) -> &Handoff {
         &self.0.settings.handoff
     }

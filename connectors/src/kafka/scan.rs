@@ -27,7 +27,8 @@ enum Ending {
     At(i64),
     /// There is no committed record before this offset that it has not seen.
     End(i64),
-    Unreadable(Error),
+    /// Its offset has expired, or the batch at this offset is damaged.
+    Unreadable(i64, Error),
 }
 
 /// Where a time is in a log.
@@ -102,7 +103,9 @@ impl Cluster {
                 Ok(run.iter().find(|message| !visit(partition, message)).map(|message| Ending::At(message.offset())))
             }
             Some(Code::PartitionEOF) => Ok(Some(Ending::End(run[0].offset()))),
-            Some(code @ (Code::AutoOffsetReset | Code::BadMessage)) => Ok(Some(Ending::Unreadable(error(code)))),
+            Some(code @ (Code::AutoOffsetReset | Code::BadMessage)) => {
+                Ok(Some(Ending::Unreadable(run[0].offset(), error(code))))
+            }
             Some(code) => Err(error(code)),
         }
     }
@@ -124,7 +127,7 @@ impl Cluster {
             let at = match ending {
                 Ending::At(offset) if offset < stable[&partition] => AtTime::Record(offset),
                 Ending::At(_) | Ending::End(_) => AtTime::NoneBelow(stable[&partition]),
-                Ending::Unreadable(error) => return Err(error),
+                Ending::Unreadable(_, error) => return Err(error),
             };
             found.insert(partition, at);
         }
@@ -151,7 +154,7 @@ impl Cluster {
         landmarks.retain(|partition, _| match endings[partition] {
             Ending::At(_) => true,
             Ending::End(end) => end >= positions[partition],
-            Ending::Unreadable(_) => false,
+            Ending::Unreadable(..) => false,
         });
         Ok(landmarks)
     }
@@ -173,7 +176,7 @@ impl Cluster {
         for (partition, landmark) in held() {
             let is_same_log = match (endings.get(partition), found.get(partition)) {
                 // It has expired meanwhile, or a reader will name the damage.
-                (Some(Ending::Unreadable(_)), _) => true,
+                (Some(Ending::Unreadable(..)), _) => true,
                 (None, _) => false,
                 (_, Some(first)) if first.offset == landmark.offset => first == landmark,
                 (_, later) => {
@@ -187,6 +190,19 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    /// The batch's own length cannot be read, but a fetch from any of its offsets begins with it.
+    pub(super) fn end_of_damage(&self, partition: &TopicPartition, start: i64) -> Result<i64> {
+        let (mut inside, mut outside) = (start, self.stable_ends(std::slice::from_ref(partition))?[partition]);
+        while outside - inside > 1 {
+            let middle = inside.midpoint(outside);
+            match self.scan(Offsets::from([(partition.clone(), middle)]), |_, _| false)?[partition] {
+                Ending::Unreadable(offset, _) if offset == start => inside = middle,
+                _ => outside = middle,
+            }
+        }
+        Ok(inside + 1)
     }
 
     /// Passes on the newest values of some partitions, each with its topic.

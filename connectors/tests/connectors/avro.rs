@@ -131,9 +131,10 @@ mod registry {
     fn stand_in(mut outages: usize) -> (String, Receiver<String>) {
         let (asked, paths) = channel();
         let url = serve(move |request| {
-            _ = asked.send(request.target().to_owned());
+            let path = request.target().split('?').next().unwrap();
+            _ = asked.send(path.to_owned());
             let city = json!({"name": "city", "type": "string", "default": "Oslo"});
-            let (status, body) = match request.target() {
+            let (status, body) = match path {
                 _ if request.header("authorization") != Some("Basic YW5uOmh1bnRlcjI=") => (401, json!({})),
                 _ if outages > 0 => (503, json!({})),
                 "/schemas/ids/1" => (200, json!({"schema": schema(&[])})),

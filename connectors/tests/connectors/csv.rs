@@ -83,12 +83,14 @@ async fn the_header_and_the_delimiter_can_be_given() {
 }
 
 #[tokio::test]
-async fn rows_that_are_taken_for_a_title_or_a_header_are_reported() {
-    let cases = [("Sales,,\nid,a,b\n1,2,3\n", "for a title"), ("1,Ann\n2,Bo\n", "may have no header")];
-    for (content, warning) in cases {
-        let folder = tempdir().unwrap();
-        let warnings = Warnings::about(url(&folder));
-        assert_eq!(read_values(files(write(folder.path(), "a.csv", content))).await.unwrap().len(), 1);
-        warnings.assert_are(&[warning]);
-    }
+async fn a_title_is_reported_and_a_first_row_that_looks_like_data_is_refused() {
+    let folder = tempdir().unwrap();
+    let warnings = Warnings::about(url(&folder));
+    assert_eq!(read_values(files(write(folder.path(), "a.csv", "Sales,,\nid,a,b\n1,2,3\n"))).await.unwrap().len(), 1);
+    warnings.assert_are(&["for a title"]);
+
+    assert_says(&file_values("a.csv", "1,Ann\n2,Bo\n").await.unwrap_err(), &["may have no header", "`header`"]);
+    let by_year = ReadOptions::new().header(["name", "2025"]);
+    let rows = read_file("a.csv", "name,2025\nAnn,7\n", |source| source.read(by_year)).await.unwrap();
+    assert_eq!(values_of(rows), [json!({"name": "Ann", "2025": 7})]);
 }

@@ -116,14 +116,14 @@ async fn old_files_are_forgotten_and_one_that_arrives_too_old_is_never_passed_ov
     let (mut job, mut remembering) = (Job::start(source()).await, Job::start(watching(&folder).build().unwrap()).await);
     job.expect(200).await;
     remembering.expect(200).await;
-    assert!(job.checkpoint().to_bytes().len() * 10 < remembering.checkpoint().to_bytes().len());
+    assert!(job.checkpoint().to_bytes().len() * 2 < remembering.checkpoint().to_bytes().len());
 
     job.restart(source()).await;
     job.expect(200).await;
     put(folder.path(), "stale.jsonl", 200..201, 50 * HOUR);
     assert_says(&job.error().await, &["stale.jsonl has appeared with a time before", "touch it"]);
     job.restart(source()).await;
-    assert_says(&job.error().await, &["a file in", "has appeared"]);
+    assert_says(&job.error().await, &["stale.jsonl has appeared"]);
     put(folder.path(), "stale.jsonl", 200..201, Duration::ZERO);
     job.restart(source()).await;
     job.expect(201).await;

@@ -64,7 +64,7 @@ fn the_end_waits_for_the_last_save_and_reports_its_failure() {
     let (_, objects, mut job) = started(48);
     assert!(matches!(job.next(), Some(Ok(Event::CheckpointDue))));
     let hold = objects.hold(Operation::Put);
-    objects.inject(Operation::List, Fault::Fail);
+    objects.inject(Operation::List, Fault::Refuse);
     drop(job.stream.checkpoint());
     assert!(job.next_within(HOUR).is_none());
     hold.release();
@@ -74,7 +74,7 @@ fn the_end_waits_for_the_last_save_and_reports_its_failure() {
 #[test]
 fn closing_reports_a_failed_save_that_nobody_awaited() {
     let (_, objects, mut job) = started(4);
-    objects.inject(Operation::Put, Fault::Fail);
+    objects.inject(Operation::Put, Fault::Refuse);
     drop(job.stream.checkpoint());
     assert_eq!(job.runtime.block_on(job.stream.close()).unwrap_err().kind(), ErrorKind::Checkpoint);
 }
@@ -82,10 +82,19 @@ fn closing_reports_a_failed_save_that_nobody_awaited() {
 #[test]
 fn a_refused_save_can_be_tried_again() {
     let (log, objects, mut job) = started(4);
-    objects.inject(Operation::Put, Fault::Fail);
+    objects.inject(Operation::Put, Fault::Refuse);
     assert_eq!(job.save().unwrap_err().kind(), ErrorKind::Checkpoint);
     assert_eq!(job.save().unwrap(), 3);
     job.finish(&log);
+}
+
+#[test]
+fn a_save_that_may_pass_is_tried_again_for_as_long_as_the_job_is_patient() {
+    let (_, objects, mut job) = started(4);
+    [Fault::Fail, Fault::LoseReply].into_iter().for_each(|fault| objects.inject(Operation::Put, fault));
+    assert_eq!(job.save().unwrap(), 3);
+    objects.intercept(|operation, _| (operation == Operation::Put).then_some(Fault::Fail));
+    assert_eq!(job.save().unwrap_err().kind(), ErrorKind::Checkpoint);
 }
 
 #[test]

@@ -40,6 +40,8 @@ pub enum Operation {
 pub enum Fault {
     /// It fails, and has no effect.
     Fail,
+    /// The same for a reason that will not pass, such as a missing permission.
+    Refuse,
     /// It takes effect, and then seems to fail.
     LoseReply,
     /// A write stores half of its bytes and fails; a read gives half and fails. Anything else just fails.
@@ -145,6 +147,10 @@ async fn suffer<T>(fault: Option<Fault>, request: impl Future<Output = Result<T>
     match fault {
         None => request.await,
         Some(Fault::Fail | Fault::Tear) => Err(injected()),
+        Some(Fault::Refuse) => {
+            let path = String::new();
+            Err(object_store::Error::PermissionDenied { path, source: FaultyStore::INJECTED.into() })
+        }
         Some(Fault::LoseReply) => request.map(|_| Err(injected())).await,
         Some(Fault::Stall(wait)) => wait.then(|()| request).await,
         Some(Fault::StallReply(wait)) => request.then(|reply| wait.map(|()| reply)).await,

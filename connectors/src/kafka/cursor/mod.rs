@@ -31,6 +31,8 @@ pub(super) trait Surroundings {
     /// The offsets that the log holds now.
     fn log(&self) -> Result<Range<i64>>;
     fn may_be_compacted(&self) -> Result<bool>;
+    /// The offset after the damaged batch that begins at `start`.
+    fn end_of_damage(&self, start: i64) -> Result<i64>;
     fn policy(&self) -> &Handoff;
     /// Whether an archive gets the first chance at an expired position.
     fn has_archive(&self) -> bool;
@@ -78,19 +80,17 @@ pub(super) struct Cursor {
     proof: Proof,
     /// Where the log is known to start.
     floor: i64,
-    /// The first offset of a batch whose checksum failed. What comes next shows where it ends.
-    damaged: Option<i64>,
     is_at_end: bool,
 }
 
 impl Cursor {
     pub(super) fn new(split: KafkaSplit) -> Self {
-        Self { split, proof: Proof::Given, floor: 0, damaged: None, is_at_end: false }
+        Self { split, proof: Proof::Given, floor: 0, is_at_end: false }
     }
 
     /// Gives the offset from which to fetch.
     pub(super) fn begin(&mut self) -> i64 {
-        (self.damaged, self.is_at_end) = (None, false);
+        self.is_at_end = false;
         self.proof = match (self.split.landmark, self.split.doubted_from) {
             (None, _) => Proof::Given,
             (Some(landmark), Some(_)) if landmark.offset >= self.floor => Proof::Owed,
@@ -114,7 +114,7 @@ impl Cursor {
         let rising = 1 + run.windows(2).take_while(|pair| pair[0].offset() < pair[1].offset()).count();
         let (run, after) = (&run[..rising], run.get(rising).map(M::offset));
         let nothing = |then| Taken { rows: 0..0, stop: None, used: rising, then };
-        let old = match self.pass_old(run, around) {
+        let old = match self.pass_old(run) {
             Ok(old) if old == rising => return nothing(Ok(Step::GoOn)),
             Ok(old) => old,
             Err(error) => return nothing(Err(error)),
@@ -140,8 +140,7 @@ impl Cursor {
     }
 
     /// Gives the number of records that the job has had.
-    fn pass_old<M: Fetched>(&mut self, run: &[M], around: &impl Surroundings) -> Result<usize> {
-        self.pass_damage(run[0].offset(), around)?;
+    fn pass_old<M: Fetched>(&mut self, run: &[M]) -> Result<usize> {
         let (partition, next) = (&self.split.partition, self.split.next);
         let old = run.partition_point(|record| record.offset() < next);
         for record in &run[..old] {
@@ -231,7 +230,6 @@ impl Cursor {
 
     /// The log has no committed record below `end` that has not come. This passes markers and aborted records.
     pub(super) fn reach_end(&mut self, end: i64, around: &impl Surroundings) -> Result<Step> {
-        self.pass_damage(end, around)?;
         if end < self.split.next {
             // Or else a transaction is open, and the records before the position are still to come.
             return self.check_reach(around).map(|_| Step::GoOn);
@@ -275,30 +273,17 @@ impl Cursor {
         Ok(Step::Refetch)
     }
 
-    /// The batch that begins at `offset` has failed its checksum.
-    pub(super) fn damaged(&mut self, offset: i64, around: &impl Surroundings) -> Result<Step> {
-        if self.damaged != Some(offset) {
-            self.damaged.get_or_insert(offset);
-            return Ok(Step::GoOn);
-        }
-        // It has come again, so nothing sound came with it.
-        self.pass_damage(around.log()?.end, around).map(|()| Step::Refetch)
-    }
-
-    /// Damage ends before `end`.
-    fn pass_damage(&mut self, end: i64, around: &impl Surroundings) -> Result<()> {
-        let Some(start) = self.damaged.take() else { return Ok(()) };
-        let next = self.split.next;
-        let lost = start.max(next)..end.min(self.split.stop().unwrap_or(i64::MAX));
+    /// The batch that begins at `start` has failed its checksum, so nothing that was fetched after it counts.
+    pub(super) fn damaged(&mut self, start: i64, around: &impl Surroundings) -> Result<Step> {
+        let end = around.end_of_damage(start)?.min(self.split.stop().unwrap_or(i64::MAX));
+        let lost = start.max(self.split.next)..end;
         if !lost.is_empty() {
             let reason = format!("the batch at offset {start} fails its checksum, so a broker's copy of it is damaged");
             let mend = "make a sound replica the leader, or restore the segment";
-            around.policy().pass(vec![Gap::new(&self.split.partition, lost.clone(), reason, mend)])?;
-            self.skip_to(lost.end);
-        } else if self.split.landmark.is_some_and(|landmark| (start..end).contains(&landmark.offset)) {
-            self.skip_to(next);
+            around.policy().pass(vec![Gap::new(&self.split.partition, lost, reason, mend)])?;
         }
-        Ok(())
+        self.skip_to(end.max(self.split.next));
+        Ok(Step::Refetch)
     }
 
     fn skip_to(&mut self, next: i64) {

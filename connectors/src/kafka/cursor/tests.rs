@@ -38,6 +38,10 @@ impl Surroundings for World {
         Ok(self.is_compacted)
     }
 
+    fn end_of_damage(&self, start: i64) -> Result<i64> {
+        Ok(start + 3)
+    }
+
     fn policy(&self) -> &Handoff {
         &self.policy
     }
@@ -52,7 +56,7 @@ impl Surroundings for World {
 /// | Setting | | Answer | |
 /// |---|---|---|---|
 /// | `log=A-B` | The log's offsets | `4,5,6` | A run. `4x` has other content, and `4e` another epoch. |
-/// | `next=N`, `fresh` | Its position; it has no landmark | `end=N`, `range`, `bad=N` | An end; a refused offset; damage |
+/// | `next=N`, `fresh` | Its position; it has no landmark | `end=N`, `range`, `bad=N` | An end; a refused offset; three damaged offsets |
 /// | `stop=N`, `time=N` | Its stop | `now=N` | The clock is looked at |
 /// | `accept=A-B`, `compacted`, `archive` | | `restart` | A new run, from its split |
 fn play(settings: &str, answers: &str) -> String {
@@ -205,13 +209,12 @@ fn offsets_that_go_backwards_are_a_repeat_only_if_they_lead_to_the_landmark() {
 #[test]
 fn a_damaged_batch_is_a_gap() {
     check(&[
-        ("", "4,5 bad=6 9", "from 4, 5, gap 6..=8, at 6"),
-        ("accept=6-8", "4,5 bad=6 bad=8 9", "from 4, 5, 9, at 10"),
-        ("", "4,5 bad=6 bad=6", "from 4, 5, gap 6..=19, at 6"),
-        ("accept=6-19", "4,5 bad=6 bad=6", "from 4, 5, from 20, at 20"),
-        ("", "bad=2 5", "from 4, 5, at 6"),
-        ("", "bad=2 7", "from 4, gap 5..=6, at 5"),
-        ("stop=7", "4,5 bad=7 9", "from 4, 5, done, at 7"),
+        ("", "4,5 bad=6", "from 4, 5, gap 6..=8, at 6"),
+        ("accept=6-8", "4,5 bad=6 9", "from 4, 5, from 9, 9, at 10"),
+        ("", "bad=2 5", "from 4, from 5, 5, at 6"),
+        ("", "bad=4", "from 4, gap 5..=6, at 5"),
+        ("stop=8", "4,5 bad=6", "from 4, 5, gap 6..=7, at 6"),
+        ("stop=7", "4,5 bad=7", "from 4, 5, done, at 7"),
     ]);
 }
 
