@@ -1,7 +1,9 @@
 """Times, registries and headers on a real broker."""
 
+import ctypes
+
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import cimpl
 from project import archive, ids, numbered
 from registry import registry
 from shop import Shop, found, time_of
@@ -98,9 +100,21 @@ def test_a_zero_byte_in_a_headers_name_goes_through_a_topic(project, target):
     assert project.run(target.live()).expect(0).rows()[0]["headers"] == headers
 
 
+def send_with_header(topic, name):
+    """The Python client takes a header's name only as text, so this calls the C library below it."""
+    library, pointer = ctypes.CDLL(cimpl.__file__), ctypes.c_void_p
+    library.rd_kafka_conf_new.restype = library.rd_kafka_new.restype = pointer
+    settings = pointer(library.rd_kafka_conf_new())
+    library.rd_kafka_conf_set(settings, b"bootstrap.servers", topic.brokers.encode(), None, 0)
+    producer = pointer(library.rd_kafka_new(0, settings, None, 0))
+    end, topic_name, header = 0, 1, 9
+    value = (b"1", ctypes.c_ssize_t(1))
+    assert library.rd_kafka_producev(producer, topic_name, topic.topic.encode(), header, name, *value, end) == 0
+    assert library.rd_kafka_flush(producer, 60_000) == 0
+    library.rd_kafka_destroy(producer)
+
+
 def test_a_headers_name_that_is_not_text_is_refused(project, topic):
     topic.send(b"a")
-    producer = Producer({"bootstrap.servers": topic.brokers})
-    producer.produce(topic.topic, b"b", headers=[(b"\xff", b"1")])
-    assert producer.flush(60) == 0
+    send_with_header(topic, b"\xff")
     assert len(project.run(topic.live()).expect(1, "offset 1", "not UTF-8").rows()) == 1

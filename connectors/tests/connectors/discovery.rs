@@ -202,14 +202,24 @@ async fn a_pattern_finds_new_topics_and_stops_at_a_deleted_one_until_it_may_drop
 /// The store numbers its ETags, so the same writes give the same files.
 #[tokio::test]
 async fn a_stored_checkpoint_still_knows_the_files_that_were_watched() {
+    resume_watching("tests/golden/watched_files/memory-v1.checkpoint").await;
+    resume_watching("tests/golden/watched_files/memory-v2.checkpoint").await;
+}
+
+async fn resume_watching(golden: &str) {
     let store = Arc::new(InMemory::new());
     let put = async |name: &str, offsets| {
         store.put_opts(&name.into(), values(0, offsets).into(), Default::default()).await.unwrap();
     };
     put("inbox/a.jsonl", 0..3).await;
     let source = FileSource::builder("inbox").store(store.clone()).watch(PERIOD).build().unwrap();
+    if !Path::new(golden).exists() && std::env::var_os("HYBRID_TESTKIT_BLESS").is_some() {
+        let mut job = Job { stream: source.clone().stream().start().await.unwrap(), rows: Vec::new() };
+        job.expect(3).await;
+        std::fs::write(golden, job.stream.snapshot().unwrap().to_bytes()).unwrap();
+    }
     put("inbox/b.jsonl", 3..5).await;
-    let golden = Checkpoint::from_bytes(&std::fs::read("tests/golden/watched_files/memory-v1.checkpoint").unwrap());
+    let golden = Checkpoint::from_bytes(&std::fs::read(golden).unwrap());
     let mut job = Job { stream: source.stream().restore(golden.unwrap()).start().await.unwrap(), rows: Vec::new() };
     job.expect(2).await;
     assert_eq!(offsets(&job.rows), [3, 4]);

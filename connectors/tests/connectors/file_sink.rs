@@ -196,10 +196,15 @@ async fn a_store_that_fails_for_a_while_is_waited_for() {
     assert_eq!(stored(&objects).await, read_all(source).await.unwrap());
 }
 
-/// The golden checkpoint was saved by a run that died before it could rename its one file.
 #[tokio::test]
 async fn a_stored_checkpoint_still_commits_its_files_and_misses_a_deleted_one() {
-    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/files_sink/prepared-v1.checkpoint");
+    resume_prepared("prepared-v1.checkpoint").await;
+    resume_prepared("prepared-v2.checkpoint").await;
+}
+
+/// The golden checkpoint was saved by a run that died before it could rename its one file.
+async fn resume_prepared(name: &str) {
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/files_sink").join(name);
     let (input, file) = (Arc::new(InMemory::new()), "out/part-000000000001-000000000.jsonl");
     let put = async |store: &InMemory, name: &str, text: &'static str| {
         store.put_opts(&name.into(), text.into(), Default::default()).await.unwrap();
@@ -219,7 +224,7 @@ async fn a_stored_checkpoint_still_commits_its_files_and_misses_a_deleted_one() 
             .run()
             .await
             .unwrap_err();
-        write(golden.parent().unwrap(), "prepared-v1.checkpoint", state.latest().await.unwrap().unwrap().1.to_bytes());
+        write(golden.parent().unwrap(), name, state.latest().await.unwrap().unwrap().1.to_bytes());
     }
     let (objects, state) = (Arc::new(InMemory::new()), CheckpointStore::new(Arc::new(InMemory::new()), ""));
     let (mut writer, _) = state.claim(None, |_| Result::<()>::Ok(())).await.unwrap();
