@@ -1,12 +1,14 @@
 """Times, registries and headers on a real broker."""
 
 import ctypes
+import json
+import time
 
 import pytest
-from confluent_kafka import cimpl
+from confluent_kafka import Producer, cimpl
 from project import archive, ids, numbered
 from registry import registry
-from shop import Shop, found, time_of
+from shop import START_MILLIS, Shop, found, order, time_of
 
 JSON = {"format": "json"}
 
@@ -30,6 +32,22 @@ def test_real_messages_decide_a_start_and_a_stop_by_time(project, replayed):
     assert numbers(project.run(replayed.live(start=time_of(25)), value=JSON)) == list(range(25, 40))
     assert numbers(project.run(replayed.live(stop=time_of(50)), value=JSON)) == list(range(40))
     assert numbers(project.run(replayed.live(start=time_of(50)), value=JSON)) == []
+
+
+def test_a_start_by_time_waits_for_a_transaction_that_hides_its_record(project, topic):
+    producer = Producer({"bootstrap.servers": topic.brokers, "transactional.id": f"{topic.topic}-open"})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(topic.topic, order(0, 99), timestamp=START_MILLIS + 99)
+    assert producer.flush(60) == 0
+    for number in range(10):
+        topic.send(order(0, number), timestamp=START_MILLIS + number)
+    with project.running(topic.live(start=time_of(5))) as process:
+        time.sleep(3)
+        producer.abort_transaction()
+        assert process.wait() == 0
+    printed = project.path("printed").read_text().splitlines()
+    assert [json.loads(json.loads(line)["value"])["o"] for line in printed] == list(range(5, 10))
 
 
 def test_they_decide_an_archives_start_that_lies_past_its_files(project, replayed):

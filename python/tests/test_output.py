@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from project import files, ids, numbered
+from project import Project, files, ids, numbered
 from shop import BUILD, START_MILLIS, Shop, until
 
 CHECKPOINT = {"url": "state"}
@@ -68,6 +68,27 @@ def test_a_folder_knows_even_after_its_files_were_taken_away(overtaken):
     overtaken.run_to(30).expect(3, "ahead of the checkpoint")
 
 
+def test_a_reader_may_take_files_away_before_the_next_checkpoint(project, topic):
+    topic.send(*numbered(range(10)))
+    out, job = project.folder / "out", {"sink": files("out"), "checkpoint": {"url": "state", "interval": "3s"}}
+    with project.running(topic.live(stop="never"), **job):
+        until(lambda: list(out.glob("part-*")))
+        time.sleep(0.5)
+    for path in out.glob("part-*"):
+        path.rename(project.path(f"taken/{path.name}"))
+    topic.send(*numbered(range(10, 20)))
+    project.run(topic.live(), **job).expect(0)
+    assert ids(project.run(files("taken"), value=JSON)) + ids(project.run(files("out"), value=JSON)) == list(range(20))
+
+
+def test_jobs_whose_sources_only_have_the_same_name_may_share_a_topic(project, target):
+    for number, name in enumerate(["eu", "us"]):
+        own = Project(project.folder / name)
+        own.write_lines("lake/a.jsonl", [{"partition": 0, "offset": 0, "value": json.dumps({"id": number})}])
+        own.run(files(), sink=target.sink(), checkpoint=CHECKPOINT).expect(0)
+    assert ids(project.run(target.live(), value=JSON)) == [0, 1]
+
+
 @pytest.mark.parametrize("has_id", [True, False])
 def test_a_topics_job_that_has_lost_its_checkpoints_is_refused(project, topic, target, has_id):
     copy = Copy(project, topic, target, "kafka", **({"transactional_id": target.topic} if has_id else {}))
@@ -121,6 +142,17 @@ def test_a_job_never_reads_the_folder_that_it_writes(project, url, out):
     project.path("link").symlink_to("lake")
     project.write_job(files(url, watch="100ms"), sink=files(out), value={"fields": {"id": "int64"}})
     project.hybrid("run job.toml", seconds=20).expect(2, "its own output")
+
+
+@pytest.mark.parametrize("out", ["elsewhere", "new/../lake/out"])
+def test_a_job_stops_before_its_output_where_only_a_listing_shows_it(project, out):
+    project.write_parquet("lake/a.parquet", {"id": [1]})
+    project.path("elsewhere").mkdir()
+    project.path("lake/link").symlink_to("../elsewhere")
+    project.write_job(files(watch="100ms"), sink=files(out), checkpoint={"url": "state", "interval": "100ms"})
+    for _ in range(2):
+        project.hybrid("run job.toml", seconds=20).expect(2, "its own output")
+    assert ids(project.run(files(out))) == [1]
 
 
 @pytest.mark.parametrize(("url", "out"), [("lake", "lake-copy"), ("lake", "lake/_out"), ("lake/*.jsonl", "lake/out")])

@@ -9,6 +9,8 @@ use crate::command::*;
 const LOST: &str = "has lost records that this job has read";
 /// Bits of a batch: one in its first record, and those that are worth 32 and 1,024 in its first offset.
 const IN_A_RECORD: u64 = 70 * 8 + 7;
+/// The highest bit makes the offset negative, and a client then drops the batch.
+const SIGN: u64 = 0;
 const WORTH_32: u64 = 58;
 const WORTH_1024: u64 = 53;
 
@@ -51,6 +53,7 @@ fn a_flipped_bit_is_refused_where_it_is_and_the_job_goes_on_once_it_is_mended_or
         (10, WORTH_32, "out of order"),
         (40, WORTH_32, "out of order"),
         (40, WORTH_1024, "out of order"),
+        (50, SIGN, "no record and no marker"),
     ] {
         let (project, damage) = (Project::new(), broker.flip_bit(&topic, 0, offset, bit));
         let mut given = run_to(&project, &topic, 100).expect(3, &[&format!("{topic}/0"), sign]).rows();
@@ -66,10 +69,54 @@ fn a_flipped_bit_is_refused_where_it_is_and_the_job_goes_on_once_it_is_mended_or
         );
     }
 
+    // The batch now lies before the job's position, and so is not fetched.
+    let (project, damage) = (Project::new(), broker.flip_bit(&topic, 0, 60, WORTH_32));
+    let from_50 = job_to(&topic, 100).replace("stop =", &format!("start = {{ {topic} = {{ 0 = 50 }} }}\nstop ="));
+    let refused =
+        project.write("job.toml", from_50).run("run job.toml").expect(3, &["60..=61", "no record and no marker"]);
+    assert_eq!(refused.places(), all(1, 50..60));
+    damage.mend();
+
     let (project, _damage) = (Project::new(), broker.flip_bit(&topic, 0, 40, IN_A_RECORD));
     let job = job_to(&topic, 100) + &format!("[value]\nformat = 'json'\n[handoff]\naccept = ['{topic}/0:40-41']");
     let accepted = project.write("job.toml", job).run("run job.toml").expect(0, &["going on without", "40..=41"]);
     assert_eq!(accepted.places(), [all(1, 0..40), all(1, 42..100)].concat());
+}
+
+#[test]
+#[ignore = "needs the real broker"]
+fn a_log_that_gives_nothing_past_a_damaged_length_ends_the_job() {
+    const IN_THE_LENGTH: u64 = 9 * 8 + 7;
+    let broker = Broker::real_private(BrokerOptions::new());
+    let (topic, project) = (broker.topic("orders", 1), Project::new());
+    (0..30).step_by(10).for_each(|offset| write(&topic, offset..offset + 10, "a"));
+    let _damage = broker.flip_bit(&topic, 0, 20, IN_THE_LENGTH);
+    project.write("job.toml", format!("retry_for = '0s'\n{}", job_to(&topic, 30)));
+    let outcome = project.run("run job.toml").expect(1, &["gives nothing", "from offset 2", "may be damaged"]);
+    assert_eq!(outcome.places()[..20], all(1, 0..20));
+}
+
+#[test]
+#[ignore = "needs the real broker"]
+fn markers_and_aborted_records_explain_holes_and_a_dropped_batch_among_them_does_not() {
+    let broker = Broker::real_private(BrokerOptions::new());
+    let (topic, mut committed) = (broker.topic("orders", 1), Vec::new());
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..12 {
+        let mut open: Vec<_> = (0..rng.usize(1..4)).map(|_| (topic.transaction(), rng.bool())).collect();
+        for (transaction, commits) in &mut open {
+            let offsets = transaction.produce((0..rng.i64(1..4)).map(|_| Record::new(0, order(0, 0))));
+            committed.extend(offsets.into_iter().filter(|_| *commits));
+        }
+        open.into_iter()
+            .for_each(|(transaction, commits)| if commits { transaction.commit() } else { transaction.abort() });
+    }
+    let last = topic.produce([Record::new(0, order(0, 0))])[0];
+    let offsets = |outcome: Outcome| Vec::from_iter(outcome.rows().iter().map(|row| row["offset"].as_i64().unwrap()));
+    assert_eq!(offsets(run_to(&Project::new(), &topic, last).expect(0, &[])), committed);
+
+    let _damage = broker.flip_bit(&topic, 0, committed[0], SIGN);
+    assert_eq!(run_to(&Project::new(), &topic, last).expect(3, &["no record and no marker"]).stdout, "");
 }
 
 #[test]

@@ -208,8 +208,12 @@ impl Source for ArchiveSource {
         Boundedness::Bounded
     }
 
-    fn reads(&self, address: &Address) -> bool {
-        self.0.store.would_list(address)
+    fn origin(&self) -> String {
+        format!("{} in {}", self.identity(), self.0.store.origin())
+    }
+
+    fn avoid(&self, output: &Address, job: u128) -> Result<()> {
+        self.0.store.avoid(output, job)
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {

@@ -240,8 +240,12 @@ impl Source for FileSource {
         if self.files.watch.is_some() { Boundedness::Unbounded } else { Boundedness::Bounded }
     }
 
-    fn reads(&self, address: &Address) -> bool {
-        self.files.store.would_list(address)
+    fn origin(&self) -> String {
+        format!("{} in {}", self.identity(), self.files.store.origin())
+    }
+
+    fn avoid(&self, output: &Address, job: u128) -> Result<()> {
+        self.files.store.avoid(output, job)
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {

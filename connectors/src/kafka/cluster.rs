@@ -17,6 +17,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use regex::Regex;
 
 use super::client::{Client, Connection, REQUEST_TIMEOUT, list_of};
+use super::holes::HoleReader;
 use super::probe::Probes;
 use super::raw;
 use super::refusals::same_topic;
@@ -50,6 +51,7 @@ pub(super) struct Cluster {
     broker: Mutex<Option<i32>>,
     policies: Mutex<HashMap<String, bool>>,
     probes: Probes,
+    pub(super) holes: HoleReader,
     /// The ends of the partitions that are being read.
     watched: Mutex<BTreeMap<TopicPartition, Weak<AtomicI64>>>,
 }
@@ -84,6 +86,7 @@ impl Cluster {
             broker: Mutex::default(),
             policies: Mutex::default(),
             probes: Probes::default(),
+            holes: HoleReader::default(),
             watched: Mutex::default(),
         }
     }

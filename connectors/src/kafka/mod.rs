@@ -8,6 +8,7 @@ mod deadline;
 mod decode;
 mod enumerator;
 mod group;
+mod holes;
 mod plan;
 mod position;
 mod probe;
@@ -118,8 +119,16 @@ impl Source for KafkaSource {
         if self.settings.stop == Stop::Never { Boundedness::Unbounded } else { Boundedness::Bounded }
     }
 
-    fn reads(&self, address: &Address) -> bool {
-        self.settings.cluster.reads(&address.path) && self.settings.cluster.address(&address.path) == *address
+    fn origin(&self) -> String {
+        format!("{} in {}", self.identity(), self.settings.cluster.address("").system)
+    }
+
+    fn avoid(&self, output: &Address, _: u128) -> Result<()> {
+        let (cluster, topic) = (&self.settings.cluster, &output.path);
+        if cluster.reads(topic) && cluster.address(topic) == *output {
+            return Err(Address::refusal(format!("the topic `{topic}`")));
+        }
+        Ok(())
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {

@@ -40,10 +40,7 @@ impl Settings {
         let starts = match start {
             Start::Earliest => or(Offsets::new(), &|log| log.start),
             Start::Latest => self.cluster.stable_ends(partitions)?,
-            Start::Time(millis) => {
-                let found = self.cluster.find_time(&logs, *millis)?;
-                found.into_iter().map(|(partition, at)| (partition, at.offset())).collect()
-            }
+            Start::Time(millis) => self.cluster.start_at_time(&logs, *millis)?,
             Start::Committed(group) => {
                 self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs, origin)?
             }
@@ -191,7 +188,7 @@ impl Settings {
         for cut in &mut cuts {
             if let Some(millis) = cut.seeking.filter(|_| cut.offset >= logs[&cut.partition].start) {
                 let log = Logs::from([(cut.partition.clone(), logs[&cut.partition].clone())]);
-                (cut.offset, cut.seeking) = (self.cluster.find_time(&log, millis)?[&cut.partition].offset(), None);
+                (cut.offset, cut.seeking) = (self.cluster.start_at_time(&log, millis)?[&cut.partition], None);
             }
             report(cut);
         }

@@ -12,9 +12,10 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 
 use super::client::{FETCH_WAITS, list_of};
 use super::cluster::Topics;
-use super::cursor::{Cursor, Fetched, Step, Surroundings, Taken};
+use super::cursor::{Cursor, Fetched, Hole, Step, Surroundings, Taken};
 use super::decode::Decoder;
 use super::raw::{Queue, RawMessage};
+use super::refusals::stalled;
 use super::{KafkaSource, KafkaSplit};
 use crate::handoff::LiveLog;
 use crate::{Handoff, Records, TopicPartition};
@@ -62,6 +63,11 @@ impl Surroundings for Around<'_> {
 
     fn end_of_damage(&self, start: i64) -> Result<i64> {
         self.0.settings.cluster.end_of_damage(self.1, start)
+    }
+
+    fn look_into(&self, hole: Range<i64>) -> Result<Hole> {
+        let cluster = &self.0.settings.cluster;
+        cluster.holes.read(&cluster.connection, self.1, hole)
     }
 
     fn policy(&self) -> &Handoff {
@@ -258,6 +264,13 @@ impl KafkaSplitReader {
             if *silence > limit {
                 cursor.check_reach(&Around(&self.source, partition))?;
                 is_stalled = true;
+                // Behind an open transaction there is nothing to give.
+                let Some(end) = cursor.split.watched_end().filter(|&end| end > cursor.split.next) else { continue };
+                let error = stalled(partition, cursor.split.next, end);
+                if self.patience + 1 == FETCH_WAITS.len() {
+                    return Err(error);
+                }
+                tracing::warn!("{}; trying again", error.message());
             }
         }
         // A client ignores a leader whose epoch has gone back, and tiered storage may need a longer wait.

@@ -4,6 +4,9 @@ use hybrid_source::{Error, Result};
 
 use crate::TopicPartition;
 
+const CUT_BACK: &str = "the log was cut back, as an unclean election or a restored broker does; bring back the replica \
+    that has them, or start with a new checkpoint and a `start` at the first offset that was written anew";
+
 pub(super) fn same_topic(topic: &str, known: u128, now: u128) -> Result<()> {
     if known == now || known == 0 || now == 0 {
         return Ok(());
@@ -23,10 +26,20 @@ pub(super) fn truncated(partition: &TopicPartition, next: i64, end: i64) -> Erro
 }
 
 pub(super) fn diverged(partition: &TopicPartition, sign: &str) -> Error {
-    Error::handoff(format!("{partition} has lost records that this job has read\n{sign}")).with_help(
-        "the log was cut back, as an unclean election or a restored broker does; bring back the replica that \
-         has them, or start with a new checkpoint and a `start` at the first offset that was written anew",
-    )
+    Error::handoff(format!("{partition} has lost records that this job has read\n{sign}")).with_help(CUT_BACK)
+}
+
+pub(super) fn landmark_gone(partition: &TopicPartition, offset: i64) -> Error {
+    diverged(partition, &format!("it no longer has the record that was at offset {offset}"))
+        .with_help(format!("if the topic was compacted until lately, set `compacted = true`; if not, {CUT_BACK}"))
+}
+
+/// The log goes on, and yet a fetch gives nothing.
+pub(super) fn stalled(partition: &TopicPartition, next: i64, end: i64) -> Error {
+    Error::unavailable(format!(
+        "Kafka gives nothing of {partition} from offset {next}, although its log goes on to {end}"
+    ))
+    .with_help("a broker's copy of the log may be damaged; make a sound replica the leader, or restore the segment")
 }
 
 pub(super) fn out_of_order(partition: &TopicPartition, sign: &str) -> Error {

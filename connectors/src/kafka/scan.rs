@@ -12,12 +12,14 @@ use super::cluster::{Cluster, Logs, Offsets};
 use super::cursor::Fetched;
 use super::probe::SILENCES;
 use super::raw::{Queue, RawMessage};
-use super::refusals::diverged;
+use super::refusals::landmark_gone;
 use crate::TopicPartition;
 use crate::handoff::{Landmarks, LiveLog};
 
 /// How far before a position to look for a record, past markers and aborted ones.
 const LOOK_BACK: i64 = 16;
+/// A little over the time after which a broker aborts a transaction, unless its producer asked for more.
+const TRANSACTION_PATIENCE: Duration = Duration::from_secs(75);
 const SAMPLED_PARTITIONS: usize = 16;
 const SAMPLED_MESSAGES: i64 = 500;
 
@@ -134,6 +136,36 @@ impl Cluster {
         Ok(found)
     }
 
+    /// Where a job starts that wants the records from this time on. An open transaction may hold the first
+    /// of them, or hide it, so this waits for those that were open in `logs`.
+    pub(super) fn start_at_time(&self, logs: &Logs, millis: i64) -> Result<Offsets> {
+        let (mut starts, mut open, began) = (Offsets::new(), logs.clone(), Instant::now());
+        let mut has_told = false;
+        loop {
+            let stable = self.stable_ends(&Vec::from_iter(open.keys().cloned()))?;
+            for (partition, at) in self.find_time(&open, millis)? {
+                if matches!(at, AtTime::Record(_)) || at.offset() >= open[&partition].end {
+                    open.remove(&partition);
+                    starts.insert(partition, at.offset());
+                }
+            }
+            let Some(partition) = open.keys().next() else { return Ok(starts) };
+            let news = format!("{partition} has an open transaction at offset {}", stable[partition]);
+            while self.stable_ends(std::slice::from_ref(partition))?[partition] == stable[partition] {
+                if began.elapsed() > TRANSACTION_PATIENCE {
+                    return Err(Error::unavailable(format!(
+                        "{news}, so its first record of that time is not yet known"
+                    ))
+                    .with_help("run again once the transaction has ended, or give `start` as offsets"));
+                }
+                if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_told, true) {
+                    tracing::info!("{news}; the start by time waits for it to end");
+                }
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        }
+    }
+
     /// The last committed record before each position, where one is near.
     pub(super) fn landmarks_before(&self, positions: &Offsets, logs: &Logs) -> Result<Landmarks> {
         let start = |(partition, next): (&TopicPartition, &i64)| {
@@ -185,8 +217,7 @@ impl Cluster {
                 }
             };
             if !is_same_log {
-                let sign = format!("it no longer has the record that was at offset {}", landmark.offset);
-                return Err(diverged(partition, &sign));
+                return Err(landmark_gone(partition, landmark.offset));
             }
         }
         Ok(())

@@ -14,12 +14,12 @@ use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::io::AsyncWriteExt;
 
 use super::names::Number;
-use crate::store::{Backend, Location, block_on, open_cloud, parse_path, store_error};
+use crate::store::{Backend, Location, OWNER, block_on, open_cloud, owner_text, parse_path, store_error};
 
-/// Holds the id of the job that owns the folder. Readers skip it for its first character.
-const OWNER: &str = "_hybrid_job";
 /// Holds the name of the last file that was committed, which a reader may have taken away since.
 const LAST: &str = "_hybrid_last";
+/// Its second line, once all files of that commit have been shown.
+const SHOWN: &str = "shown";
 /// How long to wait for a copy that the store has only begun.
 const COPY_PATIENCE: Duration = Duration::from_secs(30);
 const MEND: &str = "mend the folder's permissions or free some space, and run the job again";
@@ -30,6 +30,13 @@ pub(super) struct Place {
     pub(super) name: String,
     backend: Backend,
     location: Location,
+}
+
+/// How far the output has come. A commit is later once it is shown.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Commit {
+    pub(super) last: Number,
+    pub(super) is_shown: bool,
 }
 
 pub(super) struct Folder {
@@ -106,7 +113,7 @@ impl Folder {
     /// Refuses a folder that another job owns, and for a new job, one with any files that readers see.
     pub(super) fn check_owner(&self, job: u128, is_new: bool) -> Result<()> {
         let found = match block_on(async { self.store.get(&self.path(OWNER)).await?.bytes().await })? {
-            Ok(owner) if owner.trim_ascii() == format!("{job:032x}").as_bytes() => return Ok(()),
+            Ok(owner) if owner.trim_ascii() == owner_text(job).trim().as_bytes() => return Ok(()),
             Ok(_) => "belongs to another job, or to this one before it lost its checkpoint".to_owned(),
             Err(StoreError::NotFound { .. }) if !is_new => return Ok(()),
             Err(StoreError::NotFound { .. }) => {
@@ -121,27 +128,30 @@ impl Folder {
     }
 
     pub(super) fn take_ownership(&self, job: u128) -> Result<()> {
-        let id = format!("{job:032x}\n");
-        match block_on(self.store.put_opts(&self.path(OWNER), id.into(), PutMode::Create.into()))? {
+        match block_on(self.store.put_opts(&self.path(OWNER), owner_text(job).into(), PutMode::Create.into()))? {
             Ok(_) => Ok(()),
             Err(StoreError::AlreadyExists { .. }) => self.check_owner(job, false),
             Err(error) => Err(self.error("write", OWNER, &error)),
         }
     }
 
-    /// How far the output has come.
-    pub(super) fn last_committed(&self) -> Result<Option<Number>> {
-        match block_on(async { self.store.get(&self.path(LAST)).await?.bytes().await })? {
-            Ok(name) if let Some(number) = Number::of(String::from_utf8_lossy(&name).trim()) => Ok(Some(number)),
-            Ok(_) | Err(StoreError::NotFound { .. }) => {
-                Ok(self.list()?.iter().filter_map(|file| Number::of(file)).max())
-            }
-            Err(error) => Err(self.error("read", LAST, &error)),
+    pub(super) fn last_commit(&self) -> Result<Option<Commit>> {
+        let text = match block_on(async { self.store.get(&self.path(LAST)).await?.bytes().await })? {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+            Err(StoreError::NotFound { .. }) => String::new(),
+            Err(error) => return Err(self.error("read", LAST, &error)),
+        };
+        let mut lines = text.lines();
+        if let Some(last) = lines.next().and_then(Number::of) {
+            return Ok(Some(Commit { last, is_shown: lines.next() == Some(SHOWN) }));
         }
+        let last = self.list()?.iter().filter_map(|file| Number::of(file)).max();
+        Ok(last.map(|last| Commit { last, is_shown: false }))
     }
 
-    pub(super) fn note_committed(&self, file: &str) -> Result<()> {
-        let noted = block_on(self.store.put(&self.path(LAST), format!("{file}\n").into()))?;
+    pub(super) fn note_commit(&self, last_file: &str, is_shown: bool) -> Result<()> {
+        let text = if is_shown { format!("{last_file}\n{SHOWN}\n") } else { format!("{last_file}\n") };
+        let noted = block_on(self.store.put(&self.path(LAST), text.into()))?;
         noted.map(drop).map_err(|error| self.error("write", LAST, &error))
     }
 

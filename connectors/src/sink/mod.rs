@@ -175,9 +175,7 @@ impl Sink for FileSink {
         let (Some(state), place) = (last, self.settings.place.clone()) else { return Ok(None) };
         let committed = match &self.run {
             Some(run) => run.stage(|staging| Ok(staging.committed)).await?,
-            None if place.may_exist() => {
-                context.executor().spawn_blocking(move || place.open()?.last_committed()).await?
-            }
+            None if place.may_exist() => context.executor().spawn_blocking(move || place.open()?.last_commit()).await?,
             None => None,
         };
         let is_later = |file: &Number| match state.last {
@@ -187,6 +185,7 @@ impl Sink for FileSink {
         };
         let name = &self.settings.place.name;
         Ok(committed
+            .map(|commit| commit.last)
             .filter(is_later)
             .map(|file| format!("{name} has had the file {file}, which is later than the checkpoint")))
     }

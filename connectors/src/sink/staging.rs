@@ -6,7 +6,7 @@ use arrow::datatypes::SchemaRef;
 use hybrid_source::{Error, Recovery, Result};
 
 use super::encode::{Chunk, Joiner};
-use super::folder::{Folder, Upload};
+use super::folder::{Commit, Folder, Upload};
 use super::names::{Number, staged_name};
 use super::{FileSinkState, Settings};
 
@@ -20,8 +20,8 @@ pub(super) struct Staging {
     next: Number,
     /// The last file that was prepared, in this run or an earlier one.
     last: Number,
-    /// The last one that the folder knows to be committed.
-    pub(super) committed: Option<Number>,
+    /// The last commit that the folder knows of.
+    pub(super) committed: Option<Commit>,
     /// The one written last is at the end.
     open: Vec<OpenFile>,
     /// The final names of the files begun since the last checkpoint, oldest first.
@@ -46,8 +46,9 @@ impl Staging {
         claim: u64,
     ) -> Result<Self> {
         let folder = settings.place.open()?;
-        let committed = folder.last_committed()?;
-        let last = committed.max(state.as_ref().and_then(|state| state.last)).unwrap_or_default();
+        let committed = folder.last_commit()?;
+        let last =
+            committed.map(|commit| commit.last).max(state.as_ref().and_then(|state| state.last)).unwrap_or_default();
         // Checkpoints that were restored from a backup count from a lower number, and no name may be used twice.
         let highest = last.claim.max(state.map_or(0, |state| state.claim));
         let next = Number { claim: claim.max(highest.saturating_add(1)), count: 0 };
@@ -88,10 +89,15 @@ impl Staging {
     }
 
     pub(super) fn publish(&mut self, files: &[String]) -> Result<Recovery> {
-        if let Some(file) = files.last().filter(|file| Number::of(file) > self.committed) {
-            self.folder.note_committed(file)?;
-            self.committed = Number::of(file);
+        let Some((name, last)) = files.last().and_then(|name| Some((name, Number::of(name)?))) else {
+            return Ok(Recovery::Committed);
+        };
+        let (begun, shown) = (Commit { last, is_shown: false }, Commit { last, is_shown: true });
+        // A reader may have taken the files away since.
+        if self.committed == Some(shown) {
+            return Ok(Recovery::Committed);
         }
+        self.note(name, begun)?;
         let mut outcome = Recovery::Committed;
         for file in files {
             if !self.folder.rename(&staged_name(file), file)? {
@@ -100,7 +106,18 @@ impl Staging {
                 outcome = Recovery::Unknown(Error::failed(message));
             }
         }
+        if matches!(outcome, Recovery::Committed) {
+            self.note(name, shown)?;
+        }
         Ok(outcome)
+    }
+
+    fn note(&mut self, last_file: &str, commit: Commit) -> Result<()> {
+        if Some(commit) > self.committed {
+            self.folder.note_commit(last_file, commit.is_shown)?;
+            self.committed = Some(commit);
+        }
+        Ok(())
     }
 
     /// For a run's first commit: the job's id is saved by then, and the checkpoint before it is settled.

@@ -3,13 +3,13 @@ use std::path::Path;
 
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt};
-use hybrid_source::{Address, Error, Result};
+use hybrid_source::{Error, Result};
 use object_store::path::Path as ObjectPath;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::cloud::{UNREADABLE, store_error};
 use super::object::{local_version, remote_version};
-use super::{Backend, Entry, Store, block_on, manifests, tables};
+use super::{Backend, Entry, OWNER, Store, block_on, manifests, tables};
 
 const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
 
@@ -25,6 +25,7 @@ impl Store {
         if self.only.is_none() {
             let is_wanted = |entry: &Entry| is_data(&entry.path) && self.is_selected(&entry.path);
             tables::refuse_tables(self, &entries, is_wanted)?;
+            self.refuse_own_output(&entries, is_wanted)?;
             tables::keep_committed(self, &mut entries)?;
             entries.retain(is_wanted);
             self.refuse_unreadable(&entries)?;
@@ -35,13 +36,6 @@ impl Store {
             keep_each_file_once(&Path::new(".").join(root), &mut entries);
         }
         Ok(entries)
-    }
-
-    /// Whether a listing would give the file at `address` as data.
-    pub(crate) fn would_list(&self, address: &Address) -> bool {
-        let root = self.backend.address(&self.location);
-        let below = address.path.strip_prefix(&root.path).filter(|_| address.system == root.system);
-        self.only.is_none() && below.is_some_and(|path| is_data(path) && self.is_selected(path))
     }
 
     fn refuse_unreadable(&self, entries: &[Entry]) -> Result<()> {
@@ -70,7 +64,7 @@ impl Store {
     }
 
     /// A pattern that matches a folder selects all that is in it.
-    fn is_selected(&self, path: &str) -> bool {
+    pub(super) fn is_selected(&self, path: &str) -> bool {
         let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
         self.pattern.as_ref().is_none_or(|pattern| ends.any(|end| pattern.is_match(&path[..end])))
     }
@@ -89,7 +83,7 @@ impl Store {
         }
         let enter = |found: &walkdir::DirEntry| {
             let name = found.file_name().to_string_lossy();
-            found.depth() == 0 || !is_hidden(&name) || tables::is_marker(&name)
+            found.depth() == 0 || !is_hidden(&name) || tables::is_marker(&name) || name == OWNER
         };
         let mut entries = Vec::new();
         for found in walkdir::WalkDir::new(start).follow_links(true).into_iter().filter_entry(enter) {
@@ -155,7 +149,7 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with('.') || (name.starts_with('_') && !name.contains('=')) || name == "+tmp"
 }
 
-fn is_data(path: &str) -> bool {
+pub(super) fn is_data(path: &str) -> bool {
     !path.split('/').any(is_hidden) && !UNFINISHED.iter().any(|suffix| path.ends_with(suffix))
 }
 

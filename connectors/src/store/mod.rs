@@ -6,6 +6,7 @@ mod cloud;
 mod listing;
 mod manifests;
 mod object;
+mod own_output;
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
 mod settings;
 mod tables;
@@ -23,6 +24,7 @@ use hybrid_source::{Address, Error, Result};
 pub(crate) use object::{Object, ObjectReader, changed};
 use object_store::ObjectStore;
 use object_store::path::Path as ObjectPath;
+pub(crate) use own_output::{OWNER, owner_text};
 use serde::{Deserialize, Serialize};
 
 const REMOTE_THREADS: usize = 16;
@@ -70,6 +72,8 @@ pub(crate) struct Store {
     pattern: Option<GlobMatcher>,
     /// The location names this one local file.
     only: Option<String>,
+    /// The job that reads it, if that has a sink.
+    job: Mutex<Option<u128>>,
 }
 
 #[derive(Clone)]
@@ -112,6 +116,12 @@ impl Location {
 }
 
 impl Store {
+    /// Where the root is, whatever a relative path starts from. A store that the program gave has no lasting name.
+    pub(crate) fn origin(&self) -> String {
+        let Address { system, path } = self.backend.address(&self.location);
+        if self.location.objects.is_some() { path } else { format!("{system} {path}") }
+    }
+
     pub(crate) fn open(location: &Location) -> Result<Self> {
         let url = location.url.strip_prefix("file://").unwrap_or(&location.url);
         if url.is_empty() && location.objects.is_none() {
@@ -124,7 +134,14 @@ impl Store {
         let is_literal = is_local && location.base.join(url).exists();
         let (root, pattern) = if is_literal { (url, None) } else { split_pattern(url)? };
         let backend = Backend::Local(location.base.join(root));
-        let mut store = Self { backend, location: location.clone(), shown: root.to_owned(), pattern, only: None };
+        let mut store = Self {
+            backend,
+            location: location.clone(),
+            shown: root.to_owned(),
+            pattern,
+            only: None,
+            job: Mutex::default(),
+        };
         match &location.objects {
             Some(objects) => store.backend = Backend::Objects(objects.clone(), cloud::parse_path(root)?),
             None if !is_local => {

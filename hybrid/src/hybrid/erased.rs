@@ -22,7 +22,8 @@ type Made<'a, B> = BoxFuture<'a, Result<Box<dyn AnyEnumerator<B>>>>;
 pub(super) trait AnySource<B: Batch>: Send + Sync {
     fn identity(&self) -> String;
     fn boundedness(&self) -> Boundedness;
-    fn reads(&self, address: &Address) -> bool;
+    fn origin(&self) -> String;
+    fn avoid(&self, output: &Address, job: u128) -> Result<()>;
     fn declare(&self, schema: &mut B::Schema) -> Result<()>;
     fn prepare<'a>(&'a self, schema: &'a mut B::Schema) -> BoxFuture<'a, Result<()>>;
     fn create_enumerator<'a>(&'a self, context: &'a SourceContext<B>) -> Made<'a, B>;
@@ -40,8 +41,12 @@ impl<S: Source> AnySource<S::Batch> for S {
         Source::boundedness(self)
     }
 
-    fn reads(&self, address: &Address) -> bool {
-        Source::reads(self, address)
+    fn origin(&self) -> String {
+        Source::origin(self)
+    }
+
+    fn avoid(&self, output: &Address, job: u128) -> Result<()> {
+        Source::avoid(self, output, job)
     }
 
     fn declare(&self, schema: &mut <S::Batch as Batch>::Schema) -> Result<()> {

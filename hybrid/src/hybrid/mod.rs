@@ -99,8 +99,12 @@ impl<B: Batch> Source for HybridSource<B> {
         self.stages.last().map_or(Boundedness::Bounded, |stage| stage.source.boundedness())
     }
 
-    fn reads(&self, address: &Address) -> bool {
-        self.stages.iter().any(|stage| stage.source.reads(address))
+    fn origin(&self) -> String {
+        Vec::from_iter(self.stages.iter().map(|stage| stage.source.origin())).join(", then ")
+    }
+
+    fn avoid(&self, output: &Address, job: u128) -> Result<()> {
+        self.stages.iter().try_for_each(|stage| stage.source.avoid(output, job))
     }
 
     fn declare(&self, schema: &mut B::Schema) -> Result<()> {

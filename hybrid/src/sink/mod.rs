@@ -37,7 +37,7 @@ pub trait Sink: Send + 'static {
         async { Ok(()) }
     }
 
-    /// Where it writes, for [`Source::reads`](crate::Source::reads). It is asked after `check`.
+    /// Where it writes, for [`Source::avoid`](crate::Source::avoid). It is asked after `check`.
     fn address(&self) -> Option<Address> {
         None
     }
@@ -90,6 +90,14 @@ pub struct Address {
     pub path: String,
 }
 
+impl Address {
+    /// The error of a source that would read the job's own output at `place`.
+    pub fn refusal(place: impl std::fmt::Display) -> Error {
+        Error::config(format!("the job would read its own output: its sink writes to {place}"))
+            .with_help("give the sink a folder or a topic that no source of the job reads")
+    }
+}
+
 /// What became of output that was prepared.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -129,8 +137,8 @@ impl<B: Batch> SinkContext<B> {
         self.run.parallelism()
     }
 
-    /// The source's [identity](crate::Source::identity). A job that has lost its checkpoint still has this.
-    pub fn source_identity(&self) -> &str {
+    /// The source's [origin](crate::Source::origin). A job that has lost its checkpoint still has this.
+    pub fn source_origin(&self) -> &str {
         &self.source
     }
 

@@ -154,18 +154,15 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
         let job = SinkSection::of(&state, &sink.identity())?.map(|section| section.job);
         let context = SinkContext {
             run: SourceContext::new(settings.agree_on_schema(&state).await?, executor, parallelism),
-            source: settings.source.identity().into(),
+            source: settings.source.origin().into(),
             interval: settings.interval.unwrap_or_default(),
             job: job.unwrap_or_else(|| fastrand::u128(..)),
             is_new: job.is_none(),
             claim: 0,
         };
         sink.check(&context).await?;
-        if sink.address().is_some_and(|address| settings.source.reads(&address)) {
-            let message = format!("the job would read its own output: its sink writes to {}", sink.identity());
-            return Err(
-                Error::config(message).with_help("give the sink a folder or a topic that no source of the job reads")
-            );
+        if let Some(output) = sink.address() {
+            settings.source.avoid(&output, context.job)?;
         }
         self.refuse_if_behind(&state, &context).await?;
         Ok((state, context))

@@ -63,10 +63,16 @@ pub trait Source: Sized + Send + Sync + 'static {
         async { Ok(()) }
     }
 
-    /// Whether it would read what a sink writes there, so that a job would feed on its own output.
-    /// It is asked after [`prepare`](Self::prepare).
-    fn reads(&self, _address: &Address) -> bool {
-        false
+    /// The identity, and what tells this data from data of the same name elsewhere, such as a cluster's id.
+    /// It is asked after [`prepare`](Self::prepare), and no checkpoint holds it.
+    fn origin(&self) -> String {
+        self.identity()
+    }
+
+    /// Tells it where the sink of [this job](crate::SinkContext::job) writes, after [`prepare`](Self::prepare).
+    /// If it would read there, it fails with [`Address::refusal`], now or as soon as it finds out.
+    fn avoid(&self, _output: &Address, _job: u128) -> Result<()> {
+        Ok(())
     }
 
     /// Makes the enumerator for a first read, from `start`, or else from the source's own settings.

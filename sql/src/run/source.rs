@@ -82,8 +82,13 @@ impl<B: Batch> Source for QuerySource<B> {
         if self.plan.is_bounded { Boundedness::Bounded } else { Boundedness::Unbounded }
     }
 
-    fn reads(&self, address: &Address) -> bool {
-        self.scans().any(|scan| scan.source().reads(address))
+    fn origin(&self) -> String {
+        let tables: Vec<_> = self.scans().map(|scan| scan.source().origin()).collect();
+        format!("{} of {}", self.identity(), tables.join(" and "))
+    }
+
+    fn avoid(&self, output: &Address, job: u128) -> Result<()> {
+        self.scans().try_for_each(|scan| scan.source().avoid(output, job))
     }
 
     fn declare(&self, schema: &mut B::Schema) -> Result<()> {

@@ -11,13 +11,16 @@ use std::ops::Range;
 use hybrid_source::{Error, Result};
 
 use super::KafkaSplit;
-use super::refusals::{diverged, out_of_order, truncated};
+use super::refusals::{diverged, landmark_gone, out_of_order, truncated};
 use super::split::End;
 use crate::Handoff;
 use crate::handoff::{Gap, Landmark};
 
 /// How long after a stop time a quiet partition still waits for messages stamped before it.
 pub(super) const STOP_GRACE_MILLIS: i64 = 2000;
+
+/// After so many aborted transactions, a hole of their width is taken for another.
+const MOST_ABORTS_READ: u32 = 16;
 
 /// A committed record, as a fetch gave it.
 pub(super) trait Fetched {
@@ -33,9 +36,23 @@ pub(super) trait Surroundings {
     fn may_be_compacted(&self) -> Result<bool>;
     /// The offset after the damaged batch that begins at `start`.
     fn end_of_damage(&self, start: i64) -> Result<i64>;
+    /// What the log has at offsets that a fetch has passed over.
+    fn look_into(&self, hole: Range<i64>) -> Result<Hole>;
     fn policy(&self) -> &Handoff;
     /// Whether an archive gets the first chance at an expired position.
     fn has_archive(&self) -> bool;
+}
+
+/// What lies between two committed records of a log that is not compacted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Hole {
+    Markers,
+    /// Aborted records, and markers.
+    Aborted,
+    /// Retention has taken it since it was fetched.
+    Expired,
+    /// The log has nothing at these offsets.
+    Unexplained(Range<i64>),
 }
 
 /// What the fetcher does next.
@@ -81,11 +98,14 @@ pub(super) struct Cursor {
     /// Where the log is known to start.
     floor: i64,
     is_at_end: bool,
+    /// A look into a hole takes round trips, so one that is no wider than those that were explained gets none.
+    usual_hole: i64,
+    aborts_read: u32,
 }
 
 impl Cursor {
     pub(super) fn new(split: KafkaSplit) -> Self {
-        Self { split, proof: Proof::Given, floor: 0, is_at_end: false }
+        Self { split, proof: Proof::Given, floor: 0, is_at_end: false, usual_hole: 0, aborts_read: 0 }
     }
 
     /// Gives the offset from which to fetch.
@@ -133,10 +153,51 @@ impl Cursor {
             End::Offset(stop) => record.offset() >= stop,
             End::Time(stop) => record.timestamp().is_some_and(|time| time >= stop),
         };
-        match (old..sound).find(|&row| is_past(&run[row])) {
+        let past = (old..sound).find(|&row| is_past(&run[row]));
+        let mut next = self.split.next;
+        for (row, record) in run.iter().enumerate().take(past.map_or(sound, |row| row + 1)).skip(old) {
+            if record.offset() > next
+                && let Err(error) = self.check_hole(next..record.offset(), around)
+            {
+                return Taken { rows: old..row, stop: None, used: rising, then: Err(error) };
+            }
+            next = record.offset() + 1;
+        }
+        match past {
             Some(row) => Taken { rows: old..row, stop: Some(run[row].offset()), used: rising, then: Ok(Step::GoOn) },
             None => Taken { rows: old..sound, stop: None, used: rising, then },
         }
+    }
+
+    /// A batch whose first offset is damaged may be left out of a fetch, and then only its hole shows.
+    fn check_hole(&mut self, hole: Range<i64>, around: &impl Surroundings) -> Result<()> {
+        let mut rest = hole.start..hole.end.min(self.split.stop().unwrap_or(i64::MAX));
+        let width = rest.end - rest.start;
+        if width <= self.usual_hole {
+            return Ok(());
+        }
+        if around.may_be_compacted()? {
+            self.usual_hole = i64::MAX;
+            return Ok(());
+        }
+        while !rest.is_empty() {
+            match around.look_into(rest.clone())? {
+                Hole::Unexplained(lost) => {
+                    let reason = "the log has no record and no marker there, so a broker's copy of it is damaged, \
+                                  or the topic was once compacted";
+                    let mend =
+                        "make a sound replica the leader; or, if the topic was once compacted, set `compacted = true`";
+                    rest.start = lost.end;
+                    around.policy().pass(vec![Gap::new(&self.split.partition, lost, reason.into(), mend)])?;
+                    continue;
+                }
+                Hole::Expired => {}
+                Hole::Aborted if self.aborts_read < MOST_ABORTS_READ => self.aborts_read += 1,
+                Hole::Aborted | Hole::Markers => self.usual_hole = self.usual_hole.max(rest.end - rest.start),
+            }
+            break;
+        }
+        Ok(())
     }
 
     /// Gives the number of records that the job has had.
@@ -181,10 +242,7 @@ impl Cursor {
                 return Err(out_of_order(partition, &format!("offset {back} came after offset {offset}")));
             }
             Proof::Awaited if offset >= self.floor && !around.may_be_compacted()? => {
-                return Err(diverged(
-                    partition,
-                    &format!("it has no record at offset {offset}, where the job read one"),
-                ));
+                return Err(landmark_gone(partition, offset));
             }
             Proof::Awaited => {
                 if let Some(epoch) = epoch.filter(|_| offset + 1 >= self.floor) {
@@ -236,6 +294,7 @@ impl Cursor {
         }
         let step = self.settle_proof(around)?;
         if step == Step::GoOn {
+            self.check_hole(self.split.next..end, around)?;
             self.split.next = self.split.next.max(end.min(self.split.stop().unwrap_or(i64::MAX)));
             (self.split.log_end, self.is_at_end) = (Some(self.split.next), true);
         }

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::ops::Range;
 
 use hybrid_source::Result;
@@ -27,6 +28,10 @@ struct World {
     is_compacted: bool,
     has_archive: bool,
     policy: Handoff,
+    /// The log has nothing at these offsets. Its other holes are markers, unless it aborts.
+    void: Range<i64>,
+    aborts: bool,
+    looks: Cell<u32>,
 }
 
 impl Surroundings for World {
@@ -40,6 +45,16 @@ impl Surroundings for World {
 
     fn end_of_damage(&self, start: i64) -> Result<i64> {
         Ok(start + 3)
+    }
+
+    fn look_into(&self, hole: Range<i64>) -> Result<Hole> {
+        self.looks.set(self.looks.get() + 1);
+        let lost = hole.start.max(self.void.start)..hole.end.min(self.void.end);
+        Ok(match (lost.is_empty(), self.aborts) {
+            (false, _) => Hole::Unexplained(lost),
+            (true, true) => Hole::Aborted,
+            (true, false) => Hole::Markers,
+        })
     }
 
     fn policy(&self) -> &Handoff {
@@ -59,15 +74,26 @@ impl Surroundings for World {
 /// | `next=N`, `fresh` | Its position; it has no landmark | `end=N`, `range`, `bad=N` | An end; a refused offset; three damaged offsets |
 /// | `stop=N`, `time=N` | Its stop | `now=N` | The clock is looked at |
 /// | `accept=A-B`, `compacted`, `archive` | | `restart` | A new run, from its split |
+/// | `void=A-B`, `aborts` | What its holes have | `looks` | Tells how many holes were looked into |
 fn play(settings: &str, answers: &str) -> String {
     let partition = TopicPartition::new("t", 0);
-    let mut world = World { log: 0..20, is_compacted: false, has_archive: false, policy: Handoff::new() };
+    let mut world = World {
+        log: 0..20,
+        is_compacted: false,
+        has_archive: false,
+        policy: Handoff::new(),
+        void: 0..0,
+        aborts: false,
+        looks: Cell::new(0),
+    };
     let mut split =
         KafkaSplit { landmark: Some(Record(4, 0).landmark()), ..KafkaSplit::new(partition.clone(), 5, End::Never) };
     for setting in settings.split_whitespace() {
         match words(setting) {
             ("log", first, last) => world.log = first..last,
             ("accept", first, last) => world.policy = Handoff::new().accept(partition.clone(), first..=last),
+            ("void", first, last) => world.void = first..last,
+            ("aborts", ..) => world.aborts = true,
             ("next", next, _) => split.next = next,
             ("stop", stop, _) => split.end = End::Offset(stop),
             ("time", stop, _) => split.end = End::Time(stop),
@@ -86,6 +112,10 @@ fn play(settings: &str, answers: &str) -> String {
             ("bad", offset, _) => cursor.damaged(offset, &world),
             ("now", now, _) if cursor.is_overdue(now) => cursor.end_if_read(&world),
             ("now", ..) => Ok(Step::GoOn),
+            ("looks", ..) => {
+                told.push(format!("{} looks", world.looks.get()));
+                Ok(Step::GoOn)
+            }
             ("restart", ..) => {
                 cursor = Cursor::new(cursor.split);
                 Ok(Step::Refetch)
@@ -215,6 +245,31 @@ fn a_damaged_batch_is_a_gap() {
         ("", "bad=4", "from 4, gap 5..=6, at 5"),
         ("stop=8", "4,5 bad=6", "from 4, 5, gap 6..=7, at 6"),
         ("stop=7", "4,5 bad=7", "from 4, 5, done, at 7"),
+    ]);
+}
+
+#[test]
+fn a_hole_must_be_explained_unless_the_topic_is_compacted() {
+    check(&[
+        ("void=6-9", "4,5,9", "from 4, 5, gap 6..=8, at 6"),
+        ("void=5-9", "4 9", "from 4, gap 5..=8, at 5"),
+        ("void=7-9", "4,5,10", "from 4, 5, gap 7..=8, at 6"),
+        ("void=6-9", "4,5 end=9", "from 4, 5, gap 6..=8, at 6"),
+        ("void=6-9 stop=8", "4,5,9", "from 4, 5, gap 6..=7, at 6"),
+        ("void=6-9 stop=6", "4,5,9", "from 4, 5, done, at 6"),
+        ("void=6-9 time=70", "4,5,9", "from 4, 5, gap 6..=8, at 6"),
+        ("void=6-9 accept=6-8", "4,5,9", "from 4, 5, 9, at 10"),
+        ("void=6-9 compacted", "4,5,9 looks", "from 4, 5, 9, 0 looks, at 10"),
+    ]);
+}
+
+#[test]
+fn markers_make_holes_of_their_width_usual_and_a_few_aborts_do_not() {
+    check(&[
+        ("", "4,5,6 looks", "from 4, 5, 6, 0 looks, at 7"),
+        ("", "4,6,8,10 looks 13,16 looks", "from 4, 6, 8, 10, 1 looks, 13, 16, 2 looks, at 17"),
+        ("void=9-11", "4,6,8,12", "from 4, 6, 8, gap 9..=10, at 9"),
+        ("aborts void=11-13", "4,10,13", "from 4, 10, gap 11..=12, at 11"),
     ]);
 }
 

@@ -229,7 +229,7 @@ impl Settings {
             }
             (Some(id), _) | (None, Some(id)) => Ok(id.clone()),
             (None, None) => {
-                let job = format!("{} to {}", context.source_identity(), self.topic);
+                let job = format!("{} to {}", context.source_origin(), self.topic);
                 Ok(format!("hybrid-source-{:016x}", twox_hash::XxHash64::oneshot(0, job.as_bytes())))
             }
         }
