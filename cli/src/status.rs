@@ -118,12 +118,17 @@ impl Status {
         }
     }
 
+    /// While a call to the sink or the store does not return, the source is not watched.
+    fn held_up_for(&self) -> Option<Duration> {
+        self.last_report.map(|reported| reported.elapsed()).filter(|silence| *silence > STALE_AFTER)
+    }
+
     /// A busy topic's lag is seldom 0, so it may be as much as a second's reading.
     pub(crate) fn readiness(&self) -> Result<(), String> {
         if let Some((failure, _)) = self.trouble.as_ref().filter(|(_, until)| Instant::now() < *until) {
             return Err(failure.clone());
         }
-        if let Some(silence) = self.last_report.map(|reported| reported.elapsed()).filter(|own| *own > STALE_AFTER) {
+        if let Some(silence) = self.held_up_for() {
             return Err(format!("the output or the checkpoint has held the job up for {} seconds", silence.as_secs()));
         }
         match self.backlog.records {
@@ -137,11 +142,13 @@ impl Status {
     pub(crate) fn metrics(&self) -> String {
         let since_1970 = |time: SystemTime| Some(time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs_f64());
         let count = |count: u64| count as f64;
+        let lag = if self.held_up_for().is_some() { None } else { self.backlog.records };
         let metrics = [
             ("records_total", "Records given to the sink.", Some(count(self.progress.records))),
             ("bytes_total", "Bytes of their keys, values and headers.", Some(count(self.bytes))),
             ("source", "The current source's place in the job, from 1.", Some(count(self.source as u64 + 1))),
-            ("lag_records", "Offsets that Kafka has beyond the job's position.", self.backlog.records.map(count)),
+            ("ready", "Whether /readyz answers 200.", Some(f64::from(self.readiness().is_ok()))),
+            ("lag_records", "Offsets that Kafka has beyond the job's position.", lag.map(count)),
             ("backlog_bytes", "Stored bytes of the files that are left.", self.backlog.bytes.map(count)),
             ("watermark_timestamp_seconds", "How far event time has come.", self.watermark.map(|ms| ms as f64 / 1e3)),
             (
@@ -169,7 +176,7 @@ impl Status {
                     writeln!(text, "# HELP hybrid_{name} {help}\n# TYPE hybrid_{name} {kind}\nhybrid_{name} {value}");
             }
         }
-        text + &self.partition_lags()
+        if lag.is_some() { text + &self.partition_lags() } else { text }
     }
 
     /// A Kafka split is named `topic/partition`, and a topic's name has nothing that a label must escape.

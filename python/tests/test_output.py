@@ -111,7 +111,9 @@ def test_records_that_the_topic_would_soon_delete_are_refused(project, topic, wa
     target = Shop(topic.brokers, project.folder, 1, settings={"retention.ms": 3_600_000})
     topic.send(b"old", timestamp=START_MILLIS)
     topic.send(b"new")
-    project.run(topic.live(), sink=target.sink()).expect(1, f"{topic.topic}/0:0", "only 1h", "retention.ms")
+    for verb in ["check", "run"]:
+        refused = project.run(topic.live(), sink=target.sink(), verb=verb)
+        refused.expect(3, f"{topic.topic}/0:0", "only 1h", "retention.ms")
     assert target.messages() == []
     project.run(topic.live(), sink=target.sink(**way_on)).expect(0)
     assert target.messages()[-1].value() == b"new"

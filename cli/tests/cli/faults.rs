@@ -57,7 +57,7 @@ fn a_flipped_bit_is_refused_where_it_is_and_the_job_goes_on_once_it_is_mended_or
     ] {
         let (project, damage) = (Project::new(), broker.flip_bit(&topic, 0, offset, bit));
         let mut given = run_to(&project, &topic, 100).expect(3, &[&format!("{topic}/0"), sign]).rows();
-        given.extend(run_to(&project, &topic, 100).expect(3, &[sign]).rows());
+        given.extend(run_to(&project, &topic, 100).expect(3, &[]).rows());
         damage.mend();
         given.extend(run_to(&project, &topic, 100).expect(0, &[]).rows());
         let places: Vec<_> =

@@ -109,3 +109,24 @@ fn a_dead_broker_is_told_of_and_the_job_is_ready_again_once_it_is_back() {
     assert!(running.wait_until(|_| is_ready(&address)));
     assert_eq!(running.signal("TERM").expect(0, &[]).places(), all(1, 0..6));
 }
+
+#[test]
+#[ignore = "needs the real broker"]
+fn a_sinks_dead_broker_shows_long_before_the_next_checkpoint() {
+    let broker = Broker::real_private(BrokerOptions::new());
+    let (topic, target, project) = (Broker::embedded().topic("orders", 1), broker.topic("copy", 1), Project::new());
+    fill(&topic, 5);
+    let job = [&kafka(&topic, "never"), &kafka_sink(&target), CHECKPOINT, "interval = '7m'"].concat();
+    let (mut running, address) = listen(&project, &job);
+    assert!(running.wait_until(|_| has_metrics(&address, &["records_total 5", "ready 1"])));
+
+    broker.kill();
+    assert!(running.wait_until(|log| log.contains("has not answered the sink") && !is_ready(&address)));
+    assert!(!has_metrics(&address, &["errors_total 0"]));
+    fill(&topic, 9);
+    broker.start();
+    assert!(running.wait_until(|_| has_metrics(&address, &["records_total 14", "ready 1"])));
+    running.signal("TERM").expect(0, &[]);
+    let values: Vec<_> = committed(&target, 9).into_iter().map(|record| record.value).collect();
+    assert_eq!(values, Vec::from_iter(topic.read_all().into_iter().map(|stored| stored.record.value)));
+}

@@ -56,7 +56,7 @@ fn a_folder_of_another_job_is_refused_and_the_job_runs_once_it_has_its_own() {
     let job = |out, state| [FILES, &files_sink(out, "jsonl"), &CHECKPOINT.replace("state", state)].concat();
     project.dump(0, 0..3).write("a.toml", job("out", "a")).run("run a.toml").expect(0, &[]);
     let before = project.files("out");
-    project.write("b.toml", job("out", "b")).run("run b.toml").expect(1, &["out belongs to another job", "help:"]);
+    project.write("b.toml", job("out", "b")).run("run b.toml").expect(3, &["out belongs to another job", "help:"]);
     assert_eq!(project.files("out"), before);
     project.write("b.toml", job("own", "b")).run("run b.toml").expect(0, &[]);
     assert_eq!(project.run("cat own").places(), all(1, 0..3));

@@ -122,8 +122,7 @@ impl Soak {
                 assert_eq!(job.output(log.len()), log, "{loss:?}");
                 continue;
             }
-            let is_refusal = outcome.code == Some(3) || outcome.stderr.contains("before it lost its checkpoint");
-            assert!(is_refusal, "{loss:?}: {outcome:?}");
+            assert_eq!(outcome.code, Some(3), "{loss:?}: {outcome:?}");
             let offsets: Vec<i64> =
                 job.output(0).iter().map(|value| value.split_once('-').unwrap().0.parse().unwrap()).collect();
             assert!(

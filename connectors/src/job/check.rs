@@ -110,9 +110,16 @@ impl Job {
     async fn follow(&self, stream: &mut SourceStream<HybridSource<Records>>, report: &mut CheckReport) -> Result<()> {
         let mut source_index = JobState::of(&stream.snapshot()?)?.map_or(0, |state| state.source_index);
         let live = if let Some(AnySource::Kafka(live)) = self.sources.last() { Some(live) } else { None };
+        let sink_check = match self.sink() {
+            Some(JobSink::Kafka(sink)) => Some(sink.record_check().await?),
+            _ => None,
+        };
         let (mut messages, mut seconds) = (0, 0);
         while let Some(event) = stream.try_next().await? {
             let live = live.filter(|_| source_index + 1 == self.sources.len());
+            if let (Event::Batch(batch), Some(check)) = (&event, &sink_check) {
+                check(batch)?;
+            }
             match (event, live) {
                 (Event::Batch(batch), None) => report.add(&batch),
                 (Event::Batch(batch), Some(_)) => messages += batch.len(),

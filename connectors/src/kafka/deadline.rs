@@ -1,7 +1,7 @@
 //! A limit on calls into librdkafka, some of which outwait their own timeout when a broker restarts.
 
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::RDKafkaErrorCode as Code;
@@ -11,11 +11,27 @@ pub(super) fn within<T: Send + 'static>(
     limit: Duration,
     call: impl FnOnce() -> KafkaResult<T> + Send + 'static,
 ) -> KafkaResult<T> {
+    within_unless(limit, || false, call)
+}
+
+/// The same, but it gives up sooner if `is_hopeless`.
+pub(super) fn within_unless<T: Send + 'static>(
+    limit: Duration,
+    is_hopeless: impl Fn() -> bool,
+    call: impl FnOnce() -> KafkaResult<T> + Send + 'static,
+) -> KafkaResult<T> {
     let (sender, answer) = mpsc::channel();
     std::thread::Builder::new()
         .spawn(move || drop(sender.send(call())))
         .map_err(|_| KafkaError::Global(Code::CriticalSystemResource))?;
-    answer.recv_timeout(limit).unwrap_or(Err(KafkaError::Global(Code::OperationTimedOut)))
+    let began = Instant::now();
+    loop {
+        match answer.recv_timeout(limit.min(Duration::from_millis(100))) {
+            Ok(outcome) => return outcome,
+            Err(mpsc::RecvTimeoutError::Timeout) if began.elapsed() < limit && !is_hopeless() => {}
+            Err(_) => return Err(KafkaError::Global(Code::OperationTimedOut)),
+        }
+    }
 }
 
 #[cfg(test)]

@@ -112,19 +112,23 @@ impl Folder {
 
     /// Refuses a folder that another job owns, and for a new job, one with any files that readers see.
     pub(super) fn check_owner(&self, job: u128, is_new: bool) -> Result<()> {
-        let found = match block_on(async { self.store.get(&self.path(OWNER)).await?.bytes().await })? {
-            Ok(owner) if owner.trim_ascii() == owner_text(job).trim().as_bytes() => return Ok(()),
-            Ok(_) => "belongs to another job, or to this one before it lost its checkpoint".to_owned(),
-            Err(StoreError::NotFound { .. }) if !is_new => return Ok(()),
+        let name = &self.place.name;
+        match block_on(async { self.store.get(&self.path(OWNER)).await?.bytes().await })? {
+            Ok(owner) if owner.trim_ascii() == owner_text(job).trim().as_bytes() => Ok(()),
+            Ok(_) => Err(Error::handoff(format!(
+                "the output folder {name} belongs to another job, or to this one before it lost its checkpoint\n\
+                 its file {OWNER} has another id than the checkpoint"
+            ))
+            .with_help("put the job's checkpoints back, or give the sink an empty folder of its own")),
+            Err(StoreError::NotFound { .. }) if !is_new => Ok(()),
             Err(StoreError::NotFound { .. }) => {
                 let is_seen = |file: &String| !file.split('/').any(|part| part.starts_with(['.', '_']));
                 let Some(file) = self.list()?.into_iter().find(is_seen) else { return Ok(()) };
-                format!("already holds files, such as {file}")
+                Err(Error::failed(format!("the output folder {name} already holds files, such as {file}"))
+                    .with_help("give the sink an empty folder of its own"))
             }
-            Err(error) => return Err(self.error("read", OWNER, &error)),
-        };
-        Err(Error::failed(format!("the output folder {} {found}", self.place.name))
-            .with_help("give the sink an empty folder of its own"))
+            Err(error) => Err(self.error("read", OWNER, &error)),
+        }
     }
 
     pub(super) fn take_ownership(&self, job: u128) -> Result<()> {

@@ -187,7 +187,7 @@ impl Sink for FileSink {
         Ok(committed
             .map(|commit| commit.last)
             .filter(is_later)
-            .map(|file| format!("{name} has had the file {file}, which is later than the checkpoint")))
+            .map(|file| format!("{name} has a commit up to the file {file}, which is later than the checkpoint")))
     }
 
     async fn open(&mut self, last: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {

@@ -101,8 +101,8 @@ pub(super) fn behind_the_output(reason: &str, number: Option<u64>) -> Error {
         Some(number) => format!(
             "put the job's newest checkpoints back, or go on with `--from-checkpoint {number}`, which repeats the output since then"
         ),
-        None => "put the job's checkpoints back, or give it an empty output of its own; \
-                 if it is meant to add to a topic, give its sink a new `transactional_id`"
+        None => "if the job has lost its checkpoints, put them back; or else give it an empty output of its own, \
+                 or, if it is meant to add to a topic, give its sink a new `transactional_id`"
             .into(),
     })
 }

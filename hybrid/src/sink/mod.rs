@@ -7,6 +7,7 @@ mod session;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 pub use pipeline::{Pipeline, PipelineEvent};
 
 use crate::{Batch, Error, Executor, Result, SourceContext, Versioned};
@@ -50,6 +51,12 @@ pub trait Sink: Send + 'static {
         _context: &SinkContext<Self::Batch>,
     ) -> impl Future<Output = Result<Option<String>>> + Send {
         async { Ok(None) }
+    }
+
+    /// Ends if the sink finds between its calls that it cannot go on, as when its broker has died. The error is
+    /// treated as that of a call. It is asked for once after each `open`.
+    fn failure(&mut self) -> BoxFuture<'static, Error> {
+        Box::pin(std::future::pending())
     }
 
     /// Forgets anything unprepared, and gets ready to write. `last` is the state in the checkpoint.

@@ -55,6 +55,7 @@ struct Flow<S: Source> {
 enum Input<B> {
     Stop,
     Report,
+    SinkFailed(Error),
     Transformed(Result<B>),
     Source(Option<Result<Event<B>>>),
 }
@@ -67,10 +68,14 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         let mut flow = self.recover().await?;
         let (executor, most) = (self.context.executor().clone(), self.context.parallelism());
         let mut report = self.pipeline.observer.as_ref().map(|_| executor.sleep(Duration::ZERO));
+        let mut sink_failure = self.pipeline.sink.failure();
         let ending = loop {
             let input = poll_fn(|cx| {
                 if stop.poll_unpin(cx).is_ready() {
                     return Poll::Ready(Input::Stop);
+                }
+                if let Poll::Ready(error) = sink_failure.poll_unpin(cx) {
+                    return Poll::Ready(Input::SinkFailed(error));
                 }
                 if report.as_mut().is_some_and(|report| report.poll_unpin(cx).is_ready()) {
                     return Poll::Ready(Input::Report);
@@ -88,6 +93,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
                     self.pipeline.report(PipelineEvent::SplitBacklogs(flow.stream.split_backlogs()));
                     report = Some(executor.sleep(REPORT_EVERY));
                 }
+                Input::SinkFailed(error) => return Err(error.into()),
                 Input::Transformed(batch) => self.write(batch?).await?,
                 Input::Source(None) => break Ok(Ending::Finished),
                 Input::Source(Some(Err(error))) => break Err(error),

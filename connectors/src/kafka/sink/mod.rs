@@ -4,6 +4,7 @@
 //! metadata in a group of its own, and recovery reads which token is there.
 
 mod builder;
+mod heartbeat;
 mod mark;
 mod target;
 mod transactions;
@@ -12,14 +13,17 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 pub use builder::KafkaSinkBuilder;
+use futures::channel::oneshot;
+use futures::future::{BoxFuture, pending};
+use heartbeat::Heartbeat;
 use hybrid_source::{Address, Error, ErrorKind, Executor, Recovery, Result, Sink, SinkContext, Task, Versioned};
 use mark::Mark;
 use serde::{Deserialize, Serialize};
 use transactions::{GRACE, Transactions};
 
 use super::cluster::Cluster;
-use super::deadline::within;
-use crate::{RecordSchema, Records, ValueFormat};
+use super::deadline::within_unless;
+use crate::{RecordSchema, Records, ValueFormat, unblock};
 
 /// The token before a job's first, where its group has no mark.
 const NO_MARK: u128 = u128::MAX;
@@ -82,6 +86,8 @@ struct Run {
     /// What the group had once earlier runs were fenced.
     found: Option<Mark>,
     has_written: bool,
+    heartbeat: Arc<Heartbeat>,
+    alarm: Option<oneshot::Receiver<()>>,
     transactions: Arc<Mutex<Transactions>>,
 }
 
@@ -94,6 +100,13 @@ impl KafkaSink {
     pub(crate) fn into_maker(self) -> impl Fn() -> Self + Send + Sync {
         let settings = self.settings;
         move || Self { settings: settings.clone(), run: None }
+    }
+
+    /// Gives a function that refuses the records which a run would refuse for their times.
+    pub(crate) async fn record_check(&self) -> Result<impl Fn(&Records) -> Result<()> + use<>> {
+        let (settings, asked) = (self.settings.clone(), self.settings.clone());
+        let target = unblock(move || asked.describe_target()).await?;
+        Ok(move |records: &Records| settings.check_timestamps(&target, records))
     }
 
     fn run(&mut self) -> Result<&mut Run> {
@@ -160,7 +173,16 @@ impl Sink for KafkaSink {
             let target = settings.describe_target()?;
             let chosen = settings.partitioning.or(kept);
             let partitioning = chosen.map_or_else(|| choose(run.schema(), target.partitions), Ok)?;
-            let transactions = Transactions::init(settings, &transactional_id, run.interval(), target, partitioning)?;
+            let (heartbeat, alarm) = Heartbeat::start(settings.clone())?;
+            let heartbeat = Arc::new(heartbeat);
+            let transactions = Transactions::init(
+                settings,
+                &transactional_id,
+                run.interval(),
+                heartbeat.clone(),
+                target,
+                partitioning,
+            )?;
             let found = transactions.read_mark()?;
             let pending = found.map_or(NO_MARK, |mark| mark.token);
             Ok(Run {
@@ -168,11 +190,25 @@ impl Sink for KafkaSink {
                 state: KafkaSinkState { transactional_id, partitioning, base: 0, pending },
                 found,
                 has_written: found.map_or(!is_new, |mark| mark.has_written),
+                heartbeat,
+                alarm: Some(alarm),
                 transactions: Arc::new(Mutex::new(transactions)),
             })
         };
         self.run = Some(context.executor().spawn_blocking(open).await?);
         Ok(())
+    }
+
+    fn failure(&mut self) -> BoxFuture<'static, Error> {
+        let (alarm, settings) = (self.run.as_mut().and_then(|run| run.alarm.take()), self.settings.clone());
+        Box::pin(async move {
+            if let Some(alarm) = alarm
+                && alarm.await.is_ok()
+            {
+                return settings.down();
+            }
+            pending().await
+        })
     }
 
     async fn recover(&mut self, prepared: &KafkaSinkState) -> Result<Recovery> {
@@ -209,10 +245,12 @@ impl Sink for KafkaSink {
     }
 
     async fn abort(&mut self) {
-        let Some(Run { executor, transactions, .. }) = self.run.take() else { return };
+        let Some(Run { executor, transactions, heartbeat, .. }) = self.run.take() else { return };
         // Dropping the producer blocks too.
         let abort = move || transactions.lock().unwrap_or_else(PoisonError::into_inner).abort();
-        if let Ok(Err(error)) = executor.spawn_blocking(|| Ok(within(GRACE, abort))).await {
+        if let Ok(Err(error)) =
+            executor.spawn_blocking(move || Ok(within_unless(GRACE, || heartbeat.is_down(), abort))).await
+        {
             tracing::debug!("the transaction is left to the next run: {error}");
         }
     }

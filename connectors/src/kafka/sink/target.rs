@@ -6,6 +6,8 @@ use hybrid_source::{Error, Result};
 use rdkafka::ClientConfig;
 
 use super::Settings;
+use super::transactions::describe;
+use crate::Records;
 use crate::kafka::cluster::Untold;
 use crate::record::time::show_millis;
 
@@ -27,12 +29,12 @@ pub(super) struct Target {
 
 impl Target {
     /// The time of the oldest record that it would keep.
-    pub(super) fn oldest_kept(&self) -> i64 {
+    fn oldest_kept(&self) -> i64 {
         let millis = |retention: Duration| i64::try_from(retention.as_millis()).unwrap_or(i64::MAX);
         self.retention.map_or(i64::MIN, |retention| chrono::Utc::now().timestamp_millis() - millis(retention))
     }
 
-    pub(super) fn too_old(&self, topic: &str, record: &str, time: i64) -> Error {
+    fn too_old(&self, topic: &str, record: &str, time: i64) -> Error {
         let (time, retention) = (show_millis(time), humantime::format_duration(self.retention.unwrap_or_default()));
         let (keeps, mend) = match self.is_retention_guessed {
             true => {
@@ -40,7 +42,7 @@ impl Target {
             }
             false => ("keeps", "raise the topic's retention.ms"),
         };
-        Error::failed(format!(
+        Error::handoff(format!(
             "the topic `{topic}` would soon delete {record}\nit is dated {time}, and the topic {keeps} records for only {retention}"
         ))
         .with_help(format!(
@@ -74,6 +76,26 @@ impl Settings {
             retention: self.retention.or(told).or(is_retention_guessed.then_some(USUAL_RETENTION)),
             is_retention_guessed,
         })
+    }
+
+    /// Refuses a record whose time the topic would not keep.
+    pub(super) fn check_timestamps(&self, target: &Target, records: &Records) -> Result<()> {
+        if !self.keeps_timestamps {
+            return Ok(());
+        }
+        let (topic, oldest) = (&self.topic, target.oldest_kept());
+        for (row, time) in records.timestamps().iter().enumerate() {
+            match time {
+                // librdkafka takes it for no time, and puts the present in its place.
+                Some(0) => {
+                    let message = format!("cannot write {} to `{topic}`: its timestamp is 0", describe(records, row));
+                    return Err(Error::failed(message).with_help("set the sink's timestamp = \"now\""));
+                }
+                Some(time) if time < oldest => return Err(target.too_old(topic, &describe(records, row), time)),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// A transaction lasts one interval. After a crash it holds up the topic's readers until a new run

@@ -12,12 +12,13 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext, Pur
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
+use super::heartbeat::Heartbeat;
 use super::mark::Mark;
 use super::target::Target;
 use super::{Partitioning, Settings};
 use crate::Records;
 use crate::kafka::client::{Client, REQUEST_TIMEOUT};
-use crate::kafka::deadline::within;
+use crate::kafka::deadline::within_unless;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) const GRACE: Duration = Duration::from_secs(6);
@@ -55,6 +56,7 @@ pub(super) struct Transactions {
     producer: Arc<BaseProducer<Reports>>,
     /// Of the group that holds the token.
     consumer: Client,
+    heartbeat: Arc<Heartbeat>,
     target: Target,
     partitioning: Partitioning,
     is_open: bool,
@@ -66,6 +68,7 @@ impl Transactions {
         settings: Arc<Settings>,
         id: &str,
         interval: Duration,
+        heartbeat: Arc<Heartbeat>,
         target: Target,
         partitioning: Partitioning,
     ) -> Result<Self> {
@@ -76,7 +79,7 @@ impl Transactions {
             .map(Arc::new)
             .map_err(|error| connection.error("use the Kafka options", &error))?;
         let consumer = connection.consumer(&[("group.id", id)])?;
-        let this = Self { settings, producer, consumer, target, partitioning, is_open: false };
+        let this = Self { settings, producer, consumer, heartbeat, target, partitioning, is_open: false };
         this.call(|producer| producer.init_transactions(PATIENCE))
             .map_err(|error| this.error("start transactions", &error))?;
         Ok(this)
@@ -88,7 +91,7 @@ impl Transactions {
     }
 
     pub(super) fn send(&mut self, records: Records) -> Result<()> {
-        self.check_timestamps(&records)?;
+        self.settings.check_timestamps(&self.target, &records)?;
         self.begin()?;
         let records = Arc::new(records);
         let values =
@@ -119,25 +122,6 @@ impl Transactions {
             }
             if row % 64 == 0 {
                 self.take_reports(Duration::ZERO)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn check_timestamps(&self, records: &Records) -> Result<()> {
-        if !self.settings.keeps_timestamps {
-            return Ok(());
-        }
-        let (topic, oldest) = (&self.settings.topic, self.target.oldest_kept());
-        for (row, time) in records.timestamps().iter().enumerate() {
-            match time {
-                // librdkafka takes it for no time, and puts the present in its place.
-                Some(0) => {
-                    let message = format!("cannot write {} to `{topic}`: its timestamp is 0", describe(records, row));
-                    return Err(Error::failed(message).with_help("set the sink's timestamp = \"now\""));
-                }
-                Some(time) if time < oldest => return Err(self.target.too_old(topic, &describe(records, row), time)),
-                _ => {}
             }
         }
         Ok(())
@@ -182,10 +166,10 @@ impl Transactions {
     /// A call that is left behind does no harm: recovery fences its producer before it reads the token.
     fn call(&self, call: impl FnOnce(&BaseProducer<Reports>) -> KafkaResult<()> + Send + 'static) -> KafkaResult<()> {
         let (producer, _slow) = (self.producer.clone(), self.warn_if_slow());
-        within(PATIENCE + GRACE, move || call(&producer))
+        within_unless(PATIENCE + GRACE, || self.heartbeat.is_down(), move || call(&producer))
     }
 
-    /// Warns unless the result is dropped soon. A call itself bears with a dead broker for much longer.
+    /// Warns unless the result is dropped soon. A call itself bears with a dead leader for much longer.
     fn warn_if_slow(&self) -> mpsc::Sender<()> {
         let ((guard, dropped), settings) = (mpsc::channel(), self.settings.clone());
         let watch = move || {
@@ -242,6 +226,9 @@ impl Transactions {
     }
 
     fn take_reports(&self, wait: Duration) -> Result<()> {
+        if self.heartbeat.is_down() {
+            return Err(self.settings.down());
+        }
         self.producer.poll(wait);
         let first = self.producer.context().0.lock().unwrap_or_else(PoisonError::into_inner);
         first.as_ref().map_or(Ok(()), |(error, record)| Err(self.refusal(record, error)))
@@ -291,10 +278,10 @@ fn place(records: &Records, row: usize) -> Option<String> {
         .then(|| format!("{topic}/{}:{}", records.partitions().value(row), records.offsets().value(row)))
 }
 
-fn describe(records: &Records, row: usize) -> String {
+pub(super) fn describe(records: &Records, row: usize) -> String {
     let size = records.values().as_binary_opt::<i32>().map_or(0, |values| values.value(row).len());
     match place(records, row) {
-        Some(place) => format!("the record {place}, whose value has {size} bytes"),
+        Some(place) => format!("the record {place} (a value of {size} bytes)"),
         None => format!("a record whose value has {size} bytes"),
     }
 }
