@@ -31,17 +31,13 @@
 //! | Emit records from a connector of your own | [`RecordsBuilder`] |
 
 mod archive;
-mod avro;
 mod file;
 mod format;
 mod handoff;
 #[cfg(feature = "kafka")]
 pub mod job;
-mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod limits;
-mod record;
 mod sink;
 mod store;
 mod turns;
@@ -55,6 +51,10 @@ pub use arrow;
 pub use file::{FileEnumerator, FileSource, FileSourceBuilder, FileSplit, FileStart, FileState, OffsetRange};
 pub use format::{CustomFormat, FileFormat, ReadOptions};
 pub use handoff::{Cut, Gap, Handoff, OnGap, OnOverlap};
+pub use hybrid_source_records::{
+    Message, OnError, Record, RecordSchema, Records, RecordsBuilder, Registry, TopicPartition, ValueFormat,
+    ValueOptions,
+};
 #[cfg(feature = "kafka")]
 pub use kafka::{
     KafkaEnumerator, KafkaSink, KafkaSinkBuilder, KafkaSinkState, KafkaSource, KafkaSourceBuilder, KafkaSplit,
@@ -62,32 +62,10 @@ pub use kafka::{
 };
 /// The version of object_store whose stores the sources take.
 pub use object_store;
-pub use record::{
-    Message, OnError, Record, RecordSchema, Records, RecordsBuilder, Registry, TopicPartition, ValueFormat,
-    ValueOptions,
-};
 pub use sink::{FileSink, FileSinkBuilder, FileSinkState, TimeFolders};
-
-/// Runs blocking work before there is an executor to run it on.
-async fn unblock<T: Send + 'static>(
-    work: impl FnOnce() -> hybrid_source::Result<T> + Send + 'static,
-) -> hybrid_source::Result<T> {
-    use hybrid_source::{Error, ErrorKind};
-    let (sender, outcome) = futures::channel::oneshot::channel();
-    let thread = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
-    thread.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
-    outcome.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Bug, "preparing a source panicked")))
-}
 
 fn cores() -> usize {
     static CORES: std::sync::LazyLock<usize> =
         std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     *CORES
-}
-
-/// The known name that `typed` is most likely a slip for.
-#[cfg(feature = "kafka")]
-fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let scored = known.map(|name| (strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase()), name));
-    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
 }

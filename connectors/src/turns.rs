@@ -4,8 +4,7 @@
 use std::collections::BTreeMap;
 
 use hybrid_source::{FetchContext, SourceContext, Split, SplitId};
-
-use crate::Records;
+use hybrid_source_records::Records;
 
 /// How many splits of a run may be open at once.
 const MOST_OPEN: usize = 64;

@@ -1,11 +1,12 @@
 use std::sync::{Arc, Mutex};
 
 use hybrid_source::Result;
+use hybrid_source_records::ValueOptions;
 use object_store::ObjectStore;
 
 use super::{Archive, ArchiveSource, ArchiveStart, ArchiveStop, Layout};
 use crate::store::{Location, Store};
-use crate::{Handoff, ReadOptions, ValueOptions};
+use crate::{Handoff, ReadOptions};
 
 /// The settings of an [`ArchiveSource`].
 #[must_use = "call `build` to get the source"]

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::scan::{self, Scans};
 use super::{Archive, Layout};
 use crate::format::{FileReader, Request, Role};
 use crate::store::Entry;
-use crate::{RecordSchema, TopicPartition};
 
 pub(super) type FileId = u32;
 

@@ -4,17 +4,16 @@ use std::collections::HashMap;
 
 use arrow::array::make_comparator;
 use hybrid_source::{Error, Result};
+use hybrid_source_records::cell::View;
+use hybrid_source_records::digest::{Digest, Digests};
+use hybrid_source_records::fingerprint::Fingerprint;
+use hybrid_source_records::{RecordSchema, Records, arrow_bug};
 
 use super::catalog::FileId;
 use super::counted::{Contents, Unit};
 use super::loader::{Files, Loader};
 use super::pieces::{Piece, Pieces};
 use crate::format::{FileReader, Kind, Request, Want};
-use crate::record::batch::arrow_bug;
-use crate::record::cell::View;
-use crate::record::digest::{Digest, Digests};
-use crate::record::fingerprint::Fingerprint;
-use crate::{RecordSchema, Records};
 
 pub(super) struct LoadedContents {
     pub(super) loader: Loader,

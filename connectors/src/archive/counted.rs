@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::Records;
 
 use super::catalog::{RESTARTS, Segment};
 use super::judge::Judge;
 use super::split::Cursor;
-use crate::Records;
 use crate::format::VOUCH_FOR_LINES;
 use crate::handoff::{Gap, Next};
 

@@ -4,14 +4,15 @@ use hybrid_source::{
     Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
     SplitEnumerator, SplitId, StateError, Unread, Versioned,
 };
+use hybrid_source_records::Records;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
 use super::catalog::Catalog;
 use super::position::Start;
 use super::split::{ArchiveSplit, Cursor};
+use crate::Cut;
 use crate::handoff::{Handover, Landmarks, as_time};
-use crate::{Cut, Records};
 
 /// Gives each reader that asks the next partition. With watermarks, it deals them all at once.
 #[derive(Debug)]

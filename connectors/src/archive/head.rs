@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use hybrid_source::{Batch, Error, Result};
+use hybrid_source_records::Records;
 
 use super::catalog::Segment;
 use super::loader::Files;
 use super::pieces::PlacedFault;
 use super::repeats::{Row, require_same};
-use crate::Records;
 
 pub(super) struct Head {
     pub(super) segment: Segment,
@@ -121,6 +121,8 @@ impl Head {
         let mut order: Vec<u32> = (0..all.len() as u32).collect();
         order.sort_by_key(|&row| all.offsets().value(row as usize));
         self.segment.ascending = true;
-        order.chunks(crate::limits::BATCH_ROWS).try_for_each(|rows| self.push(all.take(rows.to_vec())?, files))
+        order
+            .chunks(hybrid_source_records::limits::BATCH_ROWS)
+            .try_for_each(|rows| self.push(all.take(rows.to_vec())?, files))
     }
 }

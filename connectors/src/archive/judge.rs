@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::Archive;
 use super::catalog::Segment;
 use crate::handoff::{Gap, Isolation, LiveLog, Next, beyond_the_log};
-use crate::{RecordSchema, TopicPartition};
 
 const MOST_NAMED: u64 = 10;
 

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use hybrid_source::Result;
+use hybrid_source_records::Records;
+use hybrid_source_records::limits::BATCH_ROWS;
 
 use super::catalog::{self, FileId, RESTARTS, Segment};
 use super::head::Head;
@@ -11,8 +13,6 @@ use super::judge::Judge;
 use super::loader::Files;
 use super::repeats::{Row, require_same};
 use super::split::{Cursor, Until};
-use crate::Records;
-use crate::limits::BATCH_ROWS;
 
 pub(super) struct Lane {
     pub(super) judge: Judge,

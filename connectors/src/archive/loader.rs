@@ -4,13 +4,13 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use hybrid_source::{Batch, Executor, Result, Task};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::Archive;
 use super::catalog::{Catalog, FileId};
 use super::pieces::{Piece, Pieces};
 use super::repeats::DigestCache;
 use crate::format::Want;
-use crate::{RecordSchema, TopicPartition};
 
 /// How much of one file is decoded ahead. A file that fits is also counted by that one read.
 const AHEAD_BYTES: usize = 16 << 20;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use hybrid_source::{Error, Executor, Result};
+use hybrid_source_records::{Records, TopicPartition};
 
 use super::catalog::{FileId, Segment};
 use super::head::Head;
@@ -11,7 +12,6 @@ use super::lane::Lane;
 use super::loader::{Files, Loader};
 use super::pieces::Piece;
 use super::split::ArchiveSplit;
-use crate::{Records, TopicPartition};
 
 /// Rows that wait for their turn, because files are out of order within or among themselves.
 const MOST_HELD_BYTES: usize = 1 << 30;
@@ -121,7 +121,7 @@ impl Merger {
         }
         for (partition, rows) in records.by_partition() {
             let place = match &files.owner {
-                Some(owner) if owner.partition != partition.partition => {
+                Some(owner) if owner.partition() != partition.partition() => {
                     return Err(Error::data(format!(
                         "{} is named for {owner}, but has rows of {partition}",
                         files.name(file)

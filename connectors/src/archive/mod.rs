@@ -37,6 +37,8 @@ pub use builder::ArchiveSourceBuilder;
 use catalog::Catalog;
 pub use enumerator::{ArchiveEnumerator, ArchiveState};
 use hybrid_source::{Address, Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
+use hybrid_source_records::blocking::unblock;
+use hybrid_source_records::{RecordSchema, Records, TopicPartition, ValueOptions};
 pub use layout::Layout;
 pub use position::{ArchiveStart, ArchiveStop};
 pub use split::ArchiveSplit;
@@ -50,7 +52,7 @@ pub(crate) use {
 use crate::file::sample_files;
 use crate::handoff::LiveLog;
 use crate::store::Store;
-use crate::{Cut, Handoff, ReadOptions, RecordSchema, Records, TopicPartition, ValueOptions, unblock};
+use crate::{Cut, Handoff, ReadOptions};
 
 /// Reads the files that an archiver wrote of some topics: each offset once, in order within its
 /// partition, through holes, overlaps and half-written flushes. Where it cannot show that, it stops.
@@ -223,9 +225,9 @@ impl Source for ArchiveSource {
         }
         let archive = self.0.clone();
         schema.offer_partition_counts(move |schema| {
-            Ok(crate::record::count_partitions(archive.relist(schema)?.logs.keys()))
+            Ok(hybrid_source_records::count_partitions(archive.relist(schema)?.logs.keys()))
         });
-        schema.declare_files(&self.0.read, self.0.value.as_ref())
+        schema.declare_files(self.0.read.encodes, self.0.value.as_ref())
     }
 
     async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {

@@ -3,16 +3,15 @@
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::concat;
 use hybrid_source::{Error, Result};
+use hybrid_source_records::assemble::{Assembler, first_present};
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::notes::Origin;
+use hybrid_source_records::{RecordSchema, Records, ValueOptions, arrow_bug};
 
 use super::catalog::FileId;
 use super::loader::Files;
 use crate::format::{FileReader, Request, Role, Want};
-use crate::record::assemble::{Assembler, first_present};
-use crate::record::batch::arrow_bug;
-use crate::record::fault::Fault;
-use crate::record::notes::Origin;
 use crate::store::Entry;
-use crate::{RecordSchema, Records, ValueOptions};
 
 #[derive(Clone)]
 pub(super) struct Piece {
@@ -109,10 +108,10 @@ impl Values {
                 let Some(keys) = side.any()? else { return Ok(None) };
                 let (rows, owner) = (keys.len(), files.owner.as_ref());
                 let partition = owner.map(|owner| {
-                    std::sync::Arc::new(arrow::array::Int32Array::from_value(owner.partition, rows)) as ArrayRef
+                    std::sync::Arc::new(arrow::array::Int32Array::from_value(owner.partition(), rows)) as ArrayRef
                 });
                 let one_topic = owner.map(|owner| owner.topic());
-                let parts = crate::record::assemble::Parts {
+                let parts = hybrid_source_records::assemble::Parts {
                     rows,
                     one_topic,
                     partition,

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use crate::TopicPartition;
+use hybrid_source_records::TopicPartition;
+
 use crate::handoff::Handover;
 
 /// Where an [`ArchiveSource`](crate::ArchiveSource) begins, inclusive. Files before it are not read.

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result, SourceContext, Unread};
+use hybrid_source_records::Records;
 
 use super::Archive;
 use super::catalog::Segment;
@@ -10,7 +11,6 @@ use super::loader::Files;
 use super::merge::Merger;
 use super::split::{ArchiveSplit, Cursor};
 use super::values::ValueReader;
-use crate::Records;
 use crate::turns::Turns;
 
 type Context = FetchContext<ArchiveSplit, Records>;

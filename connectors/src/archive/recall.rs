@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use hybrid_source::Result;
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::ArchiveSource;
 use super::catalog::{FileId, Segment};
@@ -10,7 +11,6 @@ use super::loader::Files;
 use super::pieces::Pieces;
 use crate::format::Want;
 use crate::handoff::{LastRecords, Recall, Wanted, pick_wanted};
-use crate::{RecordSchema, TopicPartition};
 
 impl ArchiveSource {
     /// None for a slice, whose planner has compared the records.

@@ -7,13 +7,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::digest::{Digest, Digests};
+use hybrid_source_records::{Records, TopicPartition};
 
 use super::catalog::FileId;
 use super::loader::Files;
 use super::pieces::Pieces;
 use crate::format::Want;
-use crate::record::digest::{Digest, Digests};
-use crate::{Records, TopicPartition};
 
 /// Each partition's offsets in order. The digest is `None` where the file's rows differ, or cannot be read.
 type FileDigests = HashMap<TopicPartition, Vec<(i64, Option<Digest>)>>;

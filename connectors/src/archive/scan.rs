@@ -5,16 +5,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::Array;
 use hybrid_source::{Error, Result};
+use hybrid_source_records::assemble::Assembler;
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::notes::Origin;
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::catalog::Segment;
 use super::{Archive, Layout};
 use crate::file::NO_PARTITION;
 use crate::format::{FileReader, Request, Role, Want};
-use crate::record::assemble::Assembler;
-use crate::record::fault::Fault;
-use crate::record::notes::Origin;
 use crate::store::Entry;
-use crate::{RecordSchema, TopicPartition};
 
 type Shares = Box<[(TopicPartition, Segment)]>;
 
@@ -107,12 +107,12 @@ fn scan(
             }
         }
     }
-    let mut shared = |topic: Arc<str>| {
-        let known = topics.iter().find(|known| **known == topic).cloned();
-        known.unwrap_or_else(|| topics.push_mut(topic).clone())
+    let mut shared = |topic: &str| {
+        let known = topics.iter().find(|known| ***known == *topic).cloned();
+        known.unwrap_or_else(|| topics.push_mut(topic.into()).clone())
     };
     Ok(shares
         .into_iter()
-        .map(|(owner, segment)| (TopicPartition::new(shared(owner.topic), owner.partition), segment))
+        .map(|(owner, segment)| (TopicPartition::new(shared(owner.topic()), owner.partition()), segment))
         .collect())
 }

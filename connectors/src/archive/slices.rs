@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 
 use futures::TryStreamExt;
 use hybrid_source::{Error, Result, Source};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::catalog::{AssumedEnd, Catalog, FileId, Log, RESTARTS, Segment, lowest};
 use super::enumerator::report_late_beginnings;
@@ -13,7 +14,7 @@ use super::judge::Judge;
 use super::position::Start;
 use super::window::{Span, Window};
 use super::{ArchiveSource, ArchiveStart};
-use crate::{Cut, RecordSchema, TopicPartition};
+use crate::Cut;
 
 /// The files on each side of a slice that its overlaps are judged by.
 const MARGIN: usize = 2 * (RESTARTS + 1);
@@ -117,7 +118,7 @@ impl Listing {
         let (sender, ended) = mpsc::channel();
         let archive = self.source.sliced(spans, self.window(spans)?, BTreeMap::new());
         let chain = archive.ending_with(move |cuts| sender.send(cuts).map_err(Error::failed));
-        crate::store::block_on(async {
+        hybrid_source_records::blocking::block_on(async {
             chain.stream().schema(self.schema.clone()).start().await?.try_for_each(async |_| Ok(())).await
         })??;
         ended.try_recv().map_err(Error::failed)

@@ -2,11 +2,12 @@ use std::ops::Range;
 
 use arrow::array::Array;
 use hybrid_source::{Backlog, Error, Outlook, Result, Split, SplitId, Unread, Versioned};
+use hybrid_source_records::Records;
+use hybrid_source_records::fingerprint::Fingerprint;
 use serde::{Deserialize, Serialize};
 
+use crate::Cut;
 use crate::handoff::as_time;
-use crate::record::fingerprint::Fingerprint;
-use crate::{Cut, Records};
 
 /// A partition, or the partitions that share files, and the offset reached in each. It names no
 /// files: those are planned again from each listing.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use hybrid_source::{Error, Executor, Result};
+use hybrid_source_records::{OnError, Records};
 
 use super::catalog::{FileId, Segment, lowest};
 use super::contents::LoadedContents;
@@ -13,7 +14,6 @@ use super::loader::{Files, Loader};
 use super::split::{ArchiveSplit, Cursor, Until};
 use crate::handoff::Within;
 use crate::store::changed;
-use crate::{OnError, Records};
 
 pub(super) struct ValueReader {
     files: Arc<Files>,

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use hybrid_source::{HybridSource, Result};
+use hybrid_source_records::{Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{AssumedEnd, Catalog, FileId, Log, Segment, Sides};
 use super::{Archive, ArchiveSource, ArchiveStart, ArchiveStop};
+use crate::Cut;
 use crate::handoff::{Gap, Handover};
 use crate::store::Entry;
-use crate::{Cut, Records, TopicPartition};
 
 /// Some offsets of one partition.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

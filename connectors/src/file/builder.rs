@@ -2,12 +2,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::ValueOptions;
 use object_store::ObjectStore;
 
 use super::watch::Watch;
 use super::{Ending, FileSource, Files};
+use crate::ReadOptions;
 use crate::store::{Location, Store};
-use crate::{ReadOptions, ValueOptions};
 
 /// The settings of a [`FileSource`].
 #[must_use = "call `build` to get the source"]

@@ -7,12 +7,12 @@ use hybrid_source::{
     Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
     SourceSwitchContext, SplitEnumerator, SplitId, StateError, Unread, Versioned,
 };
+use hybrid_source_records::{Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::watch::{Memory, MemoryV1};
 use super::{Ending, FileSource, FileSplit};
 use crate::store::Entry;
-use crate::{Records, TopicPartition};
 
 type Context = EnumeratorContext<FileEnumerator>;
 

@@ -14,14 +14,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub use builder::FileSourceBuilder;
 pub use enumerator::{FileEnumerator, FileStart, FileState};
 use hybrid_source::{Address, Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
+use hybrid_source_records::blocking::unblock;
+use hybrid_source_records::time::show_millis;
+use hybrid_source_records::{RecordSchema, Records, ValueOptions};
 pub(crate) use sampling::sample_files;
 pub use split::{FileSplit, OffsetRange};
 
+use crate::ReadOptions;
 use crate::format::{FileReader, Kind, Request, Role, is_compressed, kind_of};
 use crate::handoff::{LiveLog, as_time};
-use crate::record::time::show_millis;
 use crate::store::{Entry, Location, Store};
-use crate::{ReadOptions, RecordSchema, Records, ValueOptions, unblock};
 
 pub(crate) const NO_OFFSETS: &str = "name their columns in the source's `columns`; or, if the offsets are in the files' names, \
                                      use type = \"archive\"; or hand off by time, with handoff.at";
@@ -80,7 +82,8 @@ impl FileSource {
 
     #[cfg(feature = "kafka")]
     pub(crate) fn ending(self, ending: Ending, live: &crate::KafkaSource) -> Self {
-        let time_field = self.files.value.as_ref().or(live.value()).and_then(|value| value.timestamp_field.clone());
+        let time_field =
+            self.files.value.as_ref().or(live.value()).and_then(ValueOptions::named_timestamp_field).map(str::to_owned);
         Self { ending, time_field, live: (ending == Ending::Offsets).then(|| live.log()), ..self }
     }
 
@@ -155,8 +158,7 @@ impl FileSource {
         let Files { store, read, listed, .. } = &*self.files;
         let entries = listed.lock().unwrap_or_else(PoisonError::into_inner).take().map_or_else(|| store.list(), Ok)?;
         if self.files.watch.is_some() {
-            if entries.is_empty() && schema.options().is_none_or(|value| value.format.is_none()) && !schema.is_decoded()
-            {
+            if entries.is_empty() && !schema.has_declared_format() && !schema.is_decoded() {
                 tracing::warn!(
                     "{} is empty, so values are bytes; to decode them, declare value.fields",
                     store.name("")
@@ -249,7 +251,7 @@ impl Source for FileSource {
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
-        schema.declare_files(&self.files.read, self.files.value.as_ref())
+        schema.declare_files(self.files.read.encodes, self.files.value.as_ref())
     }
 
     async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {

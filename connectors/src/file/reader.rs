@@ -1,12 +1,12 @@
 use arrow::array::{Array, BooleanArray};
 use hybrid_source::{BlockingSplitReader, Error, ErrorKind, FetchContext, Result, SourceContext};
+use hybrid_source_records::Records;
+use hybrid_source_records::assemble::Assembler;
+use hybrid_source_records::fault::{Fault, screen};
+use hybrid_source_records::notes::Origin;
 
 use super::{Ending, FileSource, FileSplit};
-use crate::Records;
 use crate::format::{Chunk, FileReader, Position, Request, prefix_checksum};
-use crate::record::assemble::Assembler;
-use crate::record::fault::{Fault, screen};
-use crate::record::notes::Origin;
 use crate::store::changed;
 use crate::turns::Turns;
 

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use hybrid_source_records::assemble::Assembler;
+
 use super::{FileSource, FileSplit};
 use crate::Cut;
 use crate::format::{FileReader, Request};
 use crate::handoff::{LastRecords, Recall, pick_wanted};
-use crate::record::assemble::Assembler;
 
 impl FileSource {
     pub(crate) fn recall(&self, finished: &[FileSplit], cuts: &[Cut]) -> Recall {

@@ -1,9 +1,10 @@
 use hybrid_source::Result;
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
+use crate::ReadOptions;
 use crate::format::{FileReader, Request};
-use crate::record::sample::Sample;
 use crate::store::{Entry, Store};
-use crate::{ReadOptions, RecordSchema, TopicPartition};
 
 /// How far to look past files that hold no values.
 const MOST_ROUNDS: usize = 16;

@@ -1,15 +1,15 @@
 use std::ops::{Range, RangeInclusive};
 
 use hybrid_source::{Backlog, Outlook, Split, SplitId, Unread, Versioned};
+use hybrid_source_records::cell::View;
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::fingerprint::Fingerprint;
+use hybrid_source_records::{Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use crate::format::Position;
 use crate::handoff::Span;
-use crate::record::cell::View;
-use crate::record::fault::Fault;
-use crate::record::fingerprint::Fingerprint;
 use crate::store::Entry;
-use crate::{Records, TopicPartition};
 
 /// A file, or a part of a large one, and what has been read of it.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::time::show_millis;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
-use crate::record::time::show_millis;
 use crate::store::{Entry, Store};
 
 #[derive(Debug, Clone, Copy)]

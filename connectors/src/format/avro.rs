@@ -6,16 +6,16 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use arrow::array::StructArray;
 use hybrid_source::Result;
+use hybrid_source_records::RecordSchema;
+use hybrid_source_records::avro::Datums;
+use hybrid_source_records::limits::MOST_RECORD_BYTES;
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::types::BatchSize;
 
 use super::input::{Content, Input, damaged, unpack_block, unsnap, within_limit};
 use super::leaves::{self, Correction, OldCalendar};
 use super::shape::Shape;
 use super::{Request, Role, Table, Tables, Wrapping, envelope};
-use crate::RecordSchema;
-use crate::avro::Datums;
-use crate::limits::MOST_RECORD_BYTES;
-use crate::record::sample::Sample;
-use crate::record::types::BatchSize;
 use crate::store::Object;
 
 pub(super) struct AvroFile {

@@ -10,15 +10,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryBuilder, Int64Builder, StructArray};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::json::Headers;
+use hybrid_source_records::types::BatchSize;
+use hybrid_source_records::{RecordSchema, arrow_bug};
 
 use super::frames::{Frames, Framing};
 use super::input::Input;
 use super::shape::{Role, Shape};
 use super::{Position, Request, Table, Tables};
-use crate::RecordSchema;
-use crate::json::Headers;
-use crate::record::batch::arrow_bug;
-use crate::record::types::BatchSize;
 use crate::store::Object;
 
 const LABELS: [(&str, Option<Role>); 7] = [
@@ -120,7 +119,7 @@ fn guessed_cells(first: &Line<'_>) -> Option<Vec<Role>> {
 }
 
 /// `name:value,name:value`. A comma that no name follows is in the value before it.
-fn push_headers(cell: &[u8], headers: &mut Headers) {
+fn push_headers(cell: &[u8], headers: &mut Headers) -> Result<(), String> {
     let mut pairs: Vec<(&[u8], Vec<u8>)> = Vec::new();
     for part in cell.split(|&byte| byte == b',').filter(|_| cell != NO_HEADERS) {
         match (memchr::memchr(b':', part), pairs.last_mut()) {
@@ -129,7 +128,10 @@ fn push_headers(cell: &[u8], headers: &mut Headers) {
             (None, None) => pairs.push((part, Vec::new())),
         }
     }
-    pairs.iter().for_each(|(name, value)| headers.push(name, Some(&value[..]).filter(|value| *value != NULL)));
+    for (name, value) in &pairs {
+        headers.push(Headers::name(name)?, (value != NULL).then_some(value));
+    }
+    Ok(())
 }
 
 impl ConsoleFile {
@@ -164,7 +166,9 @@ impl Tables for ConsoleFile {
             let mut key = None;
             for (role, cell) in self.cells.iter().zip(line.cells(self.cells.len())) {
                 match role {
-                    Role::Headers => push_headers(cell, &mut headers),
+                    Role::Headers => push_headers(cell, &mut headers).map_err(|reason| {
+                        Error::data(format!("{}, line {}: {reason}", self.object.name(), mark.line + 1))
+                    })?,
                     Role::Key => key = (cell != NULL).then_some(cell),
                     _ => values.append_option((cell != NULL).then_some(cell)),
                 }

@@ -5,6 +5,15 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, StructArray};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::conform::conform_struct;
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::fields::Fields;
+use hybrid_source_records::json::{Column, Spelling, infer_cell, widen_for_cell};
+use hybrid_source_records::limits::BATCH_BYTES;
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::time::parse_time;
+use hybrid_source_records::types::{BatchSize, Field, FieldType, MOST_FIELDS};
+use hybrid_source_records::{RecordSchema, arrow_bug};
 
 use super::csv_dialect::Dialect;
 use super::csv_rows::{Row, Rows};
@@ -12,16 +21,6 @@ use super::input::{Input, is_text};
 use super::json::role_column;
 use super::shape::{Role, Shape};
 use super::{Kind, Mark, ReadOptions, Request, Table, Tables, Want, Wrapping, envelope};
-use crate::RecordSchema;
-use crate::json::{Column, Spelling, infer_cell, widen_for_cell};
-use crate::limits::BATCH_BYTES;
-use crate::record::batch::arrow_bug;
-use crate::record::conform::conform_struct;
-use crate::record::fault::Fault;
-use crate::record::fields::Fields;
-use crate::record::sample::Sample;
-use crate::record::time::parse_time;
-use crate::record::types::{BatchSize, Field, FieldType, MOST_FIELDS};
 use crate::store::Object;
 
 /// As Hive, MySQL and PostgreSQL write a null.
@@ -127,8 +126,7 @@ fn check_header(dialect: &Dialect, object: &Object, schema: &RecordSchema) -> Re
         tracing::warn!("{file}: took the {} rows above `{names}` for a title", dialect.titles);
     }
     let is_data = |name: &String| infer_cell(&with_point(name.as_bytes())).is_number() || parse_time(name).is_ok();
-    let is_known = |name: &String| schema.options().is_some_and(|own| own.fields.iter().any(|field| field.0 == *name));
-    if dialect.names.iter().take(MOST_FIELDS).any(|name| is_data(name) && !is_known(name)) {
+    if dialect.names.iter().take(MOST_FIELDS).any(|name| is_data(name) && !schema.declares(name)) {
         return Err(object
             .io_error(format!("it may have no header: its first row, `{names}`, looks like data"))
             .with_help("name the columns in the source's `header`; a first row that has those names is passed over"));

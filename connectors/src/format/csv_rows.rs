@@ -4,12 +4,12 @@ use std::io::{self, Read};
 
 use csv::ByteRecord;
 use hybrid_source::Result;
+use hybrid_source_records::limits::{MOST_RECORD_BYTES, too_long};
+use hybrid_source_records::types::MOST_FIELDS;
 
 use super::Mark;
 use super::csv_dialect::{builder, is_blank};
 use super::input::Content;
-use crate::limits::{MOST_RECORD_BYTES, too_long};
-use crate::record::types::MOST_FIELDS;
 use crate::store::Object;
 
 /// Follows the content. If a quote is left open, it ends up in that cell instead of in a row of its own.

@@ -3,12 +3,13 @@ use std::io::Read;
 use arrow::array::{RecordBatchReader, StructArray};
 use arrow::error::ArrowError;
 use hybrid_source::Result;
+use hybrid_source_records::RecordSchema;
+use hybrid_source_records::explain::guarded;
+use hybrid_source_records::types::Field;
 
 use super::input::Input;
 use super::shape::Shape;
-use super::{Request, Table, Tables, guarded};
-use crate::RecordSchema;
-use crate::record::types::Field;
+use super::{Request, Table, Tables};
 use crate::store::Object;
 
 /// A file format of your own, for [`FileFormat::custom`](crate::FileFormat::custom).

@@ -6,20 +6,18 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int32Array, ListArray,
 use arrow::compute::{nullif, take};
 use arrow::datatypes::{DataType, Int32Type, Int64Type};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::assemble::{Parts, first_present};
+use hybrid_source_records::conform::{built, conform, conform_struct, to_bytes};
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::fields::Fields;
+use hybrid_source_records::json::{Column, Headers, Spelling, widen_for_cell};
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::types::{Field, FieldType};
+use hybrid_source_records::widen::{OtherCase, make_room};
+use hybrid_source_records::{KAFKA_TIME, RecordSchema, arrow_bug, headers_type};
 
 use super::Table;
 use super::shape::{Role, Shape};
-use crate::RecordSchema;
-use crate::json::{Column, Headers, Spelling, widen_for_cell};
-use crate::record::assemble::{Parts, first_present};
-use crate::record::batch::arrow_bug;
-use crate::record::conform::{built, conform, conform_struct, to_bytes};
-use crate::record::fault::Fault;
-use crate::record::fields::Fields;
-use crate::record::sample::Sample;
-use crate::record::schema::{KAFKA_TIME, headers_type};
-use crate::record::types::{Field, FieldType};
-use crate::record::widen::{OtherCase, make_room};
 
 /// What a file's path says of all its rows.
 #[derive(Debug, Default)]
@@ -309,7 +307,7 @@ fn headers_of_members(members: &StructArray) -> Result<ArrayRef, String> {
     for row in 0..members.len() {
         for (field, values) in members.fields().iter().zip(&values) {
             if members.is_valid(row) && values.is_valid(row) {
-                headers.push(field.name().as_bytes(), Some(values.as_binary::<i32>().value(row)));
+                headers.push(field.name(), Some(values.as_binary::<i32>().value(row)));
             }
         }
         headers.end_row();

@@ -4,11 +4,11 @@ use std::io::Read;
 use std::ops::Range;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::limits::{MOST_RECORD_BYTES, too_long};
+use hybrid_source_records::types::BatchSize;
 
 use super::input::{Content, Input, damaged};
 use super::{Mark, Position};
-use crate::limits::{MOST_RECORD_BYTES, too_long};
-use crate::record::types::BatchSize;
 use crate::store::Object;
 
 /// What one read may fill.

@@ -3,10 +3,10 @@
 use std::io::{self, BufRead, Cursor, Read};
 
 use hybrid_source::Result;
+use hybrid_source_records::limits::MOST_RECORD_BYTES;
 use lz4_flex::frame::FrameDecoder;
 
 use super::is_compressed;
-use crate::limits::MOST_RECORD_BYTES;
 use crate::store::{Object, ObjectReader};
 
 const XERIAL: &[u8] = b"\x82SNAPPY\0";

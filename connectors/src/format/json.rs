@@ -6,20 +6,19 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::json::{self, Column, Layout, Object, RowDecoder, Scanner, Spelling, infer, member};
+use hybrid_source_records::limits::MOST_RECORD_BYTES;
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::types::{BatchSize, Field, FieldType, arrow_fields, merge_fields};
+use hybrid_source_records::widen::OtherCase;
+use hybrid_source_records::{RecordSchema, ValueFormat, arrow_bug};
 
 use super::envelope::folders;
 use super::frames::{BOM, Frames, Framing};
 use super::input::{Input, is_text};
 use super::shape::{BYSTANDERS, Role, Shape, is_envelope};
 use super::{Position, ReadOptions, Request, Table, Tables, Want, Wrapping};
-use crate::json::{self, Column, Layout, Object, RowDecoder, Scanner, Spelling, infer, member};
-use crate::limits::MOST_RECORD_BYTES;
-use crate::record::batch::arrow_bug;
-use crate::record::fault::Fault;
-use crate::record::sample::Sample;
-use crate::record::types::{BatchSize, Field, FieldType, arrow_fields, merge_fields};
-use crate::record::widen::OtherCase;
-use crate::{RecordSchema, ValueFormat};
 
 const SAMPLED_BATCHES: usize = 4;
 

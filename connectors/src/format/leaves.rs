@@ -5,8 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, GenericListArray, MapArray, OffsetSizeTrait, StringArray, StructArray};
 use arrow::datatypes::{DataType, Date32Type, FieldRef, Int64Type, TimeUnit};
 use chrono::NaiveDate;
-
-use crate::record::conform::{built, cast};
+use hybrid_source_records::conform::{built, cast};
 
 /// 1582-10-15, in days since 1970. Before it, the Julian calendar has other dates.
 const GREGORIAN_START: i64 = -141_427;

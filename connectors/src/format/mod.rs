@@ -24,11 +24,13 @@ mod shape;
 mod statistics;
 mod text;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use arrow::array::{ArrayRef, StructArray};
 pub use custom::CustomFormat;
 use hybrid_source::Result;
+use hybrid_source_records::RecordSchema;
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::fields::Fields;
+use hybrid_source_records::sample::Sample;
 pub(crate) use input::prefix_checksum;
 pub use kinds::FileFormat;
 pub(crate) use kinds::{Kind, is_compressed};
@@ -36,13 +38,8 @@ pub use options::ReadOptions;
 pub(crate) use options::Wrapping;
 pub(crate) use reader::{Chunk, FileReader, Request, Want, kind_of};
 use serde::{Deserialize, Serialize};
-pub(crate) use shape::{Role, TOMBSTONE, is_envelope};
+pub(crate) use shape::{Role, is_envelope};
 pub(crate) use text::VOUCH_FOR_LINES;
-
-use crate::RecordSchema;
-use crate::record::fault::Fault;
-use crate::record::fields::Fields;
-use crate::record::sample::Sample;
 
 /// How far a part of a file has been read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -122,13 +119,5 @@ trait Tables: Send {
     /// The share of the part that is behind `position`, from 0 to 1.
     fn progress(&self, _position: Position) -> Option<f64> {
         None
-    }
-}
-
-/// Decoders can panic on a damaged file.
-pub(crate) fn guarded<T, E: std::fmt::Display>(decode: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
-    match catch_unwind(AssertUnwindSafe(decode)) {
-        Ok(outcome) => outcome.map_err(|error| error.to_string()),
-        Err(_) => Err("the data is damaged".into()),
     }
 }

@@ -1,10 +1,10 @@
 //! The settings that say how files are read.
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::json::Spelling;
 
 use super::FileFormat;
 use super::shape::{ROLES, Role};
-use crate::json::Spelling;
 
 /// How to read a source's files. The defaults suit files with Spark's column names.
 #[derive(Debug, Clone, Default)]

@@ -5,6 +5,11 @@ use std::collections::VecDeque;
 use arrow::array::{RecordBatch, RecordBatchReader, StructArray};
 use arrow::datatypes::DataType;
 use hybrid_source::Result;
+use hybrid_source_records::RecordSchema;
+use hybrid_source_records::explain::guarded;
+use hybrid_source_records::limits::BATCH_ROWS;
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::types::{BatchSize, Field};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::errors::ParquetError;
@@ -13,11 +18,7 @@ use parquet::file::metadata::RowGroupMetaData;
 use super::leaves::{self, Correction};
 use super::parquet_windows::Windows;
 use super::shape::{Role, Shape};
-use super::{Position, Request, Table, Tables, Want, envelope, guarded, parquet_footer, parquet_sizes};
-use crate::RecordSchema;
-use crate::limits::BATCH_ROWS;
-use crate::record::sample::Sample;
-use crate::record::types::{BatchSize, Field};
+use super::{Position, Request, Table, Tables, Want, envelope, parquet_footer, parquet_sizes};
 use crate::store::Object;
 
 pub(super) struct ParquetFile {

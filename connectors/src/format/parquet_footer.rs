@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use hybrid_source_records::limits::{BATCH_ROWS, MOST_NESTING};
+use hybrid_source_records::types::{Field as OurField, FieldType};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::column::reader::ColumnReaderImpl;
@@ -15,8 +17,6 @@ use parquet::schema::types::ColumnDescriptor;
 use super::leaves::{Correction, OldCalendar};
 use super::parquet_sizes::pages;
 use super::parquet_windows::Windows;
-use crate::limits::{BATCH_ROWS, MOST_NESTING};
-use crate::record::types::{Field as OurField, FieldType};
 
 /// The Julian days that nanoseconds since 1970 can count: 1678 to 2261.
 const DAYS_OF_NANOSECONDS: std::ops::Range<u32> = 2_333_938..2_547_238;

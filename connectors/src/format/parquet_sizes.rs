@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use hybrid_source_records::limits::{BATCH_BYTES, BATCH_ROWS, MOST_CELLS, too_many_cells};
 use parquet::basic::{Encoding, Type};
 use parquet::column::page::{Page, PageReader};
 use parquet::errors::Result;
@@ -13,7 +14,6 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::parquet_footer::refusal;
 use super::parquet_windows::Windows;
-use crate::limits::{BATCH_BYTES, BATCH_ROWS, MOST_CELLS, too_many_cells};
 
 const USUAL_BYTES: u64 = 2 * BATCH_BYTES as u64;
 /// What a batch may take if all its rows have the longest entries.

@@ -3,20 +3,22 @@ use std::ops::Range;
 
 use arrow::array::{Array, AsArray};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::assemble::Assembler;
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::json::infer_cell;
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::types::{Field, FieldType};
+use hybrid_source_records::{RecordSchema, Records, TopicPartition};
 
 use super::detect::detect;
 use super::envelope::{Constants, Unwrapper, folders, widen_for_folders};
 use super::input::{Input, check_to_the_end};
 use super::shape::{Columns, Shape, ambiguous};
-use super::{Kind, Mark, Position, ReadOptions, Role, Tables, Wrapping};
-use super::{avro, console, csv, custom, json, parquet, sequence, text};
-use crate::json::infer_cell;
-use crate::record::assemble::Assembler;
-use crate::record::fault::Fault;
-use crate::record::sample::Sample;
-use crate::record::types::{Field, FieldType};
+use super::{
+    Kind, Mark, Position, ReadOptions, Role, Tables, Wrapping, avro, console, csv, custom, json, parquet, sequence,
+    text,
+};
 use crate::store::{Entry, Object, Store};
-use crate::{RecordSchema, Records, TopicPartition};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Want {
@@ -163,7 +165,7 @@ impl FileReader {
         let has_offsets = tables.as_ref().is_some_and(|tables| tables.shape().column(Role::Offset).is_some());
         let mut constants = match request.owner {
             Some(owner) => {
-                Constants { topic: Some(owner.topic().into()), partition: Some(owner.partition), folders: Vec::new() }
+                Constants { topic: Some(owner.topic().into()), partition: Some(owner.partition()), folders: Vec::new() }
             }
             None if has_offsets => Constants {
                 topic: folder("topic").filter(|_| !request.options.disowns("topic")),

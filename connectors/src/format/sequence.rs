@@ -7,13 +7,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BinaryBuilder, Int64Builder, StructArray};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::types::BatchSize;
+use hybrid_source_records::{RecordSchema, arrow_bug};
 
 use super::input::{Blocks, Content, Framing, Input, damaged, unpack_block, within_limit};
 use super::shape::{Role, Shape};
 use super::{Request, Table, Tables};
-use crate::RecordSchema;
-use crate::record::batch::arrow_bug;
-use crate::record::types::BatchSize;
 use crate::store::Object;
 
 const LONG: &str = "org.apache.hadoop.io.LongWritable";

@@ -1,10 +1,10 @@
 //! Which of a file's columns say where a record is from, and which are its value.
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::types::{Field, FieldType};
+use hybrid_source_records::{KAFKA_TIME, TOMBSTONE};
 
 use super::{ReadOptions, Wrapping};
-use crate::record::schema::KAFKA_TIME;
-use crate::record::types::{Field, FieldType};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -23,8 +23,6 @@ pub(crate) enum Role {
     /// Our own mark for a row that has no value, among fields that are columns of their own.
     Tombstone,
 }
-
-pub(crate) const TOMBSTONE: &str = "_tombstone";
 
 pub(super) const ROLES: [(Role, &str); 12] = [
     (Role::Topic, "topic"),

@@ -2,14 +2,13 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, TimestampMillisecondType};
+use hybrid_source_records::assemble::event_times;
+use hybrid_source_records::conform::conform;
+use hybrid_source_records::{RecordSchema, path};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 
 use super::shape::{Role, Shape};
-use crate::RecordSchema;
-use crate::record::assemble::event_times;
-use crate::record::conform::conform;
-use crate::record::path;
 
 /// A part with no rows is the earliest, so that it is soon out of the way.
 pub(super) fn least_time(

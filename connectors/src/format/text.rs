@@ -4,16 +4,15 @@ use std::ops::Range;
 
 use arrow::array::StructArray;
 use hybrid_source::{Error, Result};
+use hybrid_source_records::fault::Fault;
+use hybrid_source_records::json::{Column, Scanner, Spelling};
+use hybrid_source_records::types::BatchSize;
+use hybrid_source_records::{RecordSchema, arrow_bug};
 
 use super::frames::{Frames, Framing};
 use super::input::Input;
 use super::shape::{Role, Shape};
 use super::{Kind, Position, Request, Table, Tables, Wrapping};
-use crate::RecordSchema;
-use crate::json::{Column, Scanner, Spelling};
-use crate::record::batch::arrow_bug;
-use crate::record::fault::Fault;
-use crate::record::types::BatchSize;
 use crate::store::Object;
 
 pub(crate) const VOUCH_FOR_LINES: &str = "only if no value has a newline, set format = \"text\"";

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::time::show_millis;
 
 use crate::FileSplit;
-use crate::record::time::show_millis;
 
 /// Kafka seeks to `at - lookback`, and gives the rows from `at` on.
 #[derive(Debug, Clone, Copy)]

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use hybrid_source::{HybridSource, HybridSourceBuilder, Source};
+use hybrid_source_records::Records;
 
 use super::{At, TimeCut, after_files, newest_time};
 use crate::file::Ending;
-use crate::{ArchiveSource, ArchiveStart, FileSource, KafkaSource, KafkaStart, Records};
+use crate::{ArchiveSource, ArchiveStart, FileSource, KafkaSource, KafkaStart};
 
 impl FileSource {
     /// Reads the files, and then `live` from where they end, as its [`Handoff`](crate::Handoff) says.

@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use hybrid_source_records::TopicPartition;
+use hybrid_source_records::fingerprint::Fingerprint;
 use serde::{Deserialize, Serialize};
 
 use super::Recall;
 use super::from_files::Findings;
-use crate::TopicPartition;
-use crate::record::fingerprint::Fingerprint;
 
 /// Where history ends in one partition, and Kafka takes over.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

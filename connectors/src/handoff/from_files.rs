@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::TopicPartition;
+use hybrid_source_records::fingerprint::Fingerprint;
 use serde::{Deserialize, Serialize};
 
 use super::{Cut, Handover};
-use crate::record::fingerprint::Fingerprint;
-use crate::{FileSplit, TopicPartition};
+use crate::FileSplit;
 
 /// The offsets that a split has given of one partition.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

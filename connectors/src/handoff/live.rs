@@ -2,8 +2,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use hybrid_source::{Result, SourceContext, Unread};
-
-use crate::{RecordSchema, Records, TopicPartition};
+use hybrid_source_records::{RecordSchema, Records, TopicPartition};
 
 /// What history may ask of the live topic. Every call blocks.
 pub(crate) trait LiveLog: Send + Sync + 'static {

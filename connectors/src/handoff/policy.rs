@@ -3,8 +3,7 @@ use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
-
-use crate::TopicPartition;
+use hybrid_source_records::TopicPartition;
 
 const MOST_LISTED: usize = 10;
 

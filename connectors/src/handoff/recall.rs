@@ -5,8 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use hybrid_source::Result;
-
-use crate::{RecordSchema, Records, TopicPartition};
+use hybrid_source_records::{RecordSchema, Records, TopicPartition};
 
 /// A partition's last record, and the file that gave it.
 pub(crate) struct Wanted {

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use hybrid_source::{Error, ErrorKind, Result};
+use hybrid_source_records::fingerprint::Fingerprint;
+use hybrid_source_records::likeness::{self, Likeness};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::from_files::Findings;
 use super::{Cut, Gap, Handoff, Handover, Isolation, LastRecords, LiveLog, Next, Wanted};
-use crate::record::fingerprint::Fingerprint;
-use crate::record::likeness::{self, Likeness};
-use crate::{RecordSchema, TopicPartition};
 
 /// Holes inside a file are the archiver's own doing, so a sample of them is enough to see a filter.
 const INSIDE_HOLES_ASKED: usize = 32;

@@ -1,11 +1,12 @@
 //! Joins a job's sources, each to the one before it.
 
 use hybrid_source::{Error, HybridSource, HybridSourceBuilder, Result, Source};
+use hybrid_source_records::Records;
 
 use super::sources::AnySource;
 use crate::handoff::chain::{after_archive, after_file_source, prepare_archive, prepare_files};
 use crate::handoff::{Gap, Handover, after_files};
-use crate::{ArchiveSource, ArchiveStart, FileSource, FileStart, Handoff, KafkaSource, KafkaStart, Records};
+use crate::{ArchiveSource, ArchiveStart, FileSource, FileStart, Handoff, KafkaSource, KafkaStart};
 
 pub(super) enum Chain {
     Files(HybridSourceBuilder<FileSource>, FileSource),

@@ -7,10 +7,12 @@ use std::time::Duration;
 use arrow::array::Array;
 use futures::TryStreamExt;
 use hybrid_source::{Error, Event, HybridSource, Result, Source, SourceStream};
+use hybrid_source_records::blocking::unblock;
+use hybrid_source_records::{Records, TopicPartition};
 
 use super::sources::AnySource;
 use super::{Job, JobSink, JobState, chain};
-use crate::{Cut, KafkaSource, Records, TopicPartition, unblock};
+use crate::{Cut, KafkaSource};
 
 /// What [`Job::check`] found.
 #[derive(Debug, Default)]

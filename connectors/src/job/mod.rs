@@ -16,14 +16,15 @@ use std::time::Duration;
 
 pub use check::{CheckReport, PartitionReport};
 use hybrid_source::{CheckpointStore, Error, HybridSource, Rate, Result, Source, SourceStreamBuilder, Watermarks};
+use hybrid_source_records::Records;
 use section::Section;
 pub use sink::JobSink;
 use sources::{AnySource, Shared};
 pub use state::JobState;
 use toml::Value;
 
+use crate::Handoff;
 use crate::handoff::chain::warn_of_own_start;
-use crate::{Handoff, Records};
 
 const MOST_BYTES: u64 = 4 << 20;
 
@@ -68,7 +69,9 @@ impl Job {
         let retry_for = root.duration("retry_for")?;
         let mut value =
             root.section("value")?.map(|section| settings::value(section, base)).transpose()?.unwrap_or_default();
-        value.is_fixed |= is_fixed;
+        if is_fixed {
+            value = value.grow(false);
+        }
         let handoff = root.section("handoff")?.map(settings::handoff).transpose()?.unwrap_or_default();
         let (checkpoints, interval) =
             root.section("checkpoint")?.map(|section| settings::checkpoint(section, base)).transpose()?.unzip();

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::explain::nearest;
 use toml::{Table, Value};
-
-use crate::nearest;
 
 pub(super) struct Section {
     /// How messages name it: `value.` or `source 2: `.

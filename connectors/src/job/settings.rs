@@ -4,12 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use hybrid_source::{CheckpointStore, Error, Result, Watermarks};
+use hybrid_source_records::time::parse_time;
+use hybrid_source_records::{OnError, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
 use toml::Value;
 
 use super::section::Section;
-use crate::record::time::parse_time;
 use crate::store::open_cloud;
-use crate::{Handoff, OnError, OnGap, OnOverlap, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
+use crate::{Handoff, OnGap, OnOverlap};
 
 pub(super) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
     let formats = [
@@ -39,19 +40,30 @@ pub(super) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
     if is_avro && format.is_some_and(|format| format != ValueFormat::Avro) {
         return Err(section.error("schema", "and value.registry need value.format = \"avro\""));
     }
-    let options = ValueOptions {
-        format: format.or(is_avro.then_some(ValueFormat::Avro)),
-        fields: section.pairs("fields")?,
-        ignored: section.pairs("ignore")?,
-        infer: section.flag("infer")?.unwrap_or(false),
-        is_fixed: section.flag("grow")? == Some(false),
-        base64_decimals: section.choice("decimals", &[("number", false), ("base64", true)])?.unwrap_or(false),
-        timestamp_field: section.string("timestamp_field")?,
-        key_field: section.string("key_field")?,
-        on_error: section.choice("on_error", &policies)?.unwrap_or_default(),
-        avro_schema,
-        registry,
+    let mut options = match (avro_schema, registry, format) {
+        (Some(schema), Some(registry), _) => ValueOptions::avro(schema).registry(registry),
+        (Some(schema), None, _) => ValueOptions::avro(schema),
+        (None, Some(registry), _) => ValueOptions::avro_registry(registry),
+        (None, None, Some(format)) => ValueOptions::of_format(format),
+        (None, None, None) => ValueOptions::new(),
     };
+    for (name, type_name) in section.pairs("fields")? {
+        options = options.field(name, type_name);
+    }
+    for (name, type_name) in section.pairs("ignore")? {
+        options = options.ignore(name, type_name);
+    }
+    options = options
+        .infer(section.flag("infer")?.unwrap_or(false))
+        .grow(section.flag("grow")?.unwrap_or(true))
+        .base64_decimals(section.choice("decimals", &[("number", false), ("base64", true)])?.unwrap_or(false));
+    if let Some(name) = section.string("timestamp_field")? {
+        options = options.timestamp_field(name);
+    }
+    if let Some(name) = section.string("key_field")? {
+        options = options.key_field(name);
+    }
+    options = options.on_error(section.choice("on_error", &policies)?.unwrap_or_default());
     section.finish().map(|()| options)
 }
 

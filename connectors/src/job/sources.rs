@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::{TopicPartition, ValueOptions};
 use toml::Value;
 
 use super::section::Section;
 use super::settings::time;
 use crate::{
     ArchiveSource, ArchiveStart, ArchiveStop, FileSource, Handoff, KafkaSource, KafkaStart, KafkaStop, Layout,
-    ReadOptions, TopicPartition, ValueOptions,
+    ReadOptions,
 };
 
 #[derive(Clone)]

@@ -3,13 +3,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::{TopicPartition, ValueOptions};
 use regex::Regex;
 
 use super::client::Connection;
 use super::cluster::{Cluster, Topics};
 use super::group::Group;
 use super::{KafkaSource, KafkaStart, KafkaStop, Settings};
-use crate::{Handoff, TopicPartition, ValueOptions};
+use crate::Handoff;
 
 /// The settings of a [`KafkaSource`].
 #[must_use = "call `build` to get the source"]

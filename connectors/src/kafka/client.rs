@@ -6,13 +6,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::TopicPartition;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
-
-use crate::TopicPartition;
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -160,7 +159,7 @@ pub(super) fn list_of<'a>(
 ) -> Result<TopicPartitionList, KafkaError> {
     let mut list = TopicPartitionList::new();
     for (partition, offset) in offsets {
-        list.add_partition_offset(partition.topic(), partition.partition, Offset::from_raw(offset))?;
+        list.add_partition_offset(partition.topic(), partition.partition(), Offset::from_raw(offset))?;
     }
     Ok(list)
 }

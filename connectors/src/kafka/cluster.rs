@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use hybrid_source::{Address, Error, Result};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::Consumer;
@@ -22,7 +23,6 @@ use super::probe::Probes;
 use super::raw;
 use super::refusals::same_topic;
 use crate::handoff::{Isolation, LiveLog, Next};
-use crate::{RecordSchema, TopicPartition};
 
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
@@ -209,8 +209,8 @@ impl Cluster {
 
     pub(super) fn no_such_topic(&self, topic: &str) -> Error {
         let known = self.all_topics().unwrap_or_default();
-        let help =
-            crate::nearest(topic, known.iter().map(String::as_str)).map(|name| format!("did you mean `{name}`?"));
+        let help = hybrid_source_records::explain::nearest(topic, known.iter().map(String::as_str))
+            .map(|name| format!("did you mean `{name}`?"));
         Error::failed(format!("there is no topic `{topic}` at {}", self.connection.brokers))
             .with_help(help.unwrap_or("check `topics` and `brokers`".into()))
     }
@@ -328,7 +328,7 @@ impl Cluster {
     pub(super) fn committed(&self, partitions: &[TopicPartition], group: &str) -> Result<Offsets> {
         let mut list = TopicPartitionList::new();
         for partition in partitions {
-            list.add_partition(partition.topic(), partition.partition);
+            list.add_partition(partition.topic(), partition.partition());
         }
         let committed = self.connection.consumer(&[("group.id", group)])?.committed_offsets(list, REQUEST_TIMEOUT);
         let mut offsets = self.offsets_in(

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use arrow::array::BooleanArray;
 use hybrid_source::Result;
+use hybrid_source_records::assemble::Parts;
+use hybrid_source_records::fault::{Fault, Screened, screen};
+use hybrid_source_records::notes::Origin;
+use hybrid_source_records::types::BatchSize;
+use hybrid_source_records::{Message, RecordSchema, Records, RecordsBuilder};
 
 use super::KafkaSplit;
 use super::cluster::Cluster;
 use super::cursor::Fetched;
 use super::raw::RawMessage;
 use super::sampling::{MIXES_FORMATS, encodes_columns, is_not_plain_json};
-use crate::record::assemble::Parts;
-use crate::record::fault::{Fault, Screened, screen};
-use crate::record::notes::Origin;
-use crate::record::types::BatchSize;
-use crate::{Message, RecordSchema, Records, RecordsBuilder};
 
 /// librdkafka keeps some 350 bytes beside each message. So many stay in a core's cache while they are copied.
 const MOST_MESSAGES: usize = 1024;
@@ -41,7 +41,7 @@ impl Decoder {
     }
 
     pub(super) fn decode(&mut self, messages: &[RawMessage<'_>], split: &KafkaSplit) -> Result<Screened> {
-        let mut faults = self.push(messages, split.partition.partition);
+        let mut faults = self.push(messages, split.partition.partition());
         faults.extend(self.unlike_history(messages));
         let (name, one_topic) = (split.partition.to_string(), Some(split.partition.topic()));
         let (records, mut faults) = self.builder.decode(Parts { one_topic, faults, ..Parts::default() }, &name)?;
@@ -71,15 +71,14 @@ impl Decoder {
             if let Err(reason) = message.headers(&mut headers) {
                 faults.push(Fault::unskippable(row, reason, STEP_OVER));
             }
-            self.builder.push_without_topic(&Message {
-                topic: None,
-                partition: Some(partition),
-                offset: Some(message.offset()),
-                timestamp: message.timestamp(),
-                key: message.key(),
-                value: message.value(),
-                headers: &headers,
-            });
+            let mut record = Message::default();
+            record.partition = Some(partition);
+            record.offset = Some(message.offset());
+            record.timestamp = message.timestamp();
+            record.key = message.key();
+            record.value = message.value();
+            record.headers = &headers;
+            self.builder.push_without_topic(&record);
         }
         faults
     }

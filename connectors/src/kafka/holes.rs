@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use hybrid_source::Result;
+use hybrid_source_records::TopicPartition;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
@@ -17,7 +18,6 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 use super::client::{Connection, REQUEST_TIMEOUT, list_of};
 use super::cursor::{Fetched, Hole};
 use super::raw::Queue;
-use crate::TopicPartition;
 
 const ONE_BATCH_AT_A_TIME: [(&str, &str); 4] = [
     ("isolation.level", "read_uncommitted"),

@@ -29,6 +29,8 @@ pub use builder::KafkaSourceBuilder;
 use cluster::{Cluster, Topics};
 pub use enumerator::KafkaEnumerator;
 use hybrid_source::{Address, Boundedness, Result, Source, SourceContext, SourceReaderBase, StoredSource};
+use hybrid_source_records::blocking::unblock;
+use hybrid_source_records::{RecordSchema, Records, ValueOptions};
 pub use position::{KafkaStart, KafkaStop};
 use position::{Start, Stop};
 pub use sink::{KafkaSink, KafkaSinkBuilder, KafkaSinkState, Partitioning};
@@ -36,8 +38,8 @@ pub(crate) use slices::View;
 pub use split::KafkaSplit;
 pub use state::KafkaState;
 
+use crate::Handoff;
 use crate::handoff::LiveLog;
-use crate::{Handoff, RecordSchema, Records, ValueOptions, unblock};
 
 /// Reads committed records, each once and in order within its partition. It joins no consumer
 /// group, and stops with an error where a consumer would jump past expired records.
@@ -95,7 +97,9 @@ impl KafkaSource {
     }
 
     /// The offsets that each partition holds now. Blocks.
-    pub(crate) fn logs(&self) -> Result<std::collections::BTreeMap<crate::TopicPartition, std::ops::Range<i64>>> {
+    pub(crate) fn logs(
+        &self,
+    ) -> Result<std::collections::BTreeMap<hybrid_source_records::TopicPartition, std::ops::Range<i64>>> {
         self.settings.cluster.logs(&self.settings.cluster.describe()?.partitions)
     }
 
@@ -139,7 +143,7 @@ impl Source for KafkaSource {
         }
         let cluster = self.settings.cluster.clone();
         schema.offer_partition_counts(move |_| {
-            Ok(crate::record::count_partitions(&cluster.describe_whole()?.partitions))
+            Ok(hybrid_source_records::count_partitions(&cluster.describe_whole()?.partitions))
         });
         self.settings.value.iter().try_for_each(|value| schema.declare(value))
     }

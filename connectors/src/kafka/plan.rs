@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::time::show_millis;
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::cluster::{Logs, Offsets};
 use super::cursor::STOP_GRACE_MILLIS;
@@ -12,8 +14,6 @@ use super::scan::AtTime;
 use super::split::End;
 use super::{KafkaSplit, KafkaState, Settings};
 use crate::handoff::{Cut, Dropped, Gap, Handover, Isolation, Landmarks, LiveLog, TimeCut, check_switch};
-use crate::record::time::show_millis;
-use crate::{RecordSchema, TopicPartition};
 
 pub(super) type Ends = BTreeMap<TopicPartition, End>;
 

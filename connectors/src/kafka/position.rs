@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use hybrid_source::Result;
+use hybrid_source_records::TopicPartition;
 
 use super::KafkaSplit;
+use crate::FileSplit;
 use crate::handoff::{Cut, Handover, TimeCut, after_files};
-use crate::{FileSplit, TopicPartition};
 
 /// Where a [`KafkaSource`](crate::KafkaSource) begins. The start is inclusive, and is checkpointed as numbers.
 #[derive(Debug, Clone)]

@@ -4,6 +4,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use hybrid_source::Result;
+use hybrid_source_records::assemble::Parts;
+use hybrid_source_records::{Message, RecordSchema, RecordsBuilder, TopicPartition};
 use rdkafka::Message as _;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
@@ -12,8 +14,6 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 
 use super::client::{Client, Connection, FETCH_WAITS, REQUEST_TIMEOUT, list_of};
 use crate::handoff::{Isolation, Next};
-use crate::record::assemble::Parts;
-use crate::{Message, RecordSchema, RecordsBuilder, TopicPartition};
 
 /// Reading on is quicker than seeking, over this many offsets.
 const NEAR: i64 = 5000;
@@ -109,7 +109,7 @@ impl Probe {
             _ => {
                 self.end = self
                     .client
-                    .fetch_watermarks(partition.topic(), partition.partition, REQUEST_TIMEOUT)
+                    .fetch_watermarks(partition.topic(), partition.partition(), REQUEST_TIMEOUT)
                     .map_err(failed)?
                     .1;
                 if from >= self.end {
@@ -135,13 +135,12 @@ impl Probe {
 }
 
 fn decoded(message: &OwnedMessage, partition: &TopicPartition, schema: &RecordSchema) -> Result<Next> {
-    let (mut builder, timestamp) = (RecordsBuilder::unprimed(schema)?, message.timestamp().to_millis());
-    builder.push_without_topic(&Message {
-        key: message.key(),
-        value: message.payload(),
-        timestamp,
-        ..Message::default()
-    });
+    let mut builder = RecordsBuilder::unprimed(schema)?;
+    let mut found = Message::default();
+    found.timestamp = message.timestamp().to_millis();
+    found.key = message.key();
+    found.value = message.payload();
+    builder.push_without_topic(&found);
     let (record, faults) =
         builder.decode(Parts { one_topic: Some(partition.topic()), ..Parts::default() }, &partition.to_string())?;
     Ok(Next::Record(message.offset(), faults.is_empty().then_some(record)))

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{ptr, slice};
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::TopicPartition;
 use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
@@ -14,7 +15,6 @@ use rdkafka::types::RDKafkaErrorCode;
 
 use super::client::{Client, REQUEST_TIMEOUT, list_of};
 use super::cursor::Fetched;
-use crate::TopicPartition;
 use crate::handoff::Landmark;
 
 /// A consumer's queue. It keeps the consumer alive, since librdkafka needs it to outlive all that it hands out.
@@ -101,7 +101,7 @@ impl Queue {
             sys::rd_kafka_get_watermark_offsets(
                 self.client.client().native_ptr(),
                 topic.as_ptr(),
-                partition.partition,
+                partition.partition(),
                 &mut low,
                 &mut high,
             )

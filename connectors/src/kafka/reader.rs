@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hybrid_source::{BlockingSplitReader, Error, ErrorKind, FetchContext, Result, SourceContext, Split};
+use hybrid_source_records::{Records, TopicPartition};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::types::RDKafkaErrorCode as Code;
@@ -17,8 +18,8 @@ use super::decode::Decoder;
 use super::raw::{Queue, RawMessage};
 use super::refusals::stalled;
 use super::{KafkaSource, KafkaSplit};
+use crate::Handoff;
 use crate::handoff::LiveLog;
-use crate::{Handoff, Records, TopicPartition};
 
 const WAIT: Duration = Duration::from_millis(500);
 /// Records are handed on only while the topic's id was confirmed this recently.
@@ -200,9 +201,9 @@ impl KafkaSplitReader {
     }
 
     fn confirm_topic(&mut self, split: &KafkaSplit) -> Result<()> {
-        if self.confirmed.get(&split.partition.topic).is_none_or(|when| when.elapsed() > ID_TRUSTED_FOR) {
+        if self.confirmed.get(split.partition.topic()).is_none_or(|when| when.elapsed() > ID_TRUSTED_FOR) {
             self.check_id(split)?;
-            self.confirmed.insert(split.partition.topic.clone(), Instant::now());
+            self.confirmed.insert(split.partition.topic().into(), Instant::now());
         }
         Ok(())
     }

@@ -1,8 +1,7 @@
 //! Why the log that a job would go on in is not the log that it left.
 
 use hybrid_source::{Error, Result};
-
-use crate::TopicPartition;
+use hybrid_source_records::TopicPartition;
 
 const CUT_BACK: &str = "the log was cut back, as an unclean election or a restored broker does; bring back the replica \
     that has them, or start with a new checkpoint and a `start` at the first offset that was written anew";

@@ -1,10 +1,10 @@
 //! What the topic's newest messages say of its format. Every call blocks.
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::{Message, RecordSchema, RecordsBuilder, ValueFormat, json};
 
 use super::cluster::Cluster;
-use crate::record::sample::Sample;
-use crate::{Message, RecordSchema, RecordsBuilder, ValueFormat, json};
 
 pub(super) const MIXES_FORMATS: &str = "the output would be part JSON and part something else; remove `encode`, set \
      value.format to the topic's, and write the decoded records to files or standard output";
@@ -51,7 +51,10 @@ impl Cluster {
         let (mut builder, mut unlike) = (RecordsBuilder::unprimed(schema)?, 0);
         self.sample(|topic, value| {
             unlike += usize::from(encodes_columns(schema) && is_not_plain_json(value, schema));
-            builder.push(&Message { topic: Some(topic), value: Some(value), ..Message::default() });
+            let mut message = Message::default();
+            message.topic = Some(topic);
+            message.value = Some(value);
+            builder.push(&message);
             Ok(())
         })?;
         let (records, faults) = builder.decode_with_topics("a message")?;

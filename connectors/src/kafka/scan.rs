@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::TopicPartition;
 use rdkafka::consumer::Consumer;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
@@ -13,7 +14,6 @@ use super::cursor::Fetched;
 use super::probe::SILENCES;
 use super::raw::{Queue, RawMessage};
 use super::refusals::landmark_gone;
-use crate::TopicPartition;
 use crate::handoff::{Landmarks, LiveLog};
 
 /// How far before a position to look for a record, past markers and aborted ones.
@@ -242,7 +242,7 @@ impl Cluster {
         let (logs, stable) = (self.logs(&partitions)?, self.stable_ends(&partitions)?);
         let mut filled: Vec<_> = logs.iter().filter(|(partition, log)| log.start < stable[partition]).collect();
         // Every topic gets a turn.
-        filled.sort_by_key(|(partition, _)| partition.partition);
+        filled.sort_by_key(|(partition, _)| partition.partition());
         filled.truncate(SAMPLED_PARTITIONS);
         let start = |(partition, log): (&TopicPartition, &std::ops::Range<i64>)| {
             (partition.clone(), log.start.max(stable[partition] - SAMPLED_MESSAGES))

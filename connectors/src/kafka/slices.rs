@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::cluster::{Logs, Offsets};
 use super::position::{Start, Stop};
 use super::refusals::{same_topic, truncated};
 use super::{KafkaSource, KafkaSplit, Settings};
+use crate::Cut;
 use crate::archive::Span;
 use crate::handoff::{Handover, Landmarks};
-use crate::{Cut, RecordSchema, TopicPartition};
 
 /// The source's topics at one moment.
 #[derive(Default)]

@@ -2,9 +2,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use hybrid_source::{Backlog, Encoded, Split, SplitId, StateError, Versioned};
+use hybrid_source_records::TopicPartition;
 use serde::{Deserialize, Serialize};
 
-use crate::TopicPartition;
 use crate::handoff::Landmark;
 
 /// A partition, and the offset reached in it.

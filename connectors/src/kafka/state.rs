@@ -1,13 +1,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hybrid_source::{Encoded, Result, StateError, Versioned};
+use hybrid_source_records::TopicPartition;
 use serde::{Deserialize, Serialize};
 
 use super::KafkaSplit;
 use super::cluster::Described;
 use super::refusals::same_topic;
 use super::split::{End, SplitV1};
-use crate::TopicPartition;
 use crate::handoff::{Cut, Dropped, Handover};
 
 /// Which topics and partitions a Kafka source knows, and how it took over.

@@ -7,9 +7,9 @@ use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use hybrid_source::{Error, Result};
+use hybrid_source_records::{Records, TOMBSTONE};
 
-use crate::Records;
-use crate::format::{TOMBSTONE, is_envelope};
+use crate::format::is_envelope;
 
 const VALUE: usize = 5;
 

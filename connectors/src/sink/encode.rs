@@ -6,6 +6,7 @@ use arrow::array::{ArrayData, Decimal128Array, Decimal256Array};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 use hybrid_source::{Batch, Error, Result};
+use hybrid_source_records::Records;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
@@ -14,7 +15,6 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 
 use super::columns::{Columns, arrays, write_lines};
-use crate::Records;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Format {

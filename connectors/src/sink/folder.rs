@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
 use hybrid_source::{Address, Error, Result};
+use hybrid_source_records::blocking::block_on;
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -14,7 +15,7 @@ use object_store::{Error as StoreError, ObjectStore, ObjectStoreExt, PutMode};
 use tokio::io::AsyncWriteExt;
 
 use super::names::Number;
-use crate::store::{Backend, Location, OWNER, block_on, open_cloud, owner_text, parse_path, store_error};
+use crate::store::{Backend, Location, OWNER, open_cloud, owner_text, parse_path, store_error};
 
 /// Holds the name of the last file that was committed, which a reader may have taken away since.
 const LAST: &str = "_hybrid_last";

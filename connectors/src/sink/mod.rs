@@ -20,12 +20,11 @@ use encode::{Chunk, Format};
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 use hybrid_source::{Address, Batch, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
+use hybrid_source_records::Records;
 use names::Number;
 use staging::Staging;
 pub use state::FileSinkState;
 pub use time_folders::TimeFolders;
-
-use crate::Records;
 
 /// What a record costs beside its key, value and headers.
 const RECORD_OVERHEAD: usize = 32;
@@ -76,7 +75,7 @@ impl FileSink {
     }
 
     /// Whether it can write records of this schema.
-    pub(crate) fn check_schema(&self, schema: &crate::RecordSchema) -> Result<()> {
+    pub(crate) fn check_schema(&self, schema: &hybrid_source_records::RecordSchema) -> Result<()> {
         columns::schema(schema.to_arrow(), self.settings.columns).map(drop)
     }
 

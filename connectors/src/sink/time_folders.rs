@@ -2,8 +2,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Datelike};
 use hybrid_source::Result;
-
-use crate::Records;
+use hybrid_source_records::Records;
 
 /// Hive's name for null, which DuckDB, Spark and pyarrow know too.
 const UNKNOWN: &str = "__HIVE_DEFAULT_PARTITION__";

@@ -1,22 +1,15 @@
 //! Cloud URLs, and the runtime on which blocking code makes its requests.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::explain::with_causes;
 use object_store::ObjectStore;
 use object_store::path::Path;
 
 /// Stands in a listed path for a part that no request can name, such as the nothing in `a//b`.
 pub(super) const UNREADABLE: &str = "\u{fffd}";
-
-/// It is our own, so that reading works under any executor.
-pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
-    static RUNTIME: LazyLock<std::io::Result<tokio::runtime::Runtime>> =
-        LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().thread_name("hybrid-io").enable_all().build());
-    let runtime = RUNTIME.as_ref().map_err(|error| Error::failed(format!("cannot start I/O threads: {error}")))?;
-    Ok(runtime.block_on(work))
-}
 
 pub(crate) fn parse_path(path: &str) -> Result<Path> {
     Path::parse(path).map_err(Error::config)
@@ -126,13 +119,4 @@ pub(super) fn code_in(body: &str) -> String {
     let rest = ["<Code>", "\"error\":"].into_iter().find_map(|label| Some(body.split_once(label)?.1));
     let is_word = |letter: &char| letter.is_ascii_alphanumeric() || *letter == '_';
     rest.unwrap_or_default().trim_start_matches([' ', '"']).chars().take_while(is_word).collect()
-}
-
-/// The error, and its root cause if the text lacks that.
-pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
-    let root = std::iter::successors(error.source(), |cause| cause.source()).last().map(ToString::to_string);
-    match (error.to_string(), root) {
-        (text, Some(root)) if !text.contains(&root) => format!("{text}: {root}"),
-        (text, _) => text,
-    }
 }

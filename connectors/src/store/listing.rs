@@ -4,12 +4,13 @@ use std::path::Path;
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::blocking::block_on;
 use object_store::path::Path as ObjectPath;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::cloud::{UNREADABLE, store_error};
 use super::object::{local_version, remote_version};
-use super::{Backend, Entry, OWNER, Store, block_on, manifests, tables};
+use super::{Backend, Entry, OWNER, Store, manifests, tables};
 
 const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
 

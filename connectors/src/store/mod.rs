@@ -17,8 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 #[cfg(feature = "registry")]
-pub(crate) use cloud::with_causes;
-pub(crate) use cloud::{block_on, open_cloud, parse_path, store_error};
+pub(crate) use cloud::{open_cloud, parse_path, store_error};
 use globset::{GlobBuilder, GlobMatcher};
 use hybrid_source::{Address, Error, Result};
 pub(crate) use object::{Object, ObjectReader, changed};

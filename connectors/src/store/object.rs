@@ -8,11 +8,12 @@ use std::time::UNIX_EPOCH;
 
 use bytes::{Buf, Bytes};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::blocking::block_on;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::cloud::{parse_path, store_error};
-use super::{Backend, Entry, Store, block_on};
+use super::{Backend, Entry, Store};
 
 /// Each range is a request of its own, so a slow consumer holds no connection open.
 const REMOTE_RANGE: u64 = 8 << 20;

@@ -12,11 +12,12 @@ use std::sync::{Arc, Mutex};
 use archiver::Archiver;
 use futures::TryStreamExt;
 use hybrid_source::{ErrorKind, Event, HybridSource, Result, Source};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 use object_store::memory::InMemory;
 use world::World;
 
 use crate::handoff::{Handover, check_switch};
-use crate::{ArchiveSource, ArchiveStart, Cut, FileSource, FileStart, Handoff, RecordSchema, TopicPartition};
+use crate::{ArchiveSource, ArchiveStart, Cut, FileSource, FileStart, Handoff};
 
 #[derive(serde::Deserialize)]
 struct Row {
@@ -52,7 +53,7 @@ impl Job {
         let builder = ArchiveSource::builder("", self.world.archiver.layout()).store(self.world.store.clone());
         let builder = builder
             .sparse(self.world.is_transactional)
-            .value(crate::ValueOptions::json().field("p", "int64").field("o", "int64"));
+            .value(hybrid_source_records::ValueOptions::json().field("p", "int64").field("o", "int64"));
         builder.build().unwrap().followed_by(self.world.topic.clone(), &Handoff::new())
     }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use hybrid_source::{Result, Source};
+use hybrid_source_records::RecordSchema;
 use tokio::task::block_in_place;
 
 use super::{Job, judge_cases, started};
 use crate::archive::{Span, Window};
 use crate::handoff::{Handover, check_switch};
-use crate::{ArchiveStart, Cut, Handoff, RecordSchema};
+use crate::{ArchiveStart, Cut, Handoff};
 
 impl Job {
     async fn run_sliced(&mut self) -> Result<()> {
@@ -88,7 +89,7 @@ impl Job {
                 continue;
             }
             for cut in cuts {
-                let (number, topic) = (cut.partition.partition as usize, self.world.topic.lock());
+                let (number, topic) = (cut.partition.partition() as usize, self.world.topic.lock());
                 self.delivered[number].extend(topic[number].retained(cut.offset).filter(|&own| Some(own) < cut.stop));
             }
             return Ok(());

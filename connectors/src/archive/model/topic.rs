@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::{Mutex, MutexGuard};
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::{Message, RecordSchema, RecordsBuilder, TopicPartition};
 
 use crate::handoff::{Isolation, LiveLog, Next};
-use crate::{Message, RecordSchema, RecordsBuilder, TopicPartition};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Slot {
@@ -69,11 +69,11 @@ impl LiveLog for Topic {
     }
 
     fn bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>> {
-        Ok(self.lock().get(partition.partition as usize).map(|log| log.start..log.end()))
+        Ok(self.lock().get(partition.partition() as usize).map(|log| log.start..log.end()))
     }
 
     fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next> {
-        let (logs, number) = (self.lock(), partition.partition as usize);
+        let (logs, number) = (self.lock(), partition.partition() as usize);
         if from < logs[number].start {
             return Err(Error::unavailable("the offset has expired"));
         }
@@ -83,7 +83,9 @@ impl LiveLog for Topic {
             return Ok(Next::NoneBelow(logs[number].end()));
         };
         let (mut builder, value) = (RecordsBuilder::new(schema)?, value(number, offset));
-        builder.push(&Message { value: Some(value.as_bytes()), ..Message::default() });
+        let mut message = Message::default();
+        message.value = Some(value.as_bytes());
+        builder.push(&message);
         Ok(Next::Record(offset, Some(builder.finish()?)))
     }
 

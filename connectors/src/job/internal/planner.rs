@@ -7,13 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use hybrid_source::{Error, ErrorKind, Result};
+use hybrid_source_records::TopicPartition;
 
 use super::position::{Place, Position, Slice, refusal};
 use super::sliced::{SlicedJob, Task};
 use crate::archive::{Listing, Span, Window};
 use crate::handoff::{Gap, Handover, check_switch};
 use crate::kafka::View;
-use crate::{Cut, KafkaSource, TopicPartition};
+use crate::{Cut, KafkaSource};
 
 type Offsets = BTreeMap<TopicPartition, i64>;
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use hybrid_source::{Error, ErrorKind, Result};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use crate::archive::Span;
 use crate::handoff::{Landmark, Landmarks};
-use crate::{RecordSchema, TopicPartition};
 
 const VERSION: u64 = 2;
 
@@ -132,9 +132,7 @@ impl Position {
             .with_help("set that, or start with a new checkpoint"));
         }
         let fields = BTreeMap::from_iter(schema.fields());
-        let is_declared =
-            |name: &str| schema.options().is_some_and(|options| options.fields.iter().any(|field| field.0 == name));
-        let is_changed = |(name, kind): &(&String, &String)| fields.get(*name) != Some(kind) && !is_declared(name);
+        let is_changed = |(name, kind): &(&String, &String)| fields.get(*name) != Some(kind) && !schema.declares(name);
         match self.fields.iter().find(is_changed) {
             Some((name, kind)) => Err(refusal(format!(
                 "the checkpoint was made with the field `{name}` as {kind}, and the data no longer shows that"

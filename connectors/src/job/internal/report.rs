@@ -1,9 +1,10 @@
 //! Findings as JSON. Scripts depend on these names.
 
+use hybrid_source_records::TopicPartition;
 use serde_json::{Value, json};
 
 use crate::job::{CheckReport, PartitionReport};
-use crate::{Cut, Gap, TopicPartition};
+use crate::{Cut, Gap};
 
 fn gaps(report: &CheckReport) -> &[Gap] {
     report.error.as_ref().and_then(|error| error.payload::<Vec<Gap>>()).map_or(&[], Vec::as_slice)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hybrid_source::{Boundedness, Error, HybridSource, Result, Source, SourceStreamBuilder};
+use hybrid_source_records::{RecordSchema, Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::position::Slice;
@@ -12,7 +13,7 @@ use crate::handoff::Landmark;
 use crate::handoff::chain::{after_archive, prepare_archive};
 use crate::job::Job;
 use crate::job::sources::AnySource;
-use crate::{ArchiveSource, KafkaSource, RecordSchema, Records, TopicPartition};
+use crate::{ArchiveSource, KafkaSource};
 
 const RETRY_FOR: Duration = Duration::from_secs(300);
 

@@ -33,7 +33,7 @@ fn end_last_line(stdout: &mut File, mut readable: File) -> io::Result<()> {
     }
     let mut line = Vec::new();
     readable.seek(SeekFrom::Start(start))?;
-    readable.take(crate::limits::MOST_RECORD_BYTES as u64).read_to_end(&mut line)?;
+    readable.take(hybrid_source_records::limits::MOST_RECORD_BYTES as u64).read_to_end(&mut line)?;
     let is_ours = OPENINGS.iter().any(|opening| line.starts_with(opening) || opening.starts_with(&line));
     if is_ours && serde_json::from_slice::<IgnoredAny>(&line).is_err() {
         tracing::info!("removed half a line that an earlier run left at the end of standard output");

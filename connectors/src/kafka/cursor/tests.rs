@@ -2,9 +2,9 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use hybrid_source::Result;
+use hybrid_source_records::TopicPartition;
 
 use super::*;
-use crate::TopicPartition;
 
 /// A record's offset, and what it holds. Its timestamp is ten times its offset.
 struct Record(i64, u32);

@@ -17,13 +17,14 @@ use futures::channel::oneshot;
 use futures::future::{BoxFuture, pending};
 use heartbeat::Heartbeat;
 use hybrid_source::{Address, Error, ErrorKind, Executor, Recovery, Result, Sink, SinkContext, Task, Versioned};
+use hybrid_source_records::blocking::unblock;
+use hybrid_source_records::{RecordSchema, Records, ValueFormat};
 use mark::Mark;
 use serde::{Deserialize, Serialize};
 use transactions::{GRACE, Transactions};
 
 use super::cluster::Cluster;
 use super::deadline::within_unless;
-use crate::{RecordSchema, Records, ValueFormat, unblock};
 
 /// The token before a job's first, where its group has no mark.
 const NO_MARK: u128 = u128::MAX;

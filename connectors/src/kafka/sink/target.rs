@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_records::Records;
+use hybrid_source_records::time::show_millis;
 use rdkafka::ClientConfig;
 
 use super::Settings;
 use super::transactions::describe;
-use crate::Records;
 use crate::kafka::cluster::Untold;
-use crate::record::time::show_millis;
 
 const BATCH_BYTES: u64 = 1_000_000;
 /// Brokers refuse a longer one by default.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrow::array::{Array, AsArray};
 use hybrid_source::{Error, Result};
+use hybrid_source_records::Records;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
@@ -16,7 +17,6 @@ use super::heartbeat::Heartbeat;
 use super::mark::Mark;
 use super::target::Target;
 use super::{Partitioning, Settings};
-use crate::Records;
 use crate::kafka::client::{Client, REQUEST_TIMEOUT};
 use crate::kafka::deadline::within_unless;
 
@@ -94,8 +94,10 @@ impl Transactions {
         self.settings.check_timestamps(&self.target, &records)?;
         self.begin()?;
         let records = Arc::new(records);
-        let values =
-            records.values().as_binary_opt::<i32>().ok_or_else(|| super::refuse_decoded(crate::ValueFormat::Json))?;
+        let values = records
+            .values()
+            .as_binary_opt::<i32>()
+            .ok_or_else(|| super::refuse_decoded(hybrid_source_records::ValueFormat::Json))?;
         let keys = records.keys();
         for row in 0..records.len() {
             let mut message = BaseRecord {

@@ -1,0 +1,162 @@
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayBuilder, ArrayRef, BinaryBuilder, Int32Builder, Int64Builder, RecordBatch, StringBuilder, StructArray,
+    TimestampMillisecondBuilder,
+};
+use hybrid_source::{Error, Result};
+
+use crate::assemble::{Assembler, Parts};
+use crate::conform::conform_struct;
+use crate::fault::{Fault, screen};
+use crate::json::Headers;
+use crate::notes::Origin;
+use crate::types::UTC;
+use crate::widen::{OtherCase, make_room};
+use crate::{RecordSchema, Records};
+
+/// One record as its producer wrote it. Start from `Message::default()` and set what is known.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Message<'a> {
+    /// Its topic.
+    pub topic: Option<&'a str>,
+    /// Its partition.
+    pub partition: Option<i32>,
+    /// Its offset.
+    pub offset: Option<i64>,
+    /// Milliseconds since 1970.
+    pub timestamp: Option<i64>,
+    /// Its key.
+    pub key: Option<&'a [u8]>,
+    /// Its encoded value, or `None` for a tombstone.
+    pub value: Option<&'a [u8]>,
+    /// Its headers.
+    pub headers: &'a [(&'a str, Option<&'a [u8]>)],
+}
+
+/// Makes [`Records`] in a chain's schema, for connectors.
+///
+/// ```
+/// use hybrid_source_connectors::{Message, RecordSchema, RecordsBuilder};
+///
+/// let mut builder = RecordsBuilder::new(&RecordSchema::default())?;
+/// let mut message = Message::default();
+/// message.value = Some(b"hello");
+/// builder.push(&message);
+/// assert_eq!(builder.finish()?.len(), 1);
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+pub struct RecordsBuilder {
+    assembler: Assembler,
+    topics: StringBuilder,
+    partitions: Int32Builder,
+    offsets: Int64Builder,
+    timestamps: TimestampMillisecondBuilder,
+    keys: BinaryBuilder,
+    values: BinaryBuilder,
+    headers: Headers,
+}
+
+impl RecordsBuilder {
+    /// A builder that decodes values as `schema` says.
+    pub fn new(schema: &RecordSchema) -> Result<Self> {
+        // A builder cannot look ahead for good records, so a few bad ones at its start may be skipped.
+        let mut tally = schema.notes().tally(Origin::Messages);
+        if !tally.has_seen_good() {
+            tally.credit(1);
+        }
+        drop(tally);
+        Self::unprimed(schema)
+    }
+
+    /// For a source that finds out for itself whether there are good records.
+    pub fn unprimed(schema: &RecordSchema) -> Result<Self> {
+        Ok(Self {
+            assembler: Assembler::new(schema)?,
+            topics: StringBuilder::new(),
+            partitions: Int32Builder::new(),
+            offsets: Int64Builder::new(),
+            timestamps: TimestampMillisecondBuilder::new().with_timezone(UTC),
+            keys: BinaryBuilder::new(),
+            values: BinaryBuilder::new(),
+            headers: Headers::default(),
+        })
+    }
+
+    /// Adds a record. A batch holds under 2 GiB of values.
+    pub fn push(&mut self, message: &Message<'_>) {
+        self.topics.append_option(message.topic);
+        self.push_without_topic(message);
+    }
+
+    /// Decodes what was pushed, and leaves the builder empty. A value that cannot be decoded is
+    /// skipped or an error, as the schema's [`OnError`](crate::OnError) says.
+    pub fn finish(&mut self) -> Result<Records> {
+        let (records, faults) = self.decode_with_topics("a record")?;
+        self.screened(records, faults)
+    }
+
+    /// Like [`decode`](Self::decode), with the topics of the messages that were pushed.
+    pub fn decode_with_topics(&mut self, place: &str) -> Result<(Records, Vec<Fault>)> {
+        let topics: ArrayRef = Arc::new(self.topics.finish());
+        self.decode(Parts { topic: Some(topics), ..Parts::default() }, place)
+    }
+
+    /// Makes records whose values are these rows, apart from anything that was pushed. The columns are
+    /// matched to the schema's fields by name, as a file's are.
+    pub fn of_columns(&mut self, rows: &RecordBatch) -> Result<Records> {
+        let table = StructArray::from(rows.clone());
+        let fields = make_room(self.assembler.schema(), std::slice::from_ref(&table), OtherCase::None)
+            .map_err(|fault| fault.error("a record"))?;
+        let value = Some(conform_struct(&table, &fields).map_err(Error::data)?);
+        let parts = Parts { rows: rows.num_rows(), value, fields: Some(fields), ..Parts::default() };
+        let (records, faults) = self.assembler.assemble(parts, "a record")?;
+        self.screened(records, faults)
+    }
+
+    fn screened(&self, records: Records, mut faults: Vec<Fault>) -> Result<Records> {
+        self.assembler.schema().judge_faults(Origin::Messages, &records, &mut faults);
+        let place = |row| match records.offset(row) {
+            Some(offset) => format!("the record at offset {offset}"),
+            None => format!("record {} of the batch", row + 1),
+        };
+        let screened = screen(self.assembler.schema(), records.clone(), &faults, place)?;
+        screened.stop.map_or(Ok(screened.records), |(_, error)| Err(error))
+    }
+
+    /// Makes room in an empty builder, so that nothing is copied twice.
+    pub fn reserve(&mut self, rows: usize, key_bytes: usize, value_bytes: usize) {
+        self.partitions = Int32Builder::with_capacity(rows);
+        self.offsets = Int64Builder::with_capacity(rows);
+        self.timestamps = TimestampMillisecondBuilder::with_capacity(rows).with_timezone(UTC);
+        self.keys = BinaryBuilder::with_capacity(rows, key_bytes);
+        self.values = BinaryBuilder::with_capacity(rows, value_bytes);
+    }
+
+    /// Like [`push`](Self::push), where [`decode`](Self::decode) is given one topic for all rows.
+    pub fn push_without_topic(&mut self, message: &Message<'_>) {
+        self.partitions.append_option(message.partition);
+        self.offsets.append_option(message.offset);
+        self.timestamps.append_option(message.timestamp);
+        self.keys.append_option(message.key);
+        self.values.append_option(message.value);
+        message.headers.iter().for_each(|(name, value)| self.headers.push(name.as_bytes(), *value));
+        self.headers.end_row();
+    }
+
+    /// `topic` holds only the topic.
+    pub fn decode(&mut self, topic: Parts<'_>, place: &str) -> Result<(Records, Vec<Fault>)> {
+        let parts = Parts {
+            rows: self.values.len(),
+            partition: Some(Arc::new(self.partitions.finish())),
+            offset: Some(Arc::new(self.offsets.finish())),
+            timestamp: Some(Arc::new(self.timestamps.finish())),
+            key: Some(Arc::new(self.keys.finish())),
+            value: Some(Arc::new(self.values.finish())),
+            headers: Some(self.headers.finish().map_err(Error::data)?),
+            ..topic
+        };
+        self.assembler.assemble(parts, place)
+    }
+}

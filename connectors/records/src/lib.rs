@@ -1,0 +1,41 @@
+//! The records that every connector emits, the schema that a chain shares, and the codecs of their values.
+//!
+//! Jobs use these through `hybrid-source-connectors`. The modules are for connectors that decode by themselves.
+
+pub mod assemble;
+pub mod avro;
+mod batch;
+pub mod blocking;
+mod builder;
+pub mod cell;
+pub mod conform;
+pub mod digest;
+pub mod explain;
+pub mod fault;
+pub mod fields;
+pub mod fingerprint;
+pub mod json;
+mod json_lines;
+pub mod likeness;
+pub mod limits;
+pub mod notes;
+mod options;
+mod partition;
+pub mod path;
+pub mod sample;
+mod schema;
+pub mod time;
+mod type_names;
+mod typed;
+pub mod types;
+pub mod widen;
+
+pub use batch::{Records, arrow_bug};
+pub use builder::{Message, RecordsBuilder};
+pub use options::{OnError, Registry, ValueFormat, ValueOptions};
+pub use partition::{TopicPartition, count_partitions};
+pub use schema::{KAFKA_TIME, RecordSchema, headers_type};
+pub use typed::Record;
+
+/// The column that marks a record with no value, where the value's fields are columns of their own.
+pub const TOMBSTONE: &str = "_tombstone";

@@ -1,0 +1,197 @@
+use std::fmt;
+
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+
+use crate::types::FieldType;
+
+/// How a topic's messages are encoded.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ValueFormat {
+    /// Values stay as they are.
+    Bytes,
+    /// Each value is a JSON object, decoded into columns.
+    Json,
+    /// Each value is an Avro record, decoded into columns.
+    Avro,
+    /// Each value is Kafka Connect's `{"schema": ..., "payload": ...}`, whose payload is decoded into columns.
+    ConnectJson,
+}
+
+impl fmt::Display for ValueFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bytes => "bytes",
+            Self::Json => "json",
+            Self::Avro => "avro",
+            Self::ConnectJson => "connect-json",
+        })
+    }
+}
+
+/// What to do with a row or message that cannot be decoded.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnError {
+    /// Stop just before it.
+    #[default]
+    Fail,
+    /// Name it in a warning, count it, and go on. The job still stops if nearly every record is bad.
+    Skip,
+    /// The same, however many are bad.
+    SkipAll,
+}
+
+/// A schema registry that speaks Confluent's HTTP API.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Registry {
+    pub(crate) url: String,
+    pub(crate) login: Option<(String, String)>,
+}
+
+impl Registry {
+    /// The registry at `url`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), login: None }
+    }
+
+    /// Uses basic authentication.
+    #[must_use]
+    pub fn login(mut self, username: impl Into<String>, password: impl Into<String>) -> Self {
+        self.login = Some((username.into(), password.into()));
+        self
+    }
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry").finish_non_exhaustive()
+    }
+}
+
+/// How values are decoded. Give it to any one source: it holds for the whole chain.
+///
+/// ```
+/// use hybrid_source_connectors::ValueOptions;
+///
+/// let value = ValueOptions::json().field("id", "int64").field("at", "timestamp").timestamp_field("at");
+/// ```
+#[derive(Debug, Clone, Default, PartialEq)]
+#[must_use]
+pub struct ValueOptions {
+    pub(crate) format: Option<ValueFormat>,
+    pub(crate) fields: Vec<(String, String)>,
+    pub(crate) ignored: Vec<(String, String)>,
+    pub(crate) infer: bool,
+    pub(crate) is_fixed: bool,
+    pub(crate) base64_decimals: bool,
+    pub(crate) timestamp_field: Option<String>,
+    pub(crate) key_field: Option<String>,
+    pub(crate) on_error: OnError,
+    pub(crate) avro_schema: Option<String>,
+    pub(crate) registry: Option<Registry>,
+}
+
+impl ValueOptions {
+    /// Bytes, or JSON where the files hold decoded columns or a field is named.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Values in this format. Avro messages also need a schema or a registry, but containers do not.
+    pub fn of_format(format: ValueFormat) -> Self {
+        Self { format: Some(format), ..Self::default() }
+    }
+
+    /// Leaves values as they are.
+    pub fn bytes() -> Self {
+        Self { format: Some(ValueFormat::Bytes), ..Self::default() }
+    }
+
+    /// Decodes JSON objects.
+    pub fn json() -> Self {
+        Self { format: Some(ValueFormat::Json), ..Self::default() }
+    }
+
+    /// Decodes the payloads of Kafka Connect's JSON with schemas.
+    pub fn connect_json() -> Self {
+        Self { format: Some(ValueFormat::ConnectJson), ..Self::default() }
+    }
+
+    /// Decodes plain Avro messages, all written with `schema`, which is the text of an `.avsc` file.
+    pub fn avro(schema: impl Into<String>) -> Self {
+        Self { format: Some(ValueFormat::Avro), avro_schema: Some(schema.into()), ..Self::default() }
+    }
+
+    /// Decodes Avro messages that begin with a zero byte and the id of a schema in `registry`.
+    pub fn avro_registry(registry: Registry) -> Self {
+        Self { format: Some(ValueFormat::Avro), registry: Some(registry), ..Self::default() }
+    }
+
+    /// Takes the schemas of Avro messages from `registry`. One given to [`avro`](Self::avro) then only sets the fields.
+    pub fn registry(mut self, registry: Registry) -> Self {
+        self.registry = Some(registry);
+        self
+    }
+
+    /// Declares a field, with a type such as `int64` or `list<string>`. Undeclared fields are then left out.
+    pub fn field(mut self, name: impl Into<String>, type_name: impl Into<String>) -> Self {
+        self.fields.push((name.into(), type_name.into()));
+        self
+    }
+
+    /// Declares a field that is left out of the records. A value that has it is not refused for having
+    /// none of the others.
+    pub fn ignore(mut self, name: impl Into<String>, type_name: impl Into<String>) -> Self {
+        self.ignored.push((name.into(), type_name.into()));
+        self
+    }
+
+    /// The name of the narrowest field type that holds every value of an Arrow type.
+    pub fn type_name(data_type: &DataType) -> String {
+        FieldType::of_arrow(data_type).to_string()
+    }
+
+    /// Takes the undeclared fields from the data, as happens when none is declared.
+    pub fn infer(mut self, infer: bool) -> Self {
+        self.infer = infer;
+        self
+    }
+
+    /// Whether inferred fields may grow within a run, as they do by default. With `false`, every batch has one
+    /// schema: the job stops before a record that this cannot hold, and resumes with a wider one.
+    pub fn grow(mut self, grow: bool) -> Self {
+        self.is_fixed = !grow;
+        self
+    }
+
+    /// Reads a string in a decimal field as Kafka Connect writes it: the unscaled number's bytes, in base64.
+    pub fn base64_decimals(mut self, base64: bool) -> Self {
+        self.base64_decimals = base64;
+        self
+    }
+
+    /// Takes the record's timestamp from this field, wherever it is not null. A nested one is `outer.inner`.
+    pub fn timestamp_field(mut self, name: impl Into<String>) -> Self {
+        self.timestamp_field = Some(name.into());
+        self
+    }
+
+    /// Fills in a missing key from this field.
+    pub fn key_field(mut self, name: impl Into<String>) -> Self {
+        self.key_field = Some(name.into());
+        self
+    }
+
+    /// What to do with a row or message that cannot be decoded.
+    pub fn on_error(mut self, policy: OnError) -> Self {
+        self.on_error = policy;
+        self
+    }
+
+    /// The field that [`timestamp_field`](Self::timestamp_field) has named.
+    pub fn named_timestamp_field(&self) -> Option<&str> {
+        self.timestamp_field.as_deref()
+    }
+}
