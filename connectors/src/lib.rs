@@ -28,44 +28,28 @@
 //! | Accept a gap, or hand off by time | [`Handoff`] |
 //! | Write files or a topic, each record once | [`FileSink`], [`KafkaSink`] |
 //! | Run a job file | [`job::Job`] |
+//! | Put a history or a live log of your own into a handoff | [`handoff`] |
 //! | Emit records from a connector of your own | [`RecordsBuilder`] |
 
-mod archive;
-mod file;
-mod format;
-mod handoff;
-#[cfg(feature = "kafka")]
-pub mod job;
-#[cfg(feature = "kafka")]
-mod kafka;
-mod sink;
-mod store;
-mod turns;
-
-pub use archive::{
-    ArchiveEnumerator, ArchiveSource, ArchiveSourceBuilder, ArchiveSplit, ArchiveStart, ArchiveState, ArchiveStop,
-    Layout,
-};
 /// The version of Arrow that [`Records`] are made of.
 pub use arrow;
-pub use file::{FileEnumerator, FileSource, FileSourceBuilder, FileSplit, FileStart, FileState, OffsetRange};
-pub use format::{CustomFormat, FileFormat, ReadOptions};
-pub use handoff::{Cut, Gap, Handoff, OnGap, OnOverlap};
+pub use hybrid_source_files::{
+    ArchiveEnumerator, ArchiveSource, ArchiveSourceBuilder, ArchiveSplit, ArchiveStart, ArchiveState, ArchiveStop,
+    CustomFormat, FileEnumerator, FileFormat, FileSink, FileSinkBuilder, FileSinkState, FileSource, FileSourceBuilder,
+    FileSplit, FileStart, FileState, Layout, OffsetRange, ReadOptions, TimeFolders,
+};
+pub use hybrid_source_handoff as handoff;
+pub use hybrid_source_handoff::{Cut, Gap, Handoff, OnGap, OnOverlap};
+#[cfg(feature = "kafka")]
+pub use hybrid_source_job as job;
+#[cfg(feature = "kafka")]
+pub use hybrid_source_kafka::{
+    KafkaEnumerator, KafkaSink, KafkaSinkBuilder, KafkaSinkState, KafkaSource, KafkaSourceBuilder, KafkaSplit,
+    KafkaStart, KafkaState, KafkaStop, Partitioning,
+};
 pub use hybrid_source_records::{
     Message, OnError, Record, RecordSchema, Records, RecordsBuilder, Registry, TopicPartition, ValueFormat,
     ValueOptions,
 };
-#[cfg(feature = "kafka")]
-pub use kafka::{
-    KafkaEnumerator, KafkaSink, KafkaSinkBuilder, KafkaSinkState, KafkaSource, KafkaSourceBuilder, KafkaSplit,
-    KafkaStart, KafkaState, KafkaStop, Partitioning,
-};
 /// The version of object_store whose stores the sources take.
 pub use object_store;
-pub use sink::{FileSink, FileSinkBuilder, FileSinkState, TimeFolders};
-
-fn cores() -> usize {
-    static CORES: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
-}

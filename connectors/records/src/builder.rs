@@ -141,7 +141,7 @@ impl RecordsBuilder {
         self.timestamps.append_option(message.timestamp);
         self.keys.append_option(message.key);
         self.values.append_option(message.value);
-        message.headers.iter().for_each(|(name, value)| self.headers.push(name.as_bytes(), *value));
+        message.headers.iter().for_each(|(name, value)| self.headers.push(name, *value));
         self.headers.end_row();
     }
 

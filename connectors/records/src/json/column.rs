@@ -106,6 +106,11 @@ impl Column {
         self.valid.len()
     }
 
+    /// Whether it has no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
     /// Adds one whole JSON text.
     pub fn push_json(&mut self, json: &[u8]) -> Scanned<()> {
         let (rows, mut scanner) = (self.len(), Scanner::new(json));

@@ -1,0 +1,412 @@
+//! The walk over value-only files, whose offsets follow from their names and their numbers of rows.
+//! It reads no file itself: [`Contents`] answers for them.
+
+use std::ops::Range;
+
+use hybrid_source::{Error, Result};
+use hybrid_source_handoff::{Gap, Next};
+use hybrid_source_records::Records;
+
+use super::catalog::{RESTARTS, Segment};
+use super::judge::Judge;
+use super::split::Cursor;
+use crate::format::VOUCH_FOR_LINES;
+
+const RESTORE_OFFSETS: &str = "archive the records with their offsets";
+const INTERLEAVED: &str = "the partition's records are spread over several folders, so no count can place them; \
+                           archive them with their offsets";
+const OVERLAPPING: &str = "the files hold other records at the same offsets, as a restart does where the topic has holes; \
+                           archive the records with their offsets";
+
+/// Files that share a start, which count as one.
+pub(super) type Unit<'a> = &'a [Segment];
+
+pub(super) trait Contents {
+    fn rows(&mut self, unit: Unit<'_>) -> Result<u64>;
+    /// Whether `count` rows of `a` from row `a_from` equal those of `b` from `b_from`.
+    fn same(&mut self, a: Unit<'_>, a_from: u64, b: Unit<'_>, b_from: u64, count: u64) -> Result<bool>;
+    fn holds_first_row_of(&mut self, unit: Unit<'_>, other: Unit<'_>) -> Result<bool>;
+    fn holds(&mut self, unit: Unit<'_>, live: &Records) -> Result<bool>;
+    /// False if a record may span lines, for all that the files' content shows.
+    fn splits_surely(&self, unit: Unit<'_>) -> Result<bool>;
+    fn name(&self, unit: Unit<'_>) -> String;
+}
+
+/// A unit, and those that a restart made overlap it, as one sequence of rows.
+#[derive(Debug)]
+pub(super) struct Run {
+    /// The segments of each unit, and how many of its rows repeat earlier ones.
+    pub(super) units: Vec<(Range<usize>, u64)>,
+    pub(super) start: i64,
+    pub(super) rows: u64,
+    /// Where the next run starts. The newest has only its count to go by.
+    pub(super) end: Option<i64>,
+    /// Whether row `n` is known to be offset `start + n`.
+    pub(super) is_dense: bool,
+    /// The rows to deliver.
+    pub(super) wanted: Range<u64>,
+    flaw: Option<Flaw>,
+}
+
+impl Run {
+    fn reach(&self) -> i64 {
+        self.end.unwrap_or(self.start + self.rows as i64)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Flaw {
+    FewerRows,
+    /// It may share records with the next file, and no count says which.
+    Overlap,
+}
+
+pub(super) struct Walk<'a> {
+    pub(super) segments: &'a [Segment],
+    pub(super) judge: &'a mut Judge,
+    pub(super) contents: &'a mut dyn Contents,
+    pub(super) until: i64,
+}
+
+impl<'a> Walk<'a> {
+    /// The next rows to deliver. With none, the cursor is at the cut.
+    pub(super) fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Run>> {
+        // Inside a file the offset is still its start, so a lowered stop must not end the walk there.
+        while !cursor.is_done && (cursor.cut.offset < self.until || cursor.cut.within.is_some()) {
+            let run = match cursor.cut.within {
+                Some(within) => self.resume(within.start, within.rows, cursor)?,
+                None if cursor.is_started => self.enter(cursor)?,
+                None => self.begin(cursor)?,
+            };
+            if run.is_some() {
+                return Ok(run);
+            }
+        }
+        cursor.is_done = true;
+        Ok(None)
+    }
+
+    fn unit_at(&self, index: usize) -> Range<usize> {
+        let Some(segment) = self.segments.get(index) else { return index..index };
+        match segment.last {
+            Some(_) => index..index + 1,
+            None => {
+                self.segments.partition_point(|other| other.key() < segment.key())
+                    ..self.segments.partition_point(|other| other.key() <= segment.key())
+            }
+        }
+    }
+
+    fn unit(&self, unit: &Range<usize>) -> Unit<'a> {
+        &self.segments[unit.clone()]
+    }
+
+    fn begin(&mut self, cursor: &mut Cursor) -> Result<Option<Run>> {
+        if self.segments.is_empty() {
+            cursor.is_done = true;
+            return Ok(None);
+        }
+        let (mut run, unit) = (self.measure(0)?, self.unit(&self.unit_at(0)));
+        // Where only the last offset is named, the start is a count, and holes make it too late.
+        if unit[0].first.is_none()
+            && let Some(Next::Record(_, Some(earlier))) = self.judge.first_in(&(0..run.start))?
+            && self.contents.holds(unit, &earlier)?
+        {
+            (run.start, run.flaw, run.is_dense) = (0, Some(Flaw::FewerRows), false);
+            return self.settle(run, cursor);
+        }
+        match self.judge.beginning(run.start, &self.contents.name(unit))? {
+            Some((offset, doubt)) => cursor.cut_early(offset, doubt),
+            None => cursor.move_to(run.start),
+        }
+        Ok(None)
+    }
+
+    /// The reader has already checked that the file is still there.
+    fn resume(&mut self, key: i64, delivered: u64, cursor: &mut Cursor) -> Result<Option<Run>> {
+        let mut run = self.measure(self.segments.partition_point(|segment| segment.key() < key))?;
+        run.wanted.start = delivered.min(run.rows);
+        self.settle(run, cursor)
+    }
+
+    fn enter(&mut self, cursor: &mut Cursor) -> Result<Option<Run>> {
+        let offset = cursor.cut.offset;
+        let named_below = self
+            .segments
+            .partition_point(|segment| segment.first.map_or(segment.key() < offset, |first| first <= offset));
+        let candidates: Vec<_> = match self.segments.first().is_some_and(|segment| segment.first.is_some()) {
+            true => (named_below.saturating_sub(RESTARTS + 1)..named_below).rev().collect(),
+            false => (named_below..self.segments.len()).take(1).collect(),
+        };
+        let (mut sound, mut flawed) = (None::<Run>, None);
+        let segments = self.segments;
+        let near = candidates.into_iter().filter(|&index| segments[index].last.is_none_or(|last| last >= offset));
+        // Names that give both ends show an overlap from any distance.
+        let names_ends = segments.first().is_some_and(|segment| segment.first.is_some() && segment.last.is_some());
+        let far = (0..if names_ends { named_below.saturating_sub(RESTARTS + 1) } else { 0 }).rev();
+        for index in near.chain(far.filter(|&index| segments[index].last >= Some(offset))) {
+            let run = self.measure(index)?;
+            if run.reach() <= sound.as_ref().map_or(offset, Run::reach) {
+                continue;
+            }
+            match run.flaw.is_none() || (run.start == offset && cursor.cut.records > 0) {
+                true => sound = Some(run),
+                false => flawed = flawed.or(Some(run)),
+            }
+            // A restart's file may be the newest, and yet end inside an earlier one.
+            if sound.as_ref().is_some_and(|run| run.end.is_some()) {
+                break;
+            }
+        }
+        let nearest = sound.or(flawed);
+        let next_start =
+            nearest.as_ref().map(|run| run.start).or(self.segments.get(named_below).and_then(|segment| segment.first));
+        match (nearest, next_start) {
+            (Some(run), _) if run.start <= offset => return self.enter_run(run, cursor),
+            (_, Some(start)) => {
+                let place = format!("before {}", self.contents.name(&self.segments[named_below..]));
+                match self.judge.hole(offset..start.min(self.until), &|| place.clone())? {
+                    Some((offset, doubt)) => cursor.cut_early(offset, doubt),
+                    None => cursor.move_to(start.min(self.until)),
+                }
+            }
+            (_, None) => cursor.is_done = true,
+        }
+        Ok(None)
+    }
+
+    fn enter_run(&mut self, mut run: Run, cursor: &mut Cursor) -> Result<Option<Run>> {
+        let (offset, unit) = (cursor.cut.offset, self.unit(&run.units[0].0));
+        if cursor.cut.records == 0 && self.may_repeat_earlier_rows(&run)? {
+            (run.flaw, run.is_dense) = (Some(Flaw::Overlap), false);
+        }
+        if offset > run.start && (!run.is_dense || run.end.is_none()) && self.judge.can_supply(offset)? {
+            cursor
+                .cut_early(offset, format!("no count shows which row of {} that offset is", self.contents.name(unit)));
+            return Ok(None);
+        }
+        if run.is_dense {
+            run.wanted.start = offset.abs_diff(run.start);
+        } else if offset > run.start {
+            let (rest, partition) = (offset..run.reach(), &self.judge.partition);
+            let reason = format!(
+                "they are in {}, but it may have holes, so no count shows which row is offset {offset}",
+                self.contents.name(unit)
+            );
+            let handoff = &self.judge.archive.handoff;
+            if handoff.on_overlap == hybrid_source_handoff::OnOverlap::Fail || handoff.accepts(partition, &rest) {
+                self.judge.gap(
+                    rest.clone(),
+                    reason,
+                    "set handoff.on_overlap = \"repeat\" to read the whole file again",
+                )?;
+                cursor.move_to(rest.end);
+                return Ok(None);
+            }
+            self.judge.overlap(&reason, RESTORE_OFFSETS)?;
+        }
+        self.settle(run, cursor)
+    }
+
+    /// A walk meets an overlap at the earlier file. One that begins at the later must look back, as holes can hide it.
+    fn may_repeat_earlier_rows(&mut self, run: &Run) -> Result<bool> {
+        let (index, unit) = (run.units[0].0.start, self.unit(&run.units[0].0));
+        if !self.judge.archive.sparse || unit[0].first.is_some() {
+            return Ok(false);
+        }
+        (index.saturating_sub(RESTARTS)..index).try_fold(false, |found, before| {
+            Ok(found || self.contents.holds_first_row_of(self.unit(&(before..before + 1)), unit)?)
+        })
+    }
+
+    /// Follows the overlaps from one unit on, and compares the count with the names.
+    fn measure(&mut self, index: usize) -> Result<Run> {
+        let first = self.unit_at(index);
+        let (unit, sparse) = (self.unit(&first), self.judge.archive.sparse);
+        let rows = self.contents.rows(unit)?;
+        let mut run = Run {
+            units: vec![(first.clone(), 0)],
+            start: unit[0].key(),
+            rows,
+            end: None,
+            is_dense: false,
+            wanted: 0..0,
+            flaw: None,
+        };
+        match (unit[0].first, unit[0].last) {
+            (None, Some(last)) => self.measure_from_last(index, last, &mut run)?,
+            (_, Some(last)) => run.end = Some(last + 1),
+            (_, None) => self.follow_restarts(&mut run)?,
+        }
+        run.flaw = run.flaw.or(match run.end.map(|end| run.rows.cmp(&end.abs_diff(run.start))) {
+            Some(std::cmp::Ordering::Less) => Some(Flaw::FewerRows),
+            Some(std::cmp::Ordering::Greater) => Some(Flaw::Overlap),
+            _ => None,
+        });
+        // Holes and a restart can make the count come out right.
+        let next = self.unit(&self.unit_at(run.units[run.units.len() - 1].0.end));
+        for (member, _) in run.units.iter().filter(|_| sparse && !next.is_empty()) {
+            let may_overlap = next[0].first.zip(unit[0].last).is_none_or(|(first, last)| first <= last);
+            if may_overlap && self.contents.holds_first_row_of(self.unit(member), next)? {
+                run.flaw = Some(Flaw::Overlap);
+            }
+        }
+        // Holes in the newest file show only if Kafka still has the record at which its count ends.
+        let is_proven = run.end.is_some()
+            || !sparse
+            || (self.judge.archive.handoff.verify && self.judge.can_supply(run.start + run.rows as i64)?);
+        run.is_dense = run.flaw.is_none() && is_proven && run.units.iter().all(|(member, _)| member.len() == 1);
+        run.wanted = 0..run.rows;
+        Ok(run)
+    }
+
+    fn measure_from_last(&mut self, index: usize, last: i64, run: &mut Run) -> Result<()> {
+        let counted = last + 1 - run.rows as i64;
+        run.end = Some(last + 1);
+        let Some(before) = index.checked_sub(1).map(|before| self.unit(&(before..index))) else {
+            run.start = counted.max(0);
+            return Ok(());
+        };
+        run.start = (before[0].key() + 1).min(last + 1);
+        let extra = (run.start - counted).max(0) as u64;
+        if extra > 0 {
+            let (unit, before_rows) = (self.unit(&run.units[0].0), self.contents.rows(before)?);
+            let shared = extra.min(before_rows);
+            if shared > 0 && self.contents.same(before, before_rows - shared, unit, extra - shared, shared)? {
+                (run.units[0].1, run.rows) = (extra, run.rows - extra);
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_restarts(&mut self, run: &mut Run) -> Result<()> {
+        // The unit that reaches furthest.
+        let mut furthest = self.unit(&run.units[0].0);
+        loop {
+            let range = self.unit_at(run.units[run.units.len() - 1].0.end);
+            let Some(start) = self.unit(&range).first().map(Segment::key) else { return Ok(()) };
+            let (next, covered) = (self.unit(&range), run.start + run.rows as i64);
+            if start >= covered {
+                run.end = Some(start);
+                return Ok(());
+            }
+            let (rows, overlap) = (self.contents.rows(next)?, covered.abs_diff(start));
+            let from = start.abs_diff(furthest[0].key());
+            if furthest.len() > 1
+                || next.len() > 1
+                || !self.contents.same(furthest, from, next, 0, overlap.min(rows))?
+            {
+                (run.end, run.flaw) = (Some(start), Some(Flaw::Overlap));
+                return Ok(());
+            }
+            run.units.push((range, overlap.min(rows)));
+            if rows > overlap {
+                (furthest, run.rows) = (next, run.rows + rows - overlap);
+            }
+        }
+    }
+
+    /// Lets the run be read, cuts before it, or refuses.
+    fn settle(&mut self, mut run: Run, cursor: &mut Cursor) -> Result<Option<Run>> {
+        let unit = self.unit(&run.units[0].0);
+        let (name, rows) = (self.contents.name(unit), run.rows);
+        let end = run.reach();
+        if let Some(assumed) = self.judge.assumed_end(&unit[0]).filter(|&assumed| assumed < end) {
+            return Err(self.judge.past_assumed_end(assumed, &name));
+        }
+        let stops_inside = self.until < end;
+        let doubt = match run.flaw {
+            Some(_) if end.abs_diff(run.start) == rows => Some(format!("{name} holds the next file's first row")),
+            Some(_) => Some(format!("{name} has {rows} rows for the offsets {}..={}", run.start, end - 1)),
+            None if run.end.is_none() => Some(format!("{name} is the newest file, and no name shows where it ends")),
+            None => (stops_inside && !run.is_dense).then(|| format!("no count shows where in {name} the stop lies")),
+        };
+        let is_untouched = run.wanted.start == 0 && cursor.cut.offset <= run.start;
+        // A count that fits the names shows that no value was split, unless holes could make up for it.
+        let may_be_split = (doubt.is_some() || self.judge.archive.sparse) && !self.splits_surely(&run)?;
+        match doubt.or_else(|| may_be_split.then(|| format!("a record of {name} may span lines"))) {
+            Some(doubt) if is_untouched && self.judge.can_supply(run.start)? => {
+                cursor.cut_early(run.start, doubt);
+                return Ok(None);
+            }
+            Some(doubt) if may_be_split && run.wanted.start == 0 => return Err(self.unsplittable(&run, &name, &doubt)),
+            Some(doubt) => self.accept(&mut run, &doubt, stops_inside)?,
+            None => {}
+        }
+        if stops_inside && run.is_dense {
+            run.wanted.end = self.until.max(run.start).abs_diff(run.start).max(run.wanted.start);
+        }
+        Ok(Some(run))
+    }
+
+    fn splits_surely(&self, run: &Run) -> Result<bool> {
+        run.units.iter().try_fold(true, |surely, (unit, _)| Ok(surely && self.contents.splits_surely(self.unit(unit))?))
+    }
+
+    fn unsplittable(&self, run: &Run, name: &str, doubt: &str) -> Error {
+        let (partition, why_not) = (&self.judge.partition, self.judge.why_not(run.start));
+        let cause = "a newline inside a value looks like the end of a record";
+        let error = Error::handoff(format!("{partition} cannot be read from {name}: {cause}\n{doubt}, and {why_not}"));
+        let other_format = "archive the topic in a format that keeps values apart, such as Avro or Parquet";
+        // More lines than offsets is what newlines inside values lead to.
+        if run.flaw == Some(Flaw::Overlap) {
+            return error.with_help(other_format);
+        }
+        error.with_help(format!("{other_format}; or, {VOUCH_FOR_LINES}"))
+    }
+
+    /// Kafka cannot take over before the run, so it is read, if that can be shown safe or the settings allow.
+    fn accept(&mut self, run: &mut Run, doubt: &str, stops_inside: bool) -> Result<()> {
+        let reason = format!("{doubt}, and {}", self.judge.why_not(run.start));
+        let archive = self.judge.archive.clone();
+        match (run.flaw, run.end) {
+            (Some(Flaw::Overlap), _) => {
+                self.judge.overlap(&reason, if self.judge.unbroken { OVERLAPPING } else { INTERLEAVED })?;
+            }
+            (Some(Flaw::FewerRows), Some(end)) if archive.sparse && self.judge.unbroken => {
+                let place = format!("in {}", self.contents.name(self.unit(&run.units[0].0)));
+                self.judge.excuse(&(run.start..end), end.abs_diff(run.start) - run.rows, &|| place.clone());
+            }
+            (Some(Flaw::FewerRows), Some(end)) => {
+                let mend = match archive.sparse {
+                    true => "restore the missing files, or set `interleaved = false` if each file is an unbroken run",
+                    false => Gap::RESTORE_OR_SPARSE,
+                };
+                self.judge.gap(run.start..end, format!("not all of these offsets are in the files: {reason}"), mend)?;
+            }
+            (_, None) if archive.handoff.verify && self.kafka_would_repeat(run)? => {
+                let reason = format!(
+                    "{reason}; it holds the record that Kafka would give next, so it has holes or equal records"
+                );
+                self.judge.overlap(&reason, "wait until the archiver has written another file")?;
+                run.is_dense = false;
+            }
+            (_, None) if archive.sparse && !archive.handoff.verify && self.judge.has_live() => {
+                let reason = format!("{reason}; without handoff.verify, nothing shows that it has no holes");
+                self.judge.overlap(&reason, "wait until the archiver has written another file")?;
+            }
+            _ => {}
+        }
+        if stops_inside && !run.is_dense {
+            self.judge.overlap(&format!("{reason}; the stop lies inside it"), "move the stop to a file's start")?;
+        }
+        Ok(())
+    }
+
+    /// If the newest file has holes, it ends later than its count says.
+    fn kafka_would_repeat(&mut self, run: &Run) -> Result<bool> {
+        let mut from = run.start + run.rows as i64;
+        while let Some(Next::Record(offset, record)) = self.judge.first_in(&(from..i64::MAX))? {
+            // Archivers drop tombstones, so those show nothing.
+            let Some(record) = record.filter(|record| arrow::array::Array::is_valid(record.values(), 0)) else {
+                from = offset + 1;
+                continue;
+            };
+            return run
+                .units
+                .iter()
+                .try_fold(false, |found, (member, _)| Ok(found || self.contents.holds(self.unit(member), &record)?));
+        }
+        Ok(false)
+    }
+}

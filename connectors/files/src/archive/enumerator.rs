@@ -1,0 +1,251 @@
+use std::collections::{BTreeMap, HashSet};
+
+use hybrid_source::{
+    Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
+    SplitEnumerator, SplitId, StateError, Unread, Versioned,
+};
+use hybrid_source_handoff::{Cut, Handover, Landmarks, as_time};
+use hybrid_source_records::Records;
+use serde::{Deserialize, Serialize};
+
+use super::Archive;
+use super::catalog::Catalog;
+use super::position::Start;
+use super::split::{ArchiveSplit, Cursor};
+
+/// Gives each reader that asks the next partition. With watermarks, it deals them all at once.
+#[derive(Debug)]
+pub struct ArchiveEnumerator {
+    queue: QueueEnumerator<ArchiveSplit>,
+    carried: Handover,
+    is_restored: bool,
+    live_from: i64,
+    has_watermarks: bool,
+}
+
+/// The partitions that no reader has taken yet, and the positions that pass through unchanged.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ArchiveState {
+    queue: QueueState,
+    carried: Handover,
+    /// Files may have come since some partitions ended, so they have not yet had their last chance.
+    is_restored: bool,
+    /// How early Kafka's records may be, in the partitions that no split stands for.
+    live_from: i64,
+    landmarks: Landmarks,
+}
+
+impl Versioned for ArchiveState {
+    const KIND: &'static str = "archive-enumerator";
+    const VERSION: u32 = 2;
+
+    fn migrate(stored: &Encoded) -> Result<Self, StateError> {
+        let StateV1 { queue, carried, is_restored, live_from } = stored.decode()?;
+        Ok(Self { queue, carried, is_restored, live_from, landmarks: Landmarks::new() })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StateV1 {
+    queue: QueueState,
+    carried: Handover,
+    is_restored: bool,
+    live_from: i64,
+}
+
+impl Versioned for StateV1 {
+    const KIND: &'static str = ArchiveState::KIND;
+}
+
+impl ArchiveState {
+    /// The splits that no reader has.
+    pub fn waiting(&self) -> Result<Vec<ArchiveSplit>> {
+        Ok(QueueEnumerator::restore(self.queue.clone())?.splits().cloned().collect())
+    }
+
+    /// The cut of every partition. `finished` are the splits that the source has read.
+    pub fn cuts(&self, finished: &[ArchiveSplit]) -> Vec<Cut> {
+        let mut cuts: Vec<_> =
+            self.carried.cuts.iter().chain(finished.iter().flat_map(ArchiveSplit::cuts)).cloned().collect();
+        cuts.iter_mut().filter(|_| self.is_restored).for_each(|cut| cut.returned_from = None);
+        cuts.sort_by(|a, b| a.partition.cmp(&b.partition));
+        cuts
+    }
+
+    /// Whether Kafka has handed back.
+    pub(super) fn is_returning(&self) -> bool {
+        self.carried.stop_rule.is_some()
+    }
+
+    /// All that the next source needs. `finished` are the splits that the source has read.
+    pub fn handover(&self, finished: &[ArchiveSplit]) -> Handover {
+        Handover { cuts: self.cuts(finished), landmarks: self.landmarks.clone(), ..self.carried.clone() }
+    }
+}
+
+impl ArchiveEnumerator {
+    /// Blocks.
+    pub(super) fn plan(
+        archive: &Archive,
+        catalog: &Catalog,
+        start: Start,
+        run: &SourceContext<Records>,
+    ) -> Result<Self> {
+        let is_returning = matches!(start, Start::Returning(_));
+        if matches!(start, Start::Earliest) {
+            report_late_beginnings(catalog);
+        }
+        let mut carried = match start {
+            Start::Earliest => Handover::default(),
+            Start::Time(millis) => Handover { seeking: Some(millis), ..Handover::default() },
+            Start::After(handover) | Start::Returning(handover) => handover,
+        };
+        let mut cursors = BTreeMap::new();
+        let cursor = |cut: Cut, is_started| {
+            let log = &catalog.logs[&cut.partition];
+            let reach = log.reach().map_or(0, |segment| segment.last.unwrap_or(segment.key()));
+            let oldest = log.segments.first().map_or((0, 0), |segment| (segment.first.unwrap_or(0), segment.key()));
+            (
+                cut.partition.clone(),
+                Cursor {
+                    cut: Cut { doubt: None, ..cut },
+                    is_started,
+                    is_done: false,
+                    floor: None,
+                    reach,
+                    oldest,
+                    time: None,
+                    sequel: None,
+                },
+            )
+        };
+        for mut cut in std::mem::take(&mut carried.cuts) {
+            if carried.sparse && cut.within.is_some() {
+                let file = cut.file.as_deref().unwrap_or_default();
+                let reason =
+                    format!("the archive before ends with {file}, which may have holes, so no count shows where");
+                archive.handoff.pass_overlap(&cut.partition, &reason, "give this source a `start`")?;
+                (cut.within, cut.accepted_risk) = (None, true);
+            }
+            if let Some(live) = archive.live_for(&cut.partition).filter(|_| is_returning) {
+                let is_lost = live
+                    .bounds(&cut.partition)?
+                    .is_some_and(|log| cut.offset < log.start.min(cut.stop.unwrap_or(i64::MAX)));
+                cut.returned_from = is_lost.then_some(cut.offset);
+            }
+            match catalog.logs.contains_key(&cut.partition) && (cut.returned_from.is_some() || !is_returning) {
+                true => cursors.extend([cursor(if is_returning { cut } else { Cut { within: None, ..cut } }, true)]),
+                false => carried.cuts.push(cut),
+            }
+        }
+        for partition in catalog.logs.keys().filter(|_| !is_returning) {
+            if !cursors.contains_key(partition) {
+                cursors.extend([cursor(Cut { seeking: carried.seeking, ..Cut::new(partition.clone(), 0) }, false)]);
+            }
+        }
+        carried.landmarks.retain(|partition, _| !cursors.contains_key(partition));
+        let mut live_from = Unread::Nothing;
+        if let Some(live) = archive.live.as_deref().filter(|_| run.has_watermarks()) {
+            let offsets: BTreeMap<_, _> = carried.cuts.iter().map(|cut| (&cut.partition, cut.offset)).collect();
+            for partition in live.partitions()?.iter().filter(|partition| !cursors.contains_key(partition)) {
+                let offset = offsets.get(partition).copied().unwrap_or(0);
+                live_from = live_from.min(live.times_from(partition, Some(offset), run));
+            }
+        }
+        let mut groups: BTreeMap<usize, Vec<Cursor>> = BTreeMap::new();
+        for (group, cursor) in catalog.groups(cursors.keys()).into_iter().zip(cursors.into_values()) {
+            groups.entry(group).or_default().push(cursor);
+        }
+        let split = |cursors: Vec<Cursor>| {
+            let unread = cursors.iter().flat_map(|cursor| {
+                catalog.logs[&cursor.cut.partition]
+                    .segments
+                    .iter()
+                    .filter(|segment| segment.last.unwrap_or(segment.key()) >= cursor.cut.offset)
+            });
+            let files: HashSet<_> = unread.map(|segment| segment.file).collect();
+            ArchiveSplit { bytes: files.into_iter().map(|file| catalog.files[file as usize].size).sum(), cursors }
+        };
+        let (queue, live_from) = (QueueEnumerator::new(groups.into_values().map(split)), as_time(live_from));
+        Ok(Self { queue, carried, is_restored: false, live_from, has_watermarks: run.has_watermarks() })
+    }
+
+    pub(super) fn restore(state: ArchiveState, run: &SourceContext<Records>) -> Result<Self> {
+        let ArchiveState { queue, carried, live_from, landmarks, .. } = state;
+        let (queue, carried) = (QueueEnumerator::restore(queue)?, Handover { landmarks, ..carried });
+        Ok(Self { queue, carried, is_restored: true, live_from, has_watermarks: run.has_watermarks() })
+    }
+
+    /// The largest go first, each to the reader that has least.
+    fn deal_all(&mut self, readers: impl Iterator<Item = ReaderId>, context: &mut EnumeratorContext<Self>) {
+        let mut splits: Vec<_> = std::iter::from_fn(|| self.queue.pop()).collect();
+        splits.sort_by_key(|split| std::cmp::Reverse(split.bytes));
+        let mut hands: Vec<_> = readers.map(|reader| (0, reader, Vec::new())).collect();
+        for split in splits {
+            if let Some((bytes, _, hand)) = hands.iter_mut().min_by_key(|(bytes, ..)| *bytes) {
+                *bytes += split.bytes.max(1);
+                hand.push(split);
+            }
+        }
+        for (_, reader, hand) in hands.into_iter().filter(|(.., hand)| !hand.is_empty()) {
+            context.assign(reader, hand);
+        }
+    }
+}
+
+/// History may begin anywhere, but where a topic's other partitions begin at 0, a file is likely missing.
+pub(super) fn report_late_beginnings(catalog: &Catalog) {
+    let firsts = || catalog.logs.iter().filter_map(|(partition, log)| Some((partition, log.segments.first()?.first?)));
+    let whole: HashSet<_> = firsts().filter(|(_, first)| *first == 0).map(|(partition, _)| partition.topic()).collect();
+    for (partition, first) in firsts().filter(|(partition, first)| *first > 0 && whole.contains(partition.topic())) {
+        tracing::warn!("the files of {partition} begin at offset {first}, and other partitions' at 0; is one missing?");
+    }
+}
+
+impl SplitEnumerator for ArchiveEnumerator {
+    type Split = ArchiveSplit;
+    type State = ArchiveState;
+
+    fn start(&mut self, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        if self.has_watermarks {
+            self.deal_all(context.readers(), context);
+        }
+        Ok(())
+    }
+
+    fn handle_split_request(&mut self, reader: ReaderId, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        if self.has_watermarks {
+            self.deal_all([reader].into_iter(), context);
+        }
+        self.queue.serve(reader, context);
+        Ok(())
+    }
+
+    fn add_splits_back(&mut self, splits: Vec<ArchiveSplit>, _: &mut EnumeratorContext<Self>) -> Result<()> {
+        self.queue.put_back(splits);
+        Ok(())
+    }
+
+    fn pending_splits(&self) -> Vec<SplitId> {
+        self.queue.pending_splits()
+    }
+
+    fn snapshot(&self) -> Result<ArchiveState> {
+        Ok(ArchiveState {
+            queue: self.queue.snapshot()?,
+            carried: self.carried.clone(),
+            is_restored: self.is_restored,
+            live_from: self.live_from,
+            landmarks: self.carried.landmarks.clone(),
+        })
+    }
+
+    fn backlog(&self) -> Backlog {
+        self.queue.backlog()
+    }
+
+    fn outlook(&self) -> Outlook {
+        let waiting = self.queue.splits().next().map_or(Unread::Nothing, |_| Unread::Unknown);
+        Outlook::new(waiting, Unread::From(self.live_from))
+    }
+}

@@ -1,0 +1,289 @@
+//! A topic's archive, each offset once and in order.
+//!
+//! `catalog` sorts a listing by partition. Where rows have offsets, `merge` and `lane` put them in
+//! order; where they do not, `counted` walks the names. Both ask `judge` about every hole.
+//! `slices` divides an archive among machines, and `window` is what each of them reads.
+
+mod builder;
+mod catalog;
+mod contents;
+mod counted;
+mod enumerator;
+mod handoff;
+mod head;
+mod judge;
+mod lane;
+mod layout;
+mod loader;
+mod merge;
+#[cfg(test)]
+mod model;
+mod pieces;
+mod position;
+mod reader;
+mod recall;
+mod repeats;
+mod scan;
+mod slices;
+mod split;
+mod values;
+mod window;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub use builder::ArchiveSourceBuilder;
+use catalog::Catalog;
+pub use enumerator::{ArchiveEnumerator, ArchiveState};
+use hybrid_source::{Address, Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
+use hybrid_source_handoff::{Cut, Handoff, LiveLog};
+use hybrid_source_records::blocking::unblock;
+use hybrid_source_records::{RecordSchema, Records, TopicPartition, ValueOptions};
+pub use layout::Layout;
+pub use position::{ArchiveStart, ArchiveStop};
+pub use slices::Listing;
+pub use split::ArchiveSplit;
+use split::Until;
+pub use window::{Span, Window};
+
+use crate::ReadOptions;
+use crate::file::sample_files;
+use crate::store::Store;
+
+/// Reads the files that an archiver wrote of some topics: each offset once, in order within its
+/// partition, through holes, overlaps and half-written flushes. Where it cannot show that, it stops.
+///
+/// ```no_run
+/// use hybrid_source_connectors::{ArchiveSource, Layout};
+///
+/// let history = ArchiveSource::builder("s3://lake/topics/orders", Layout::confluent()).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct ArchiveSource(Arc<Archive>);
+
+#[derive(Clone)]
+struct Archive {
+    identity: String,
+    store: Arc<Store>,
+    layout: Layout,
+    read: ReadOptions,
+    value: Option<ValueOptions>,
+    topics: Vec<String>,
+    start: Option<ArchiveStart>,
+    stop: ArchiveStop,
+    sparse: bool,
+    interleaved: Option<bool>,
+    handoff: Handoff,
+    live: Option<Arc<dyn LiveLog>>,
+    listed: Arc<Mutex<Listed>>,
+    /// Stands for the first listing, where this reads a slice beside others.
+    window: Option<Arc<Catalog>>,
+    /// Its count of references is the number of splits being read.
+    loaders: Arc<()>,
+}
+
+#[derive(Default)]
+struct Listed {
+    /// What `prepare` listed, so that a first run lists once.
+    sampled: Option<Catalog>,
+    /// What the enumerator planned from, and readers read from.
+    current: Option<Arc<Catalog>>,
+}
+
+impl ArchiveSource {
+    /// `url` is a path, or an `s3://`, `gs://` or `az://` URL. It may hold the wildcards `*`, `**`, `?` and `{a,b}`.
+    pub fn builder(url: impl Into<String>, layout: Layout) -> ArchiveSourceBuilder {
+        ArchiveSourceBuilder::new(url.into(), layout)
+    }
+
+    pub(crate) fn followed_by(self, live: Arc<dyn LiveLog>, handoff: &Handoff) -> Self {
+        let handoff = if self.0.handoff == Handoff::new() { handoff } else { &self.0.handoff }.clone();
+        Self(Arc::new(Archive {
+            live: Some(live),
+            handoff,
+            listed: Arc::default(),
+            loaders: Arc::default(),
+            ..(*self.0).clone()
+        }))
+    }
+
+    /// Whether it was told that the topic has holes.
+    pub fn is_sparse(&self) -> bool {
+        self.0.sparse
+    }
+
+    /// Whether its files may be Aiven's CSV, where an empty value and a tombstone look the same.
+    pub fn may_be_aiven_csv(&self, has_offsets: bool) -> bool {
+        self.0.read.wrapping == crate::format::Wrapping::Aiven && (self.0.read.header.is_some() || !has_offsets)
+    }
+
+    /// Whether it was given a start.
+    pub fn has_own_start(&self) -> bool {
+        self.0.start.is_some()
+    }
+}
+
+impl Archive {
+    fn listed(&self) -> MutexGuard<'_, Listed> {
+        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn catalog(&self) -> Result<Arc<Catalog>> {
+        self.listed()
+            .current
+            .clone()
+            .ok_or_else(|| Error::new(ErrorKind::Bug, "an archive was read before it was listed"))
+    }
+
+    /// Blocks.
+    fn relist(&self, schema: &RecordSchema) -> Result<Arc<Catalog>> {
+        self.list_with(schema, false)
+    }
+
+    /// `needs_ends` also scans the files that a reader could not otherwise pass over. Blocks.
+    fn list_with(&self, schema: &RecordSchema, needs_ends: bool) -> Result<Arc<Catalog>> {
+        let Listed { sampled, current } = std::mem::take(&mut *self.listed());
+        let scans = current.and_then(Arc::into_inner).and_then(|catalog| catalog.scans);
+        let mut catalog = sampled.map_or_else(|| Catalog::list(self, schema), Ok)?;
+        catalog.complete(self, schema, scans, needs_ends)?;
+        Ok(self.listed().current.insert(Arc::new(catalog)).clone())
+    }
+
+    fn live_for(&self, partition: &TopicPartition) -> Option<&(dyn LiveLog + 'static)> {
+        self.live.as_deref().filter(|live| live.reads(partition.topic()))
+    }
+
+    fn selects(&self, topic: &str) -> bool {
+        match &self.live {
+            // The switch refuses rows that name no topic.
+            _ if topic.is_empty() => true,
+            _ if !self.topics.is_empty() => self.topics.iter().any(|wanted| wanted == topic),
+            live => live.as_ref().is_none_or(|live| live.reads(topic)),
+        }
+    }
+
+    /// Where the live source reads only some partitions of a topic, so does its history.
+    fn leaves_out(&self, partition: &TopicPartition) -> bool {
+        self.live_for(partition).and_then(LiveLog::only).is_some_and(|only| !only.contains(partition))
+    }
+
+    /// Passing over every file would look like an empty history.
+    fn require_a_topic<'a>(&self, none_selected: bool, mut found: impl Iterator<Item = &'a str>) -> Result<()> {
+        match found.next().filter(|_| none_selected) {
+            Some(other) => Err(Error::handoff(format!("{} holds the topic `{other}`, but none that the job reads", self.store.name("")))
+                .with_help("correct `url` or `topics`; if the topic was renamed and kept its offsets, set columns = { topic = \"\" }")),
+            None => Ok(()),
+        }
+    }
+
+    /// The archive's own stop is where Kafka first takes over, so it does not bind a return.
+    fn until(&self, cut: &Cut) -> Until {
+        match cut.returned_from {
+            Some(_) => Until { offset: cut.stop.unwrap_or(i64::MAX), time: cut.stop_time },
+            None => Until {
+                offset: self.stop.offsets.get(&cut.partition).copied().unwrap_or(i64::MAX),
+                time: self.stop.time,
+            },
+        }
+    }
+}
+
+impl Source for ArchiveSource {
+    type Batch = Records;
+    type Split = ArchiveSplit;
+    type Start = ArchiveStart;
+    type Enumerator = ArchiveEnumerator;
+    type Reader = SourceReaderBase<ArchiveSplit, Records>;
+
+    fn identity(&self) -> String {
+        self.0.read.qualify(&self.0.identity)
+    }
+
+    fn boundedness(&self) -> Boundedness {
+        Boundedness::Bounded
+    }
+
+    fn origin(&self) -> String {
+        format!("{} in {}", self.identity(), self.0.store.origin())
+    }
+
+    fn avoid(&self, output: &Address, job: u128) -> Result<()> {
+        self.0.store.avoid(output, job)
+    }
+
+    fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
+        if self.0.handoff.at.is_some() {
+            return Err(Error::config("an archive hands off by offsets, so handoff.at does not apply")
+                .with_help("remove it, or use type = \"files\""));
+        }
+        let archive = self.0.clone();
+        schema.offer_partition_counts(move |schema| {
+            Ok(hybrid_source_records::count_partitions(archive.relist(schema)?.logs.keys()))
+        });
+        schema.declare_files(self.0.read.encodes, self.0.value.as_ref())
+    }
+
+    async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {
+        if schema.is_open() {
+            let (archive, mut sampled) = (self.0.clone(), schema.clone());
+            *schema = unblock(move || {
+                let catalog = Catalog::list(&archive, &sampled)?;
+                let owner = catalog.logs.keys().next();
+                sample_files(
+                    &archive.store,
+                    &catalog.oldest_to_newest(&archive.layout),
+                    &archive.read,
+                    &mut sampled,
+                    owner,
+                )?;
+                archive.listed().sampled = Some(catalog);
+                Ok(sampled)
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    async fn create_enumerator(
+        &self,
+        start: Option<ArchiveStart>,
+        context: &SourceContext<Records>,
+    ) -> Result<ArchiveEnumerator> {
+        let (archive, run) = (self.0.clone(), context.clone());
+        let plan = move || {
+            let start = start.or_else(|| archive.start.clone()).unwrap_or_default().0;
+            if matches!(start, position::Start::Returning(_)) {
+                archive.listed().sampled = None;
+            } else if let Some(window) = &archive.window {
+                archive.listed().current = Some(window.clone());
+                return ArchiveEnumerator::plan(&archive, window, start, &run);
+            }
+            let catalog = archive.relist(run.schema())?;
+            if catalog.logs.is_empty() {
+                tracing::warn!("there are no files to read in {}", archive.store.name(""));
+            }
+            ArchiveEnumerator::plan(&archive, &catalog, start, &run)
+        };
+        context.executor().spawn_blocking(plan).await
+    }
+
+    async fn restore_enumerator(
+        &self,
+        state: ArchiveState,
+        context: &SourceContext<Records>,
+    ) -> Result<ArchiveEnumerator> {
+        if state.is_returning() && self.0.live.is_none() {
+            let message = "the checkpoint has positions in Kafka, which a `start` on that source would throw away";
+            return Err(
+                Error::new(ErrorKind::Checkpoint, message).with_help("remove it, or start with a new checkpoint")
+            );
+        }
+        let (archive, run) = (self.0.clone(), context.clone());
+        context.executor().spawn_blocking(move || archive.relist(run.schema())).await?;
+        ArchiveEnumerator::restore(state, context)
+    }
+
+    fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {
+        Ok(SourceReaderBase::blocking(reader::ArchiveSplitReader::new(self.0.clone(), context)))
+    }
+}

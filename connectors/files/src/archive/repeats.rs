@@ -1,0 +1,98 @@
+//! Whether two rows at one offset are the same record, so that one may be dropped.
+//!
+//! They must be equal in every field. Where the job's settings leave fields out or round them, the two
+//! files are read once more with none of those settings, which only files that overlap ever cost.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use hybrid_source::{Error, Result};
+use hybrid_source_records::digest::{Digest, Digests};
+use hybrid_source_records::{Records, TopicPartition};
+
+use super::catalog::FileId;
+use super::loader::Files;
+use super::pieces::Pieces;
+use crate::format::Want;
+
+/// Each partition's offsets in order. The digest is `None` where the file's rows differ, or cannot be read.
+type FileDigests = HashMap<TopicPartition, Vec<(i64, Option<Digest>)>>;
+
+/// The digests of the files that have been read again.
+#[derive(Clone, Default)]
+pub(super) struct DigestCache(Arc<Mutex<HashMap<FileId, FileDigests>>>);
+
+#[derive(Clone, Copy)]
+pub(super) struct Row<'a> {
+    pub(super) file: FileId,
+    pub(super) records: &'a Records,
+    pub(super) row: usize,
+}
+
+impl DigestCache {
+    fn lock(&self) -> MutexGuard<'_, HashMap<FileId, FileDigests>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn retain(&self, is_wanted: impl Fn(FileId) -> bool) {
+        self.lock().retain(|file, _| is_wanted(*file));
+    }
+}
+
+pub(super) fn require_same(files: &Files, a: Row<'_>, b: Row<'_>) -> Result<()> {
+    let (own, other) = (digest(files, a)?, digest(files, b)?);
+    if own.is_some() && own == other {
+        return Ok(());
+    }
+    let whose = if a.file == b.file {
+        format!("{} has two different rows", files.name(a.file))
+    } else {
+        format!("{} and {} have different records", files.name(a.file), files.name(b.file))
+    };
+    let (partition, offset) = (a.records.partitions().value(a.row), a.records.offsets().value(a.row));
+    Err(Error::handoff(format!("{whose} for partition {partition}, offset {offset}")).with_help(
+        "the archive mixes two topics of one name, or a message became several rows; select one topic's files \
+         with the url, or get every row with type = \"files\"",
+    ))
+}
+
+fn digest(files: &Files, Row { file, records, row }: Row<'_>) -> Result<Option<Digest>> {
+    if !files.schema.may_hide_differences() {
+        return Ok(Some(Digests::of(records).record(row)));
+    }
+    let mut cache = files.digests.lock();
+    let digests = match cache.entry(file) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(slot) => slot.insert(read_digests(files, file)?),
+    };
+    let offset = records.offsets().value(row);
+    let own = records.partition_of(row).and_then(|partition| digests.get(&partition));
+    Ok(own.and_then(|own| own[own.binary_search_by_key(&offset, |(offset, _)| *offset).ok()?].1))
+}
+
+fn read_digests(files: &Files, file: FileId) -> Result<FileDigests> {
+    let (mut pieces, mut all) = (Pieces::open(&files.undeclared(), file, Want::Records)?, FileDigests::new());
+    while let Some(piece) = pieces.next()? {
+        let (records, digests) = (&piece.records, Digests::of(&piece.records));
+        let is_sound = |row: usize| piece.faults.binary_search_by_key(&row, |placed| placed.fault.row).is_err();
+        let entry = |row: usize| (records.offsets().value(row), is_sound(row).then(|| digests.record(row)));
+        for (partition, rows) in records.by_partition() {
+            let own = all.entry(partition).or_default();
+            match rows {
+                Some(rows) => own.extend(rows.into_iter().map(|row| entry(row as usize))),
+                None => own.extend((0..records.len()).map(entry)),
+            }
+        }
+    }
+    for own in all.values_mut() {
+        own.sort_unstable();
+        own.dedup_by(|later, kept| {
+            if later.0 == kept.0 && later.1 != kept.1 {
+                kept.1 = None;
+            }
+            later.0 == kept.0
+        });
+    }
+    Ok(all)
+}

@@ -1,0 +1,256 @@
+//! The files sink.
+
+mod builder;
+mod columns;
+mod encode;
+mod folder;
+mod names;
+mod staging;
+mod state;
+mod time_folders;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::AsArray;
+use arrow::datatypes::SchemaRef;
+pub use builder::FileSinkBuilder;
+use columns::Columns;
+use encode::{Chunk, Format};
+use futures::StreamExt;
+use futures::stream::FuturesOrdered;
+use hybrid_source::{Address, Batch, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
+use hybrid_source_records::Records;
+use names::Number;
+use staging::Staging;
+pub use state::FileSinkState;
+pub use time_folders::TimeFolders;
+
+/// What a record costs beside its key, value and headers.
+const RECORD_OVERHEAD: usize = 32;
+
+/// Writes Parquet or JSON lines, each record once. A file has a hidden name until its checkpoint is
+/// saved. The folder is an archive with [`Layout::columns`](crate::Layout::columns).
+///
+/// ```
+/// use hybrid_source_connectors::{FileSink, TimeFolders};
+///
+/// let sink = FileSink::builder("lake/orders").partition_by(TimeFolders::Date).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+pub struct FileSink {
+    settings: Arc<Settings>,
+    run: Option<Run>,
+}
+
+struct Settings {
+    place: folder::Place,
+    format: Format,
+    roll: u64,
+    folders: Option<TimeFolders>,
+    columns: Columns,
+}
+
+struct Run {
+    context: SinkContext<Records>,
+    settings: Arc<Settings>,
+    /// Of the records, and of the files.
+    schemas: (SchemaRef, SchemaRef),
+    /// By subfolder, the records that wait to fill a chunk, and their size.
+    gathered: BTreeMap<String, (Vec<Records>, u64)>,
+    encoding: FuturesOrdered<Task<(String, Chunk)>>,
+    staging: Arc<Mutex<Staging>>,
+}
+
+impl FileSink {
+    /// `url` is a local folder, or a prefix under `s3://`, `gs://` or `az://`.
+    pub fn builder(url: impl Into<String>) -> FileSinkBuilder {
+        FileSinkBuilder::new(url.into())
+    }
+
+    /// A function that gives a new sink with these settings, for each run.
+    pub fn into_maker(self) -> impl Fn() -> Self + Send + Sync {
+        let settings = self.settings;
+        move || Self { settings: settings.clone(), run: None }
+    }
+
+    /// Whether it can write records of this schema.
+    pub fn check_schema(&self, schema: &hybrid_source_records::RecordSchema) -> Result<()> {
+        columns::schema(schema.to_arrow(), self.settings.columns).map(drop)
+    }
+
+    fn run(&mut self) -> Result<&mut Run> {
+        self.run.as_mut().ok_or_else(|| Error::new(ErrorKind::Bug, "the files sink was used before it was opened"))
+    }
+}
+
+impl Run {
+    fn stage<T: Send + 'static>(&self, work: impl FnOnce(&mut Staging) -> Result<T> + Send + 'static) -> Task<T> {
+        let staging = self.staging.clone();
+        self.context
+            .executor()
+            .spawn_blocking(move || work(&mut staging.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// Brings a batch to the schema of the open files, or else begins new files with a wider one.
+    async fn admit(&mut self, batch: Records) -> Result<Records> {
+        if batch.as_arrow().schema_ref() == &self.schemas.0 {
+            return Ok(batch);
+        }
+        let schema = self.context.schema();
+        if !schema.infers() || schema.is_fixed() || batch.values().as_struct_opt().is_none() || !schema.is_decoded() {
+            return Err(Error::config("a transform changed the records' schema, which a files sink cannot follow"));
+        }
+        // Readers grow at different moments, so batches from before that still come for a while.
+        let batch = batch.widened_to(&schema.value_fields(), schema)?.unwrap_or(batch);
+        let own = batch.as_arrow().schema();
+        if own != self.schemas.0 {
+            let files = columns::schema(own.clone(), self.settings.columns)?;
+            self.flush().await?;
+            self.schemas = (own, files.clone());
+            self.stage(|staging| staging.change_schema(files)).await?;
+        }
+        Ok(batch)
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.encode_down_to(0).await?;
+        self.append_down_to(0).await
+    }
+
+    /// Encodes the largest gatherings until less than `limit` is left.
+    async fn encode_down_to(&mut self, limit: u64) -> Result<()> {
+        while self.gathered.values().map(|(_, size)| size).sum::<u64>() >= limit {
+            let largest = self.gathered.iter().max_by_key(|(_, (_, size))| size).map(|(name, _)| name.clone());
+            let Some((subfolder, (batches, _))) = largest.and_then(|name| self.gathered.remove_entry(&name)) else {
+                break;
+            };
+            let (format, columns, schema) = (self.settings.format, self.settings.columns, self.schemas.1.clone());
+            let encode = move || Ok((subfolder, format.encode(&schema, columns, &batches)?));
+            self.encoding.push_back(self.context.executor().spawn_blocking(encode));
+            self.append_down_to(self.context.parallelism().min(crate::cores())).await?;
+        }
+        Ok(())
+    }
+
+    async fn append_down_to(&mut self, chunks: usize) -> Result<()> {
+        while self.encoding.len() > chunks {
+            let Some((subfolder, chunk)) = self.encoding.next().await.transpose()? else { break };
+            self.stage(|staging| staging.append(subfolder, chunk)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Sink for FileSink {
+    type Batch = Records;
+    type State = FileSinkState;
+
+    fn identity(&self) -> String {
+        format!("files {}", self.settings.place.name)
+    }
+
+    async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
+        self.check_schema(context.schema())?;
+        let (place, job, is_new) = (self.settings.place.clone(), context.job(), context.is_new());
+        let check =
+            move || if place.may_exist() { place.open()?.check_owner(job, is_new) } else { place.check_can_be_made() };
+        context.executor().spawn_blocking(check).await
+    }
+
+    fn address(&self) -> Option<Address> {
+        let now = chrono::Utc::now().timestamp_millis();
+        let subfolder = self.settings.folders.map(|folders| folders.name(Some(now))).unwrap_or_default();
+        let file = format!("{subfolder}{}.{}", Number::default(), self.settings.format.extension());
+        Some(self.settings.place.address_of(&file))
+    }
+
+    /// A job with no checkpoint has been refused by `check` if the folder has files.
+    async fn is_ahead(
+        &mut self,
+        last: Option<&FileSinkState>,
+        context: &SinkContext<Records>,
+    ) -> Result<Option<String>> {
+        let (Some(state), place) = (last, self.settings.place.clone()) else { return Ok(None) };
+        let committed = match &self.run {
+            Some(run) => run.stage(|staging| Ok(staging.committed)).await?,
+            None if place.may_exist() => context.executor().spawn_blocking(move || place.open()?.last_commit()).await?,
+            None => None,
+        };
+        let is_later = |file: &Number| match state.last {
+            Some(last) => *file > last,
+            // An earlier run has a lower claim, unless the checkpoints were put back.
+            None => self.run.is_some() && file.claim >= context.claim(),
+        };
+        let name = &self.settings.place.name;
+        Ok(committed
+            .map(|commit| commit.last)
+            .filter(is_later)
+            .map(|file| format!("{name} has a commit up to the file {file}, which is later than the checkpoint")))
+    }
+
+    async fn open(&mut self, last: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {
+        let records = context.schema().to_arrow();
+        let schema = columns::schema(records.clone(), self.settings.columns)?;
+        let (settings, files, last, run) = (self.settings.clone(), schema.clone(), last.cloned(), context.clone());
+        let open = move || Staging::open(settings, files, last, run.job(), run.claim());
+        let staging = context.executor().spawn_blocking(open).await?;
+        self.run = Some(Run {
+            context: context.clone(),
+            settings: self.settings.clone(),
+            schemas: (records, schema),
+            gathered: BTreeMap::new(),
+            encoding: FuturesOrdered::new(),
+            staging: Arc::new(Mutex::new(staging)),
+        });
+        Ok(())
+    }
+
+    async fn recover(&mut self, prepared: &FileSinkState) -> Result<Recovery> {
+        let files = prepared.files.clone();
+        self.run()?.stage(move |staging| staging.publish(&files)).await
+    }
+
+    async fn write(&mut self, batch: Records) -> Result<()> {
+        let (folders, limit) = (self.settings.folders, self.settings.format.chunk_size().min(self.settings.roll));
+        let run = self.run()?;
+        let batch = run.admit(batch).await?;
+        if run.settings.columns == Columns::Fields
+            && batch.values().null_count() > 0
+            && run.context.schema().notes().is_new("flat tombstones")
+        {
+            tracing::warn!("the sink's `values_only` writes a tombstone as a row whose fields are all null");
+        }
+        let parts = match folders {
+            Some(folders) => folders.split(batch)?,
+            None => vec![(String::new(), batch)],
+        };
+        for (subfolder, records) in parts {
+            let (batches, size) = run.gathered.entry(subfolder).or_default();
+            *size += (records.data_size() + RECORD_OVERHEAD * records.len()) as u64;
+            batches.push(records);
+        }
+        run.encode_down_to(limit).await
+    }
+
+    async fn prepare(&mut self) -> Result<FileSinkState> {
+        let run = self.run()?;
+        run.flush().await?;
+        run.stage(Staging::prepare).await
+    }
+
+    async fn commit(&mut self, prepared: &FileSinkState) -> Result<()> {
+        self.run()?.stage(Staging::tidy_once).await?;
+        match self.recover(prepared).await? {
+            Recovery::Unknown(error) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn abort(&mut self) {
+        let Some(run) = self.run.take() else { return };
+        if let Err(error) = run.stage(Staging::discard).await {
+            tracing::debug!("{}; the next run removes it", error.message());
+        }
+    }
+}

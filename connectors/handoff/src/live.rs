@@ -1,0 +1,84 @@
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use hybrid_source::{Result, SourceContext, Unread};
+use hybrid_source_records::{RecordSchema, Records, TopicPartition};
+
+/// What history may ask of the live topic. Every call blocks.
+pub trait LiveLog: Send + Sync + 'static {
+    /// From the log's start to its true end, past any open transaction. `None` if there is no such partition.
+    fn bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>>;
+
+    /// The first record at or after `from`, which the log must still hold.
+    fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next>;
+
+    /// True unless the topic is known to keep every record above its log's start.
+    fn may_be_compacted(&self, topic: &str) -> Result<bool>;
+
+    /// Whether the live source reads this topic.
+    fn reads(&self, topic: &str) -> bool;
+
+    /// The partitions that the live source reads.
+    fn partitions(&self) -> Result<Vec<TopicPartition>>;
+
+    /// The partitions that the live source was limited to, if it was.
+    fn only(&self) -> Option<&BTreeSet<TopicPartition>> {
+        None
+    }
+}
+
+impl dyn LiveLog {
+    /// How early the records from an offset on may be, or those from the log's start. Whatever
+    /// cannot be found out is unknown, which only makes the watermark wait for the switch.
+    pub fn times_from(&self, partition: &TopicPartition, offset: Option<i64>, run: &SourceContext<Records>) -> Unread {
+        let ask = || {
+            let log = self.bounds(partition).ok()??;
+            let from = offset.or(Some(log.start)).filter(|from| (log.start..=log.end).contains(from))?;
+            let next = (from < log.end).then(|| self.next(partition, from, Isolation::Committed, run.schema()));
+            match next.transpose().ok()?.unwrap_or(Next::NoneBelow(from)) {
+                Next::Record(_, record) => record?.last_event_time().map(Unread::From),
+                Next::NoneBelow(end) => (end >= log.end && run.has_idleness()).then_some(Unread::Nothing),
+            }
+        };
+        ask().unwrap_or_default()
+    }
+}
+
+/// Which records a question is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    /// Those that the job would deliver.
+    Committed,
+    /// An archiver may have kept an aborted record.
+    Uncommitted,
+}
+
+/// What a log has from an offset on.
+#[derive(Debug, Clone)]
+pub enum Next {
+    /// Its offset, and the record if it can be decoded.
+    Record(i64, Option<Records>),
+    /// There is none below this offset. Above it lies the log's end or an open transaction.
+    NoneBelow(i64),
+}
+
+impl Next {
+    /// The lowest offset at which there may be a record.
+    pub fn offset(&self) -> i64 {
+        let (Self::Record(offset, _) | Self::NoneBelow(offset)) = self;
+        *offset
+    }
+
+    pub(crate) fn time(&self) -> Option<i64> {
+        if let Self::Record(_, Some(record)) = self { record.timestamp(0) } else { None }
+    }
+}
+
+/// For a checkpoint. [`Unread::From`] this time holds the watermark just as far.
+pub fn as_time(unread: Unread) -> i64 {
+    match unread {
+        Unread::From(time) => time,
+        Unread::Nothing => i64::MAX,
+        _ => i64::MIN,
+    }
+}

@@ -1,0 +1,259 @@
+//! The checks at the switch, for every partition of the live topics.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use hybrid_source::{Error, ErrorKind, Result};
+use hybrid_source_records::fingerprint::Fingerprint;
+use hybrid_source_records::likeness::{self, Likeness};
+use hybrid_source_records::{RecordSchema, TopicPartition};
+
+use crate::from_files::Findings;
+use crate::{Cut, Gap, Handoff, Handover, Isolation, LastRecords, LiveLog, Next, Wanted};
+
+/// Holes inside a file are the archiver's own doing, so a sample of them is enough to see a filter.
+const INSIDE_HOLES_ASKED: usize = 32;
+const USE_ARCHIVE: &str = "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
+
+struct Check<'a> {
+    live: &'a dyn LiveLog,
+    policy: &'a Handoff,
+    schema: &'a RecordSchema,
+    handover: &'a Handover,
+    logs: &'a BTreeMap<TopicPartition, Range<i64>>,
+    /// Read when the first comparison needs them.
+    last_records: Option<LastRecords>,
+    sparse: bool,
+    gaps: Vec<Gap>,
+}
+
+/// Gives a cut for each partition in `logs`, whose bounds must have been read after the listing.
+pub fn check_switch(
+    handover: &Handover,
+    logs: &BTreeMap<TopicPartition, Range<i64>>,
+    live: &dyn LiveLog,
+    policy: &Handoff,
+    schema: &RecordSchema,
+) -> Result<Vec<Cut>> {
+    check_names(&handover.cuts, logs)?;
+    let known: BTreeMap<_, _> = handover.cuts.iter().map(|cut| (&cut.partition, cut)).collect();
+    let mut check =
+        Check { live, policy, schema, handover, logs, last_records: None, sparse: handover.sparse, gaps: Vec::new() };
+    let mut cuts = Vec::new();
+    for (partition, log) in logs {
+        let mut cut = known
+            .get(partition)
+            .map_or_else(|| Cut { seeking: handover.seeking, ..Cut::new(partition.clone(), 0) }, |&cut| cut.clone());
+        if cut.offset > log.end {
+            return Err(beyond_the_log(partition, cut.offset - 1, cut.file.as_deref(), Some(log)));
+        }
+        if let Some((last, _)) = cut.last.as_ref().filter(|(last, _)| *last >= cut.offset) {
+            let message = format!("{partition} was delivered up to offset {last}, but its cut is {}", cut.offset);
+            return Err(Error::new(ErrorKind::Bug, message));
+        }
+        if check.starts_in_the_log(&cut, log)? {
+            cut.offset = log.start;
+        }
+        let gaps_before = check.gaps.len();
+        cut.verified = check.compare_last(&cut, log)?;
+        if let Some(findings) = handover.findings.get(partition) {
+            check.judge_files(&cut, findings, log)?;
+            cut.accepted_risk |=
+                !findings.overlaps.is_empty() || findings.between.iter().any(|(hole, _)| hole.start < log.start);
+        }
+        let missing = cut.offset..handover.stops.get(partition).map_or(log.start, |&stop| stop.min(log.start));
+        let is_marker = handover.sparse && missing.end - missing.start == 1 && cut.file.is_some();
+        let may_have_more = handover.can_go_back && cut.returned_from.is_none_or(|from| from < cut.offset);
+        if !missing.is_empty() && !may_have_more {
+            match is_marker {
+                true => tracing::warn!(
+                    "{partition}: took the expired offset {} for a transaction marker, as `sparse` allows",
+                    cut.offset
+                ),
+                false => check.gaps.push(gap_before_log(&cut, missing.clone(), log)),
+            }
+            (cut.offset, cut.within, cut.accepted_risk) = (missing.end, None, true);
+        }
+        cut.accepted_risk |= check.gaps.len() > gaps_before;
+        cut.log = Some(log.clone());
+        cuts.push(cut);
+    }
+    policy.pass(check.gaps).map(|()| cuts)
+}
+
+fn gap_before_log(cut: &Cut, missing: Range<i64>, log: &Range<i64>) -> Gap {
+    let history = match (&cut.file, cut.offset) {
+        (Some(file), offset) => format!("the archive ends at {} ({file})", offset - 1),
+        (None, 0) => "no file holds this partition".to_owned(),
+        (None, offset) => format!("the job is at offset {offset}, no file holds what follows"),
+    };
+    let mend =
+        if missing.end - missing.start == 1 && cut.file.is_some() { Gap::RESTORE_OR_SPARSE } else { Gap::RESTORE };
+    Gap::new(&cut.partition, missing, format!("{history}, and Kafka's log starts at {}", log.start), mend)
+}
+
+/// The refusal of history that reaches `offset`, where the live log is shorter or missing.
+pub fn beyond_the_log(partition: &TopicPartition, offset: i64, file: Option<&str>, log: Option<&Range<i64>>) -> Error {
+    let kafka =
+        log.map_or("Kafka has no such partition".into(), |log| format!("Kafka's log ends before offset {}", log.end));
+    let file = file.map(|file| format!(" ({file})")).unwrap_or_default();
+    Error::handoff(format!("{partition} is not the log that history came from\nhistory reaches offset {offset}{file}, and {kafka}"))
+        .with_help("the topic was made again, or this is another cluster; check `brokers` and `topics`, or give the Kafka source a `start`")
+}
+
+/// A topic under another name would be read from 0, on top of its history.
+fn check_names(cuts: &[Cut], logs: &BTreeMap<TopicPartition, Range<i64>>) -> Result<()> {
+    let live: BTreeSet<_> = logs.keys().map(TopicPartition::topic).collect();
+    let archived: BTreeSet<_> = cuts.iter().map(|cut| cut.partition.topic()).collect();
+    if archived.contains("") {
+        return Err(Error::handoff(
+            "the files do not say which topic their rows are from, and Kafka has several to read",
+        )
+        .with_help("name the column in the source's `columns`, as in { topic = \"kafka_topic\" }"));
+    }
+    match (archived.difference(&live).next(), live.difference(&archived).next()) {
+        (Some(old), Some(new)) => {
+            return Err(Error::handoff(format!(
+                "the files hold the topic `{old}`, but not `{new}`, which Kafka would give from its start"
+            ))
+            .with_help(
+                "correct `topics`; if the topic was renamed and kept its offsets, set columns = { topic = \"\" }",
+            ));
+        }
+        (Some(old), None) => tracing::warn!("the files also hold the topic `{old}`, which Kafka does not carry on"),
+        (None, _) => {}
+    }
+    match cuts.iter().find(|cut| live.contains(cut.partition.topic()) && !logs.contains_key(&cut.partition)) {
+        Some(cut) => Err(beyond_the_log(&cut.partition, cut.offset - 1, cut.file.as_deref(), None)),
+        None => Ok(()),
+    }
+}
+
+impl Check<'_> {
+    /// Whether all that has expired since the cut lies before the job's start time.
+    fn starts_in_the_log(&self, cut: &Cut, log: &Range<i64>) -> Result<bool> {
+        let Some(start) = cut.seeking.filter(|_| cut.offset < log.start) else { return Ok(false) };
+        let oldest = self.live.next(&cut.partition, log.start, Isolation::Uncommitted, self.schema)?;
+        Ok(oldest.time().is_some_and(|time| time < start))
+    }
+
+    /// False if there is nothing left to compare with.
+    fn compare_last(&mut self, cut: &Cut, log: &Range<i64>) -> Result<bool> {
+        let Some((offset, archived)) =
+            cut.last.as_ref().filter(|(offset, _)| self.policy.verify && log.contains(offset))
+        else {
+            return Ok(false);
+        };
+        let difference = match self.live.next(&cut.partition, *offset, Isolation::Uncommitted, self.schema)? {
+            Next::Record(found, None) if found == *offset => return Ok(false),
+            Next::Record(found, Some(record)) if found == *offset => {
+                let live = Fingerprint::of(&record, 0);
+                if live.matches_in_full(archived) && !self.schema.may_hide_differences() {
+                    return Ok(true);
+                }
+                match self.compare_every_field(&cut.partition, *offset)? {
+                    Likeness::Same => return Ok(true),
+                    Likeness::Different(field) => format!("another record (they differ in `{field}`)"),
+                    Likeness::Unknown if live.matches(archived) => return Ok(false),
+                    Likeness::Unknown => "another record".into(),
+                }
+            }
+            _ if self.live.may_be_compacted(cut.partition.topic())? => return Ok(false),
+            _ => "no record".into(),
+        };
+        let file = cut.file.as_deref().unwrap_or("the archive");
+        Err(Error::handoff(format!(
+            "{} is not the log that history came from\nat offset {offset}, Kafka has {difference} where {file} has its last",
+            cut.partition
+        ))
+        .with_help("the topic was made again, or this is another cluster; if you know that the archiver changed the values, set handoff.verify = false to take its version of them"))
+    }
+
+    /// A fingerprint has only the fields that the job reads, and cannot tell a null from a field that was left out.
+    fn compare_every_field(&mut self, partition: &TopicPartition, offset: i64) -> Result<Likeness> {
+        let Some(recall) = self.handover.recall.as_ref().filter(|_| self.schema.is_decoded()) else {
+            return Ok(Likeness::Unknown);
+        };
+        if self.last_records.is_none() {
+            let want = |cut: &Cut| {
+                let (offset, _) = cut
+                    .last
+                    .as_ref()
+                    .filter(|(offset, _)| self.logs.get(&cut.partition).is_some_and(|log| log.contains(offset)))?;
+                Some(Wanted { partition: cut.partition.clone(), offset: *offset, file: cut.file.clone()? })
+            };
+            let mut wanted: Vec<_> = self.handover.cuts.iter().filter_map(want).collect();
+            wanted.sort_by(|a, b| a.partition.cmp(&b.partition));
+            self.last_records = Some(match recall.read(&wanted, self.schema) {
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                // A file that has been read may be deleted, and its record is then not verified.
+                read => read.unwrap_or_default(),
+            });
+        }
+        let Some(archived) = self.last_records.as_ref().and_then(|records| records.get(partition)) else {
+            return Ok(Likeness::Unknown);
+        };
+        Ok(match self.live.next(partition, offset, Isolation::Uncommitted, &self.schema.undeclared())? {
+            Next::Record(found, Some(live)) if found == offset => likeness::compare(archived, &live),
+            _ => Likeness::Unknown,
+        })
+    }
+
+    fn judge_files(&mut self, cut: &Cut, findings: &Findings, log: &Range<i64>) -> Result<()> {
+        let partition = &cut.partition;
+        findings.overlaps.iter().try_for_each(|overlap| self.policy.pass_overlap(partition, overlap, USE_ARCHIVE))?;
+        self.ask(partition, &(0..cut.first.unwrap_or(0)), "before the first file", log)?;
+        let (mut passed, mut excused) = (findings.skipped_inside, Vec::new());
+        for (hole, place) in &findings.between {
+            let empty = hole.start..self.ask(partition, hole, place, log)?;
+            let is_compacted = !empty.is_empty() && self.live.may_be_compacted(partition.topic())?;
+            let unknowable = empty.start..if is_compacted { empty.end } else { empty.end.min(log.start) };
+            if unknowable.is_empty() {
+                passed += empty.end.abs_diff(empty.start);
+            } else if self.sparse {
+                excused.push(format!("{}..={}", unknowable.start, unknowable.end - 1));
+            } else {
+                let reason =
+                    format!("they are missing {place}, and Kafka can no longer show that they held no records");
+                self.gaps.push(Gap::new(partition, unknowable, reason, Gap::RESTORE_OR_SPARSE));
+            }
+        }
+        for (hole, place) in findings.inside.iter().rev().take(if self.sparse { 0 } else { INSIDE_HOLES_ASKED }) {
+            self.ask(partition, hole, place, log)?;
+        }
+        if !excused.is_empty() {
+            let (named, more) = excused.split_at(excused.len().min(20));
+            let rest = if more.is_empty() {
+                String::new()
+            } else {
+                format!(" and {} more ranges, which debug logs name,", more.len())
+            };
+            tracing::warn!(
+                "{partition}: took the offsets {}{rest} between files for holes, as `sparse` allows",
+                named.join(", ")
+            );
+            more.iter().for_each(|hole| tracing::debug!("{partition}: took the offsets {hole} for a hole"));
+        }
+        if passed > 0 {
+            tracing::info!("{partition}: {passed} offsets have no row in the files");
+        }
+        Ok(())
+    }
+
+    /// Notes a gap if Kafka has a record in the hole. Gives the offset below which it has none.
+    fn ask(&mut self, partition: &TopicPartition, hole: &Range<i64>, place: &str, log: &Range<i64>) -> Result<i64> {
+        let from = hole.start.max(log.start);
+        if from >= hole.end {
+            return Ok(hole.end);
+        }
+        let (offset, what) = match self.live.next(partition, from, Isolation::Committed, self.schema)? {
+            Next::Record(offset, _) => (offset, "a record"),
+            Next::NoneBelow(offset) => (offset.max(from), "an open transaction"),
+        };
+        if offset < hole.end {
+            let reason = format!("they are missing {place}, and Kafka has {what} at {offset}");
+            self.gaps.push(Gap::new(partition, offset..hole.end, reason, USE_ARCHIVE));
+        }
+        Ok(offset.min(hole.end))
+    }
+}

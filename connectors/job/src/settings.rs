@@ -1,0 +1,152 @@
+//! The `[value]`, `[handoff]`, `[event_time]` and `[checkpoint]` tables.
+
+use std::path::Path;
+use std::time::Duration;
+
+use hybrid_source::{CheckpointStore, Error, Result, Watermarks};
+use hybrid_source_files::open_cloud;
+use hybrid_source_handoff::{Handoff, OnGap, OnOverlap};
+use hybrid_source_records::time::parse_time;
+use hybrid_source_records::{OnError, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
+use toml::Value;
+
+use crate::section::Section;
+
+pub(crate) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
+    let formats = [
+        ("bytes", ValueFormat::Bytes),
+        ("json", ValueFormat::Json),
+        ("avro", ValueFormat::Avro),
+        ("connect-json", ValueFormat::ConnectJson),
+    ];
+    let policies = [("fail", OnError::Fail), ("skip", OnError::Skip), ("skip_all", OnError::SkipAll)];
+    let format = match section.take("format") {
+        None => None,
+        Some(Value::String(name)) if name.eq_ignore_ascii_case("protobuf") => {
+            return Err(section
+                .error("format", "is \"protobuf\", which is not supported")
+                .with_help("use \"bytes\", and decode the values yourself"));
+        }
+        Some(name) => Section::new("value.".into(), [("format".to_owned(), name)].into_iter().collect())
+            .choice("format", &formats)?,
+    };
+    let read = |path: String| {
+        std::fs::read_to_string(base.join(&path))
+            .map_err(|error| Error::config(format!("value.schema: cannot read {path}: {error}")))
+    };
+    let avro_schema = section.string("schema")?.map(read).transpose()?;
+    let registry = section.section("registry")?.map(registry).transpose()?;
+    let is_avro = avro_schema.is_some() || registry.is_some();
+    if is_avro && format.is_some_and(|format| format != ValueFormat::Avro) {
+        return Err(section.error("schema", "and value.registry need value.format = \"avro\""));
+    }
+    let mut options = match (avro_schema, registry, format) {
+        (Some(schema), Some(registry), _) => ValueOptions::avro(schema).registry(registry),
+        (Some(schema), None, _) => ValueOptions::avro(schema),
+        (None, Some(registry), _) => ValueOptions::avro_registry(registry),
+        (None, None, Some(format)) => ValueOptions::of_format(format),
+        (None, None, None) => ValueOptions::new(),
+    };
+    for (name, type_name) in section.pairs("fields")? {
+        options = options.field(name, type_name);
+    }
+    for (name, type_name) in section.pairs("ignore")? {
+        options = options.ignore(name, type_name);
+    }
+    options = options
+        .infer(section.flag("infer")?.unwrap_or(false))
+        .grow(section.flag("grow")?.unwrap_or(true))
+        .base64_decimals(section.choice("decimals", &[("number", false), ("base64", true)])?.unwrap_or(false));
+    if let Some(name) = section.string("timestamp_field")? {
+        options = options.timestamp_field(name);
+    }
+    if let Some(name) = section.string("key_field")? {
+        options = options.key_field(name);
+    }
+    options = options.on_error(section.choice("on_error", &policies)?.unwrap_or_default());
+    section.finish().map(|()| options)
+}
+
+fn registry(mut section: Section) -> Result<Registry> {
+    let registry = Registry::new(section.required_string("url")?);
+    let (username, password) = (section.string("username")?, section.string("password")?);
+    section.finish()?;
+    Ok(match (username, password) {
+        (None, None) => registry,
+        (username, password) => registry.login(username.unwrap_or_default(), password.unwrap_or_default()),
+    })
+}
+
+pub(crate) fn handoff(mut section: Section) -> Result<Handoff> {
+    let mut handoff = Handoff::new()
+        .on_gap(section.choice("on_gap", &[("fail", OnGap::Fail), ("skip", OnGap::Skip)])?.unwrap_or_default())
+        .on_overlap(
+            section
+                .choice("on_overlap", &[("fail", OnOverlap::Fail), ("repeat", OnOverlap::Repeat)])?
+                .unwrap_or_default(),
+        )
+        .verify(section.flag("verify")?.unwrap_or(true));
+    for range in section.strings("accept")?.unwrap_or_default() {
+        let parse = || {
+            let (name, offsets) = range.rsplit_once(':')?;
+            let ((topic, partition), (first, last)) =
+                (name.rsplit_once('/')?, offsets.split_once('-').unwrap_or((offsets, offsets)));
+            let offsets = first.trim().parse().ok()?..=last.trim().parse().ok()?;
+            (!offsets.is_empty()).then_some((TopicPartition::new(topic, partition.parse().ok()?), offsets))
+        };
+        let (partition, offsets) = parse()
+            .ok_or_else(|| section.error("accept", format!("has \"{range}\", which is not like \"orders/2:60-69\"")))?;
+        handoff = handoff.accept(partition, offsets);
+    }
+    handoff = match section.take("at") {
+        None => handoff,
+        Some(Value::String(word)) if word == "newest" => handoff.at_newest(),
+        Some(at) => handoff.at(time(&at).map_err(section.at("at"))?),
+    };
+    if let Some(lookback) = section.duration("lookback")? {
+        handoff = handoff.lookback(lookback);
+    }
+    section.finish().map(|()| handoff)
+}
+
+pub(crate) fn event_time(mut section: Section) -> Result<Watermarks<Records>> {
+    let delay = section.duration("delay")?;
+    let watermarks = Watermarks::bounded_delay(section.required("delay", delay)?);
+    let watermarks = section.duration("max_drift")?.into_iter().fold(watermarks, Watermarks::max_drift);
+    let watermarks = section.duration("max_jump")?.into_iter().fold(watermarks, Watermarks::max_jump);
+    let watermarks = section.duration("idle_after")?.into_iter().fold(watermarks, Watermarks::idle_after);
+    section.finish().map(|()| watermarks)
+}
+
+pub(crate) fn time(value: &Value) -> Result<i64> {
+    let text = value
+        .as_str()
+        .map(str::to_owned)
+        .or(value.as_datetime().map(ToString::to_string))
+        .unwrap_or_else(|| value.to_string());
+    parse_time(&text).map(|time| time.timestamp_millis()).map_err(Error::config)
+}
+
+pub(crate) fn checkpoint(mut section: Section, base: &Path) -> Result<(CheckpointStore, Option<Duration>)> {
+    let (url, options, interval) = (section.required_string("url")?, section.options()?, section.duration("interval")?);
+    if interval.is_some_and(|interval| interval.is_zero()) {
+        return Err(section.error("interval", "must be above 0"));
+    }
+    let store = open_checkpoints(&url, base, &options).map_err(section.at("url"))?;
+    section.finish().map(|()| (store, interval))
+}
+
+pub(crate) fn open_checkpoints(
+    url: &str,
+    base: &Path,
+    options: &std::collections::BTreeMap<String, String>,
+) -> Result<CheckpointStore> {
+    match url.strip_prefix("file://").unwrap_or(url) {
+        url if url.contains("://") => {
+            open_cloud(url, options).map(|(store, prefix)| CheckpointStore::new(store, prefix))
+        }
+        "" => Err(Error::config("it is empty")),
+        _ if !options.is_empty() => Err(Error::config("a local folder takes no options")),
+        folder => Ok(CheckpointStore::local(base.join(folder))),
+    }
+}

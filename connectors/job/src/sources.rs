@@ -1,0 +1,219 @@
+//! The `[[source]]` tables.
+
+use std::path::Path;
+
+use hybrid_source::{Error, Result};
+use hybrid_source_files::{ArchiveSource, ArchiveStart, ArchiveStop, FileSource, Layout, ReadOptions};
+use hybrid_source_handoff::Handoff;
+use hybrid_source_kafka::{KafkaSource, KafkaStart, KafkaStop};
+use hybrid_source_records::{TopicPartition, ValueOptions};
+use toml::Value;
+
+use crate::section::Section;
+use crate::settings::time;
+
+#[derive(Clone)]
+pub(crate) enum AnySource {
+    Files(FileSource),
+    Archive(ArchiveSource),
+    Kafka(KafkaSource),
+}
+
+/// What all sources of a job share.
+pub(crate) struct Shared<'a> {
+    pub(crate) base: &'a Path,
+    pub(crate) value: &'a ValueOptions,
+    pub(crate) handoff: &'a Handoff,
+}
+
+enum Position {
+    Word(String),
+    Time(i64),
+    Offsets(Vec<(TopicPartition, i64)>),
+}
+
+pub(crate) fn source(mut section: Section, shared: &Shared<'_>, number: usize) -> Result<AnySource> {
+    type Parse = fn(&mut Section, &Shared<'_>, usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>>;
+    let parse = section.choice("type", &[("files", files as Parse), ("archive", archive), ("kafka", kafka)])?;
+    let build = section.required("type", parse)?(&mut section, shared, number)?;
+    section.finish()?;
+    build().map_err(|error| error.context(format!("source {number}")))
+}
+
+fn files(section: &mut Section, shared: &Shared<'_>, _: usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
+    if section.take("layout").is_some() {
+        return Err(section.error("layout", "is a key of archives").with_help("set type = \"archive\""));
+    }
+    let mut builder =
+        FileSource::builder(section.required_string("url")?).read(read_options(section)?).value(shared.value.clone());
+    builder = builder.base(shared.base);
+    for (key, value) in section.options()? {
+        builder = builder.option(key, value);
+    }
+    builder = builder.sparse(section.flag("sparse")?.unwrap_or(false));
+    if let Some(bytes) = section.count("split_size")? {
+        builder = builder.split_size(bytes);
+    }
+    builder = builder.time_ordered(section.flag("time_ordered")?.unwrap_or(false));
+    builder = section.duration("watch")?.into_iter().fold(builder, |builder, interval| builder.watch(interval));
+    builder = section.duration("forget_after")?.into_iter().fold(builder, |builder, age| builder.forget_after(age));
+    Ok(Box::new(|| builder.build().map(AnySource::Files)))
+}
+
+fn archive(
+    section: &mut Section,
+    shared: &Shared<'_>,
+    number: usize,
+) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
+    let layout = match section.take("layout") {
+        None => Layout::columns(),
+        Some(Value::String(name)) => name.parse().map_err(section.at("layout"))?,
+        Some(Value::Table(table)) => {
+            let mut custom = Section::new(format!("source {number}: layout."), table);
+            let layout = Layout::custom(&custom.required_string("pattern")?).map_err(section.at("layout"))?;
+            custom.finish().map(|()| layout)?
+        }
+        Some(_) => return Err(section.error("layout", "must be a name, or { pattern = '...' }")),
+    };
+    let builder = ArchiveSource::builder(section.required_string("url")?, layout).read(read_options(section)?);
+    let mut builder = builder
+        .value(shared.value.clone())
+        .handoff(shared.handoff.clone())
+        .sparse(section.flag("sparse")?.unwrap_or(false));
+    builder = builder.base(shared.base);
+    for (key, value) in section.options()? {
+        builder = builder.option(key, value);
+    }
+    builder = section.strings("topics")?.into_iter().flatten().fold(builder, |builder, topic| builder.topic(topic));
+    if let Some(interleaved) = section.flag("interleaved")? {
+        builder = builder.interleaved(interleaved);
+    }
+    builder = match start(section, &["previous", "earliest"], number)? {
+        None => builder,
+        Some(Position::Word(_)) => builder.start(ArchiveStart::earliest()),
+        Some(Position::Time(millis)) => builder.start(ArchiveStart::time(millis)),
+        Some(Position::Offsets(offsets)) => builder.start(ArchiveStart::offsets(offsets)),
+    };
+    builder = match position(section, "stop", &["latest"])? {
+        None | Some(Position::Word(_)) => builder,
+        Some(Position::Time(millis)) => builder.stop(ArchiveStop::time(millis)),
+        Some(Position::Offsets(offsets)) => builder.stop(ArchiveStop::offsets(offsets)),
+    };
+    Ok(Box::new(|| builder.build().map(AnySource::Archive)))
+}
+
+fn kafka(section: &mut Section, shared: &Shared<'_>, number: usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
+    let brokers = section.strings("brokers")?;
+    let mut builder = KafkaSource::builder(section.required("brokers", brokers)?.join(","))
+        .value(shared.value.clone())
+        .handoff(shared.handoff.clone());
+    builder = section.strings("topics")?.into_iter().flatten().fold(builder, |builder, topic| builder.topic(topic));
+    let options = section.options()?;
+    let commit_group = section.string("commit_group")?;
+    let group = section.string("group")?.or(options.get("group.id").cloned()).or(commit_group.clone());
+    builder = commit_group.into_iter().fold(builder, |builder, group| builder.commit_group(group));
+    builder = options.into_iter().fold(builder, |builder, (key, value)| builder.option(key, value));
+    if let Some(pattern) = section.string("pattern")? {
+        builder = builder.pattern(pattern);
+    }
+    for name in section.strings("partitions")?.unwrap_or_default() {
+        let parse = || name.rsplit_once('/').and_then(|(topic, number)| Some((topic, number.parse().ok()?)));
+        let unlike = || section.error("partitions", format!("has \"{name}\", which is not like \"orders/2\""));
+        builder =
+            builder.partition(parse().map(|(topic, number)| TopicPartition::new(topic, number)).ok_or_else(unlike)?);
+    }
+    builder = builder.drop_deleted_topics(section.flag("drop_deleted_topics")?.unwrap_or(false));
+    if let Some(interval) = section.duration("discover")? {
+        builder = builder.discover(interval);
+    }
+    if let Some(compacted) = section.flag("compacted")? {
+        builder = builder.compacted(compacted);
+    }
+    builder = match start(section, &["previous", "earliest", "latest", "committed"], number)? {
+        None => builder,
+        Some(Position::Word(word)) if word == "earliest" => builder.start(KafkaStart::earliest()),
+        Some(Position::Word(word)) if word == "latest" => builder.start(KafkaStart::latest()),
+        Some(Position::Word(_)) => builder.start(KafkaStart::committed(section.required("group", group)?)),
+        Some(Position::Time(millis)) => builder.start(KafkaStart::time(millis)),
+        Some(Position::Offsets(offsets)) => builder.start(KafkaStart::offsets(offsets)),
+    };
+    builder = builder.stop(match position(section, "stop", &["never", "latest"])? {
+        Some(Position::Word(word)) if word == "latest" => KafkaStop::latest(),
+        None | Some(Position::Word(_)) => KafkaStop::never(),
+        Some(Position::Time(millis)) => KafkaStop::time(millis),
+        Some(Position::Offsets(offsets)) => KafkaStop::offsets(offsets),
+    });
+    Ok(Box::new(|| builder.build().map(AnySource::Kafka)))
+}
+
+fn read_options(section: &mut Section) -> Result<ReadOptions> {
+    let mut options = ReadOptions::new();
+    if let Some(name) = section.string("format")? {
+        options = options.format(name.parse().map_err(section.at("format"))?);
+    }
+    for (role, name) in section.pairs("columns")? {
+        options = options.column(role, name);
+    }
+    options = options.encode_json(section.choice("encode", &[("json", ())])?.is_some());
+    if let Some(names) = section.strings("header")? {
+        options = options.header(names);
+    }
+    let one_byte = |value: Value| <[u8; 1]>::try_from(value.as_str()?.as_bytes()).ok();
+    if let Some([delimiter]) = section.typed("delimiter", "one ASCII character", one_byte)? {
+        options = options.delimiter(delimiter);
+    }
+    if let Some(marker) = section.string("null")? {
+        options = options.null(marker);
+    }
+    let spellings = [("text", false), ("base64", true)];
+    if !section.has_table("bytes") {
+        return Ok(section.choice("bytes", &spellings)?.into_iter().fold(options, ReadOptions::base64));
+    }
+    let Some(mut columns) = section.section("bytes")? else { return Ok(options) };
+    for role in ["key", "value", "headers"] {
+        if let Some(base64) = columns.choice(role, &spellings)? {
+            options = options.base64_in(role, base64);
+        }
+    }
+    columns.finish().map(|()| options)
+}
+
+/// `None` stands for the default, which is `previous` wherever there is one.
+fn start(section: &mut Section, words: &[&str], number: usize) -> Result<Option<Position>> {
+    match position(section, "start", words)? {
+        Some(Position::Word(word)) if word == "previous" && number == 1 => {
+            Err(section.error("start", "is \"previous\", but this is the first source"))
+        }
+        Some(Position::Word(word)) if word == "previous" => Ok(None),
+        other => Ok(other),
+    }
+}
+
+fn position(section: &mut Section, key: &'static str, words: &[&str]) -> Result<Option<Position>> {
+    let Some(value) = section.take(key) else { return Ok(None) };
+    let help = format!(
+        "use {}, a time such as 2026-01-05T10:00:00Z, or offsets such as {{ orders = {{ 0 = 1200 }} }}",
+        words.join(", ")
+    );
+    let position = match &value {
+        Value::String(word) if words.contains(&word.to_lowercase().as_str()) => Ok(Position::Word(word.to_lowercase())),
+        Value::Table(topics) => {
+            let mut offsets = Vec::new();
+            let read = topics.iter().try_for_each(|(topic, partitions)| add_offsets(topic, partitions, &mut offsets));
+            read.map(|()| Position::Offsets(offsets))
+                .ok_or_else(|| Error::config("these are not offsets by topic and partition"))
+        }
+        other => time(other).map(Position::Time),
+    };
+    position.map(Some).map_err(|error| section.at(key)(error).with_help(help))
+}
+
+/// An unquoted topic name with dots comes as nested tables.
+fn add_offsets(topic: &str, partitions: &Value, offsets: &mut Vec<(TopicPartition, i64)>) -> Option<()> {
+    partitions.as_table()?.iter().try_for_each(|(key, value)| match value {
+        Value::Integer(offset @ 0..) => {
+            Some(key.parse().ok()?).map(|partition| offsets.push((TopicPartition::new(topic, partition), *offset)))
+        }
+        nested => add_offsets(&format!("{topic}.{key}"), nested, offsets),
+    })
+}

@@ -1,0 +1,231 @@
+//! Settings for librdkafka, and what its errors mean.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use hybrid_source::{Error, Result};
+use hybrid_source_records::TopicPartition;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode as Code;
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long a broker may hold a fetch. A partition's end shows only after one that waited so long, so a
+/// short read begins with the first, and a reader with the second. But before Kafka 3.8 a read from
+/// tiered storage is given up after that time, so a consumer that gets nothing goes on to the next.
+pub(crate) const FETCH_WAITS: [Duration; 4] =
+    [Duration::from_millis(10), Duration::from_millis(100), Duration::from_millis(1000), Duration::from_millis(5000)];
+
+/// Exactness depends on these.
+const FIXED: [(&str, &str); 6] = [
+    ("check.crcs", "true"),
+    ("auto.offset.reset", "error"),
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("enable.partition.eof", "true"),
+    ("allow.auto.create.topics", "false"),
+];
+const OTHER_SPELLINGS: [&str; 4] =
+    ["auto.commit.enable", "bootstrap.servers", "metadata.broker.list", "topic.auto.offset.reset"];
+
+/// A fetch becomes messages all at once, so a small one saves memory and stays in the cache.
+const FETCH_BYTES: (&str, &str) = ("fetch.max.bytes", "2097152");
+/// Whoever sets one of these expects large fetches, and librdkafka refuses the first above the fetch size.
+const LARGE_FETCHES: [&str; 3] = ["message.max.bytes", "max.partition.fetch.bytes", "fetch.message.max.bytes"];
+
+const DEFAULTS: [(&str, &str); 7] = [
+    ("client.id", "hybrid-source"),
+    // Assigning needs a group, though it is never joined.
+    ("group.id", "hybrid-source"),
+    ("isolation.level", "read_committed"),
+    // The default pauses for a second whenever the queue is full.
+    ("fetch.queue.backoff.ms", "2"),
+    ("queued.max.messages.kbytes", "32768"),
+    ("queued.min.messages", "30000"),
+    ("reconnect.backoff.max.ms", "2000"),
+];
+
+/// How to reach a cluster. It has no `Debug`, because options hold passwords.
+#[derive(Clone, Default)]
+pub(crate) struct Connection {
+    pub(crate) brokers: String,
+    pub(crate) options: BTreeMap<String, String>,
+}
+
+impl Connection {
+    pub(crate) fn validate(&self) -> Result<()> {
+        if self.brokers.trim().is_empty() || self.brokers.contains('@') || self.brokers.split(',').any(is_url) {
+            return Err(Error::config("`brokers` must be one or more of HOST:PORT, with commas between them")
+                .with_help("leave out any kafka://, login and topic"));
+        }
+        let is_refused = |(key, value): &(&String, &String)| {
+            FIXED.iter().any(|(fixed, wanted)| fixed == key && wanted != value)
+                || OTHER_SPELLINGS.contains(&key.as_str())
+        };
+        if let Some((key, _)) = self.options.iter().find(is_refused) {
+            return Err(Error::config(format!(
+                "the Kafka option `{key}` cannot be set, because exact reading depends on it"
+            ))
+            .with_help("remove it; `brokers`, `start` and the checkpoint take its place"));
+        }
+        self.config(&[]).create_native_config().map(drop).map_err(|error| self.error("use the Kafka options", &error))
+    }
+
+    /// With these settings, where the user has given none.
+    pub(crate) fn preferring(mut self, settings: &[(&str, &str)]) -> Self {
+        for (key, value) in settings {
+            self.options.entry((*key).into()).or_insert_with(|| (*value).into());
+        }
+        self
+    }
+
+    /// With the wait at this place in [`FETCH_WAITS`]. The user's own is replaced only by one of the long ones.
+    pub(crate) fn waiting(&self, patience: usize) -> Self {
+        const KEY: &str = "fetch.wait.max.ms";
+        let (given, ours) =
+            (self.options.get(KEY).and_then(|text| text.parse().ok()), FETCH_WAITS[patience].as_millis());
+        let wait = given.map_or(ours, |given: u128| if patience < 2 { given } else { given.max(ours) });
+        let mut connection = self.clone();
+        connection.options.insert(KEY.into(), wait.to_string());
+        connection
+    }
+
+    pub(crate) fn config(&self, overrides: &[(&str, &str)]) -> ClientConfig {
+        // Or else OpenSSL frees itself at exit, and a client's threads that still run crash the process.
+        #[cfg(feature = "tls")]
+        openssl_sys::init();
+        let own = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let small = Some(FETCH_BYTES).filter(|_| !LARGE_FETCHES.iter().any(|key| self.options.contains_key(*key)));
+        let all = DEFAULTS.into_iter().chain(small).chain(own).chain(FIXED).chain(overrides.iter().copied());
+        let mut config: ClientConfig = all.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        config.set("bootstrap.servers", &self.brokers).set_log_level(RDKafkaLogLevel::Emerg);
+        config
+    }
+
+    pub(crate) fn consumer(&self, overrides: &[(&str, &str)]) -> Result<Client> {
+        let consumer = self.config(overrides).create_with_context(Trouble::default());
+        Ok(Client(Some(consumer.map_err(|error| self.error("use the Kafka options", &error))?)))
+    }
+
+    pub(crate) fn error(&self, action: &str, error: &KafkaError) -> Error {
+        let settings = |reason: &str| {
+            let error = Error::config(format!("cannot {action}: {reason}"));
+            match cfg!(not(feature = "tls"))
+                && ["SSL", "ssl.", "SCRAM", "OAUTH"].iter().any(|word| reason.contains(word))
+            {
+                true => error.with_help("build with the `tls` feature"),
+                false => error,
+            }
+        };
+        match error {
+            // Its own text would repeat the value.
+            KafkaError::ClientConfig(_, reason, ..) | KafkaError::ClientCreation(reason) => settings(reason),
+            KafkaError::Nul(_) => settings("a name or option holds a zero byte"),
+            KafkaError::AdminOp(code) => self.code_error(action, *code, ""),
+            other => self.code_error(action, other.rdkafka_error_code().unwrap_or(Code::Fail), ""),
+        }
+    }
+
+    pub(crate) fn code_error(&self, action: &str, code: Code, detail: &str) -> Error {
+        let reason = if detail.is_empty() { code.to_string() } else { detail.to_owned() };
+        let message = format!("cannot {action} at {}: {reason}", self.brokers);
+        match code {
+            Code::Authentication | Code::SaslAuthenticationFailed | Code::SSL | Code::UnsupportedSASLMechanism => {
+                Error::failed(message).with_help("check security.protocol and the sasl and ssl settings in `options`")
+            }
+            Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+                Error::failed(message).with_help("grant this user Describe and Read")
+            }
+            Code::BadCompression | Code::BadMessage | Code::InvalidMessage | Code::NotImplemented => Error::failed(
+                message,
+            )
+            .with_help(
+                "a broker's copy of the log may be damaged; make a sound replica the leader, or restore the segment",
+            ),
+            Code::InvalidTopic | Code::Fatal => Error::failed(message),
+            _ => Error::unavailable(message)
+                .with_help("check that the broker is up, and that `brokers` and security.protocol are right"),
+        }
+    }
+}
+
+pub(crate) fn list_of<'a>(
+    offsets: impl IntoIterator<Item = (&'a TopicPartition, i64)>,
+) -> Result<TopicPartitionList, KafkaError> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        list.add_partition_offset(partition.topic(), partition.partition(), Offset::from_raw(offset))?;
+    }
+    Ok(list)
+}
+
+/// librdkafka takes a listener's protocol in front of an address. It passes over any other, and then has no broker.
+fn is_url(broker: &str) -> bool {
+    let (protocol, address) = broker.trim().split_once("://").unwrap_or(("plaintext", broker));
+    let is_listener = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"].contains(&&*protocol.to_lowercase());
+    !is_listener || address.trim().trim_end_matches('/').contains('/')
+}
+
+/// Keeps the reason for the last failure to connect, which a timeout does not give.
+#[derive(Default)]
+pub(crate) struct Trouble(Mutex<Option<(Code, String)>>);
+
+impl ClientContext for Trouble {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if let Some(code) =
+            error.rdkafka_error_code().filter(|code| !matches!(code, Code::AllBrokersDown | Code::PartitionEOF))
+        {
+            *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some((code, reason.to_owned()));
+        }
+    }
+}
+
+impl ConsumerContext for Trouble {}
+
+pub(crate) struct Client(Option<BaseConsumer<Trouble>>);
+
+impl Client {
+    /// For a client with no partitions assigned.
+    pub(crate) fn take_trouble(&self) -> Option<(Code, String)> {
+        while self.poll(Duration::ZERO).is_some() {}
+        self.context().0.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl Deref for Client {
+    type Target = BaseConsumer<Trouble>;
+
+    fn deref(&self) -> &Self::Target {
+        self.0.as_ref().expect("the consumer is taken only on drop")
+    }
+}
+
+/// Closing blocks, for long if the broker is down.
+impl Drop for Client {
+    fn drop(&mut self) {
+        let consumer = self.0.take();
+        drop(std::thread::Builder::new().name("hybrid-kafka-close".into()).spawn(move || drop(consumer)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_read_honours_the_users_options_and_its_wait_lengthens() {
+        let waits = |connection: &Connection| {
+            let wait = |patience| connection.waiting(patience).config(&[]).get("fetch.wait.max.ms").unwrap().to_owned();
+            [0, 1, 2, 3].map(wait)
+        };
+        assert_eq!(waits(&Connection::default()), ["10", "100", "1000", "5000"]);
+        let own = Connection::default().preferring(&[("fetch.wait.max.ms", "2000"), ("fetch.min.bytes", "9")]);
+        assert_eq!(waits(&own), ["2000", "2000", "2000", "5000"]);
+        assert_eq!(own.preferring(&[("fetch.min.bytes", "1")]).config(&[]).get("fetch.min.bytes"), Some("9"));
+    }
+}

@@ -1,0 +1,267 @@
+//! Turns a start and a stop into offsets, for a first read and for a restore. Every call blocks.
+
+use std::collections::BTreeMap;
+
+use hybrid_source::{Error, Result};
+use hybrid_source_handoff::{Cut, Dropped, Gap, Handover, Isolation, Landmarks, LiveLog, TimeCut, check_switch};
+use hybrid_source_records::time::show_millis;
+use hybrid_source_records::{RecordSchema, TopicPartition};
+
+use crate::cluster::{Logs, Offsets};
+use crate::cursor::STOP_GRACE_MILLIS;
+use crate::position::{Start, Stop};
+use crate::refusals::same_topic;
+use crate::scan::AtTime;
+use crate::split::End;
+use crate::{KafkaSplit, KafkaState, Settings};
+
+pub(crate) type Ends = BTreeMap<TopicPartition, End>;
+
+impl Settings {
+    pub(crate) fn plan(&self, start: &Start, is_switch: bool, schema: &RecordSchema) -> Result<KafkaState> {
+        let described = self.cluster.describe()?;
+        let partitions = &described.partitions;
+        if partitions.is_empty() {
+            tracing::warn!(
+                "no topic is found for {}; a pattern is a regular expression, such as `orders-.*`",
+                self.identity
+            );
+        }
+        let logs = self.cluster.logs(partitions)?;
+        let mut ends = self.ends(&logs)?;
+        let mut state = KafkaState::new(described.ids, self.stop.rule());
+        state.cluster_id = self.cluster.id();
+        let or = |found: Offsets, other: &dyn Fn(&std::ops::Range<i64>) -> i64| -> Offsets {
+            logs.iter()
+                .map(|(partition, log)| (partition.clone(), found.get(partition).copied().unwrap_or(other(log))))
+                .collect()
+        };
+        let origin = if is_switch { "the switch function" } else { "`start`" };
+        let starts = match start {
+            Start::Earliest => or(Offsets::new(), &|log| log.start),
+            Start::Latest => self.cluster.stable_ends(partitions)?,
+            Start::Time(millis) => self.cluster.start_at_time(&logs, *millis)?,
+            Start::Committed(group) => {
+                self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs, origin)?
+            }
+            Start::Offsets(offsets) => {
+                require_known(offsets, &logs, origin)?;
+                self.within_logs(or(offsets.clone(), &|log| if is_switch { 0 } else { log.start }), &logs, origin)?
+            }
+            Start::ByTime(cut) => {
+                state.not_before = Some(cut.at);
+                state.cuts = self.cuts_by_time(cut, &logs, schema)?;
+                state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
+            }
+            Start::Handover(handover) => {
+                let mut handover = Handover::clone(handover);
+                let is_back = |old: &mut Dropped| state.topic_ids.get(old.partition.topic()) == Some(&old.topic_id);
+                let back = handover.dropped.extract_if(.., is_back);
+                handover.cuts.extend(back.map(|old| Cut::new(old.partition, old.next)));
+                state.deleted = handover.dropped.clone();
+                state.cuts = self.cuts_after(handover, &state.topic_ids, &logs, &mut ends, schema)?;
+                state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
+            }
+        };
+        let mut landmarks = self.landmarks(start, &starts, &logs)?;
+        for (partition, next) in starts {
+            let (landmark, log_end) = (landmarks.remove(&partition), logs.get(&partition).map(|log| log.end));
+            let end = ends.get(&partition).copied().unwrap_or(End::Offset(next));
+            state.add(KafkaSplit { landmark, log_end, ..KafkaSplit::new(partition, next, end) });
+        }
+        Ok(state)
+    }
+
+    /// A position that has passed through an archive unchanged keeps its landmark.
+    fn landmarks(&self, start: &Start, starts: &Offsets, logs: &Logs) -> Result<Landmarks> {
+        let mut kept = Landmarks::new();
+        if let Start::Handover(handover) = start {
+            let is_unmoved = |cut: &&Cut| starts.get(&cut.partition) == Some(&cut.offset);
+            let own = |cut: &Cut| Some((cut.partition.clone(), *handover.landmarks.get(&cut.partition)?));
+            kept.extend(handover.cuts.iter().filter(is_unmoved).filter_map(own));
+        }
+        let mut others = starts.clone();
+        others.retain(|partition, _| !kept.contains_key(partition));
+        kept.extend(self.cluster.landmarks_before(&others, logs)?);
+        Ok(kept)
+    }
+
+    /// Gives the new stops, if the setting has changed since the checkpoint.
+    pub(crate) fn replan(&self, state: &mut KafkaState, may_reopen: bool) -> Result<Option<Ends>> {
+        let mut described = self.cluster.describe()?;
+        // In another cluster every topic has another id, and none was deleted.
+        let may_drop = self.drops_deleted_topics && state.cluster_id.is_some() && state.cluster_id == self.cluster.id();
+        state.check_ids(&mut described, may_drop)?;
+        if state.stop_rule == self.stop.rule() {
+            if self.stop == Stop::Never {
+                state.discover(described, |_| End::Never);
+            } else if self.stop == Stop::Latest && may_reopen && !state.finished.is_empty() {
+                report_growth(state, &self.cluster.logs(&described.partitions)?);
+            }
+            return Ok(None);
+        }
+        let ends = self.ends(&self.cluster.logs(&described.partitions)?)?;
+        state.discover(described, |partition| ends.get(partition).copied().unwrap_or(End::Never));
+        state.stop_rule = self.stop.rule();
+        if may_reopen {
+            state.waiting.append(&mut state.finished);
+        }
+        state.waiting.iter_mut().for_each(|split| restop(split, &ends));
+        Ok(Some(ends))
+    }
+
+    pub(crate) fn ends(&self, logs: &Logs) -> Result<Ends> {
+        let given = match &self.stop {
+            Stop::Time(millis) => return self.ends_at(*millis, logs),
+            Stop::Offsets(offsets) => require_known(offsets, logs, "`stop`").map(|()| offsets.clone())?,
+            Stop::Never | Stop::Latest => Offsets::new(),
+        };
+        let end = |partition, log: &std::ops::Range<i64>| match self.stop {
+            Stop::Never => End::Never,
+            _ => End::Offset(given.get(partition).copied().unwrap_or(log.end)),
+        };
+        Ok(logs.iter().map(|(partition, log)| (partition.clone(), end(partition, log))).collect())
+    }
+
+    /// Where the record that stops a partition may be yet to come, its reader looks for it.
+    fn ends_at(&self, millis: i64, logs: &Logs) -> Result<Ends> {
+        let is_past = millis <= chrono::Utc::now().timestamp_millis() - STOP_GRACE_MILLIS;
+        let end = |(partition, at)| match at {
+            AtTime::Record(offset) => (partition, End::Offset(offset)),
+            AtTime::NoneBelow(offset) if is_past && offset >= logs[&partition].end => (partition, End::Offset(offset)),
+            AtTime::NoneBelow(_) => (partition, End::Time(millis)),
+        };
+        Ok(self.cluster.find_time(logs, millis)?.into_iter().map(end).collect())
+    }
+
+    fn commits(&self, group: &str, partitions: &[TopicPartition]) -> Result<Offsets> {
+        let commits = self.cluster.committed(partitions, group)?;
+        if commits.is_empty() {
+            return Err(Error::failed(format!("the group `{group}` has committed no offsets of these topics"))
+                .with_help("check the group's name, or use start = \"earliest\""));
+        }
+        for partition in partitions.iter().filter(|partition| !commits.contains_key(partition)) {
+            tracing::warn!("the group `{group}` has no commit for {partition}, which starts at its oldest record");
+        }
+        Ok(commits)
+    }
+
+    fn within_logs(&self, mut starts: Offsets, logs: &Logs, origin: &str) -> Result<Offsets> {
+        let mut gaps = Vec::new();
+        for ((partition, start), log) in starts.iter_mut().zip(logs.values()) {
+            if *start > log.end {
+                return Err(Error::handoff(format!(
+                    "{partition} cannot start at offset {start}, because its log ends before {}",
+                    log.end
+                ))
+                .with_help(format!("check {origin}, and that the topic was not made again")));
+            }
+            if *start < log.start {
+                let reason = format!("the start is {start}, and Kafka's log starts at {}", log.start);
+                gaps.push(Gap::new(partition, *start..log.start, reason, "start later"));
+                *start = log.start;
+            }
+        }
+        self.handoff.pass(gaps).map(|()| starts)
+    }
+
+    fn cuts_after(
+        &self,
+        mut handover: Handover,
+        ids: &BTreeMap<String, u128>,
+        logs: &Logs,
+        ends: &mut Ends,
+        schema: &RecordSchema,
+    ) -> Result<Vec<Cut>> {
+        for (topic, known) in &handover.topic_ids {
+            same_topic(topic, *known, ids.get(topic).copied().unwrap_or(0))?;
+        }
+        if handover.stop_rule == Some(self.stop.rule()) && self.stop != Stop::Never {
+            let resolved = |cut: &Cut| {
+                Some((cut.partition.clone(), cut.stop.map(End::Offset).or(ends.get(&cut.partition).copied())?))
+            };
+            *ends = handover.cuts.iter().filter_map(resolved).collect();
+        }
+        let stop = |(partition, end): (&TopicPartition, &End)| Some((partition.clone(), end.offset()?));
+        handover.stops = ends.iter().filter_map(stop).collect();
+        let mut cuts = check_switch(&handover, logs, &*self.cluster, &self.handoff, schema)?;
+        for cut in &mut cuts {
+            if let Some(millis) = cut.seeking.filter(|_| cut.offset >= logs[&cut.partition].start) {
+                let log = Logs::from([(cut.partition.clone(), logs[&cut.partition].clone())]);
+                (cut.offset, cut.seeking) = (self.cluster.start_at_time(&log, millis)?[&cut.partition], None);
+            }
+            report(cut);
+        }
+        Ok(cuts)
+    }
+
+    fn cuts_by_time(&self, time: &TimeCut, logs: &Logs, schema: &RecordSchema) -> Result<Vec<Cut>> {
+        let found = self.cluster.offsets_at(&logs.keys().cloned().collect::<Vec<_>>(), time.seek())?;
+        let (mut cuts, mut gaps) = (Vec::new(), Vec::new());
+        for (partition, log) in logs {
+            let offset = found.get(partition).copied().unwrap_or(log.end);
+            // Only an older record that is still there shows that retention has not reached the time.
+            if log.start > 0
+                && offset <= self.cluster.next(partition, log.start, Isolation::Uncommitted, schema)?.offset()
+            {
+                let reason = format!(
+                    "Kafka's log starts at {}, and holds nothing from before {}",
+                    log.start,
+                    show_millis(time.seek())
+                );
+                gaps.push(Gap::new(
+                    partition,
+                    0..log.start,
+                    reason,
+                    "export newer files and move handoff.at, or shorten handoff.lookback",
+                ));
+            }
+            cuts.push(Cut { log: Some(log.clone()), ..Cut::new(partition.clone(), offset) });
+        }
+        self.handoff.pass(gaps)?;
+        for Cut { partition, offset, .. } in &cuts {
+            tracing::info!(
+                "{partition}: Kafka is read from offset {offset}, and gives the rows from {} on",
+                show_millis(time.at.max(0))
+            );
+        }
+        Ok(cuts)
+    }
+}
+
+pub(crate) fn restop(split: &mut KafkaSplit, ends: &Ends) {
+    split.end = ends.get(&split.partition).copied().unwrap_or(split.end);
+}
+
+fn require_known(offsets: &Offsets, logs: &Logs, origin: &str) -> Result<()> {
+    match offsets.iter().find(|(partition, offset)| !logs.contains_key(partition) || **offset < 0) {
+        Some((partition, offset @ ..0)) => {
+            Err(Error::config(format!("{origin} gives {partition} the offset {offset}, which is below 0")))
+        }
+        Some((partition, _)) => {
+            Err(Error::config(format!("{origin} names {partition}, which is not a partition of this source")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// "Latest" keeps the meaning that it had at the first start, which a second run may not expect.
+fn report_growth(state: &KafkaState, logs: &Logs) {
+    let growth = |split: &KafkaSplit| Some((logs.get(&split.partition)?.end - split.stop()?).max(0));
+    let offsets: i64 = state.finished.iter().filter_map(growth).sum();
+    if offsets > 0 {
+        tracing::warn!(
+            "Kafka has {offsets} newer offsets past the job's stop; to read them, run it with another `stop`"
+        );
+    }
+}
+
+fn report(cut: &Cut) {
+    let Cut { partition, offset, records, .. } = cut;
+    let Some(log) = cut.log.as_ref().filter(|log| *offset >= log.start) else { return };
+    let proof = if cut.verified { "; both have the same last record" } else { "" };
+    let doubt = cut.doubt.as_ref().map(|doubt| format!(", because {doubt}")).unwrap_or_default();
+    tracing::info!(
+        "{partition}: {records} records from history, then Kafka from offset {offset}{doubt} (it holds {log:?}{proof})"
+    );
+}

@@ -1,0 +1,259 @@
+//! Reads of many partitions beside the job's own: for a time, for landmarks, and for a sample. Every call blocks.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use hybrid_source::{Error, Result};
+use hybrid_source_handoff::{Landmarks, LiveLog};
+use hybrid_source_records::TopicPartition;
+use rdkafka::consumer::Consumer;
+use rdkafka::types::RDKafkaErrorCode as Code;
+
+use crate::client::{FETCH_WAITS, list_of};
+use crate::cluster::{Cluster, Logs, Offsets};
+use crate::cursor::Fetched;
+use crate::probe::SILENCES;
+use crate::raw::{Queue, RawMessage};
+use crate::refusals::landmark_gone;
+
+/// How far before a position to look for a record, past markers and aborted ones.
+const LOOK_BACK: i64 = 16;
+/// A little over the time after which a broker aborts a transaction, unless its producer asked for more.
+const TRANSACTION_PATIENCE: Duration = Duration::from_secs(75);
+const SAMPLED_PARTITIONS: usize = 16;
+const SAMPLED_MESSAGES: i64 = 500;
+
+/// Why a partition's scan ended.
+enum Ending {
+    /// The visitor had enough at this record.
+    At(i64),
+    /// There is no committed record before this offset that it has not seen.
+    End(i64),
+    /// Its offset has expired, or the batch at this offset is damaged.
+    Unreadable(i64, Error),
+}
+
+/// Where a time is in a log.
+#[derive(Clone, Copy)]
+pub(crate) enum AtTime {
+    /// The first committed record that is so late.
+    Record(i64),
+    /// There is none below this offset, which is the log's end or in an open transaction.
+    NoneBelow(i64),
+}
+
+impl AtTime {
+    pub(crate) fn offset(self) -> i64 {
+        let (Self::Record(offset) | Self::NoneBelow(offset)) = self;
+        offset
+    }
+}
+
+impl Cluster {
+    /// Shows `visit` each partition's committed records from its offset on, for as long as it gives true.
+    /// No offset may be past an open transaction, where a broker does not answer.
+    fn scan(
+        &self,
+        mut open: Offsets,
+        mut visit: impl FnMut(&TopicPartition, &RawMessage<'_>) -> bool,
+    ) -> Result<BTreeMap<TopicPartition, Ending>> {
+        let (mut endings, failed) = (BTreeMap::new(), |error| self.connection.error("assign partitions", &error));
+        for (patience, silence) in SILENCES {
+            if open.is_empty() {
+                break;
+            }
+            let queue = Queue::of(self.connection.waiting(patience).consumer(&[])?)?;
+            queue
+                .client
+                .assign(&list_of(open.iter().map(|(partition, from)| (partition, *from))).map_err(failed)?)
+                .map_err(failed)?;
+            let mut heard = Instant::now();
+            while !open.is_empty() && heard.elapsed() < silence + FETCH_WAITS[patience] {
+                let messages = queue.consume(Duration::from_millis(500), 1024);
+                for run in messages.chunk_by(|before, message| message.continues(before)) {
+                    let partition = TopicPartition::new(run[0].topic(), run[0].partition());
+                    let Some(from) = open.get_mut(&partition) else { continue };
+                    heard = Instant::now();
+                    let Some(ending) = self.show(run, &partition, from, &mut visit)? else { continue };
+                    queue.client.incremental_unassign(&list_of([(&partition, 0)]).map_err(failed)?).map_err(failed)?;
+                    open.remove(&partition);
+                    endings.insert(partition, ending);
+                }
+            }
+        }
+        match open.pop_first() {
+            Some((partition, from)) => Err(self.connection.code_error(
+                &format!("read {partition} at offset {from}"),
+                Code::OperationTimedOut,
+                "",
+            )),
+            None => Ok(endings),
+        }
+    }
+
+    fn show(
+        &self,
+        run: &[RawMessage<'_>],
+        partition: &TopicPartition,
+        from: &mut i64,
+        visit: &mut impl FnMut(&TopicPartition, &RawMessage<'_>) -> bool,
+    ) -> Result<Option<Ending>> {
+        let error = |code| self.connection.code_error(&format!("read {partition}"), code, &run[0].error_text());
+        match run[0].error() {
+            None => {
+                *from = run[run.len() - 1].offset() + 1;
+                Ok(run.iter().find(|message| !visit(partition, message)).map(|message| Ending::At(message.offset())))
+            }
+            Some(Code::PartitionEOF) => Ok(Some(Ending::End(run[0].offset()))),
+            Some(code @ (Code::AutoOffsetReset | Code::BadMessage)) => {
+                Ok(Some(Ending::Unreadable(run[0].offset(), error(code))))
+            }
+            Some(code) => Err(error(code)),
+        }
+    }
+
+    /// The broker's look-up also stops at a transaction's marker, which has the time of the commit, and
+    /// at aborted records. So it gives only a lower bound, from which the records themselves are read.
+    pub(crate) fn find_time(&self, logs: &Logs, millis: i64) -> Result<BTreeMap<TopicPartition, AtTime>> {
+        let partitions = Vec::from_iter(logs.keys().cloned());
+        let (mut bounds, stable) = (self.offsets_at(&partitions, millis)?, self.stable_ends(&partitions)?);
+        let unread = |(partition, log): (&TopicPartition, &std::ops::Range<i64>)| {
+            (partition.clone(), AtTime::NoneBelow(bounds.get(partition).copied().unwrap_or(log.end)))
+        };
+        let mut found: BTreeMap<_, _> = logs.iter().map(unread).collect();
+        bounds.retain(|partition, bound| *bound < stable[partition]);
+        let is_early = |partition: &TopicPartition, message: &RawMessage<'_>| {
+            message.offset() < stable[partition] && message.timestamp().is_none_or(|time| time < millis)
+        };
+        for (partition, ending) in self.scan(bounds, is_early)? {
+            let at = match ending {
+                Ending::At(offset) if offset < stable[&partition] => AtTime::Record(offset),
+                Ending::At(_) | Ending::End(_) => AtTime::NoneBelow(stable[&partition]),
+                Ending::Unreadable(_, error) => return Err(error),
+            };
+            found.insert(partition, at);
+        }
+        Ok(found)
+    }
+
+    /// Where a job starts that wants the records from this time on. An open transaction may hold the first
+    /// of them, or hide it, so this waits for those that were open in `logs`.
+    pub(crate) fn start_at_time(&self, logs: &Logs, millis: i64) -> Result<Offsets> {
+        let (mut starts, mut open, began) = (Offsets::new(), logs.clone(), Instant::now());
+        let mut has_told = false;
+        loop {
+            let stable = self.stable_ends(&Vec::from_iter(open.keys().cloned()))?;
+            for (partition, at) in self.find_time(&open, millis)? {
+                if matches!(at, AtTime::Record(_)) || at.offset() >= open[&partition].end {
+                    open.remove(&partition);
+                    starts.insert(partition, at.offset());
+                }
+            }
+            let Some(partition) = open.keys().next() else { return Ok(starts) };
+            let news = format!("{partition} has an open transaction at offset {}", stable[partition]);
+            while self.stable_ends(std::slice::from_ref(partition))?[partition] == stable[partition] {
+                if began.elapsed() > TRANSACTION_PATIENCE {
+                    return Err(Error::unavailable(format!(
+                        "{news}, so its first record of that time is not yet known"
+                    ))
+                    .with_help("run again once the transaction has ended, or give `start` as offsets"));
+                }
+                if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_told, true) {
+                    tracing::info!("{news}; the start by time waits for it to end");
+                }
+                std::thread::sleep(Duration::from_millis(100));
+            }
+        }
+    }
+
+    /// The last committed record before each position, where one is near.
+    pub(crate) fn landmarks_before(&self, positions: &Offsets, logs: &Logs) -> Result<Landmarks> {
+        let start = |(partition, next): (&TopicPartition, &i64)| {
+            let log = logs.get(partition).filter(|log| log.start < *next)?;
+            Some((partition.clone(), log.start.max(next - LOOK_BACK)))
+        };
+        let mut starts: Offsets = positions.iter().filter_map(start).collect();
+        let stable = self.stable_ends(&Vec::from_iter(starts.keys().cloned()))?;
+        starts.retain(|partition, _| positions[partition] <= stable[partition]);
+        let mut landmarks = Landmarks::new();
+        let endings = self.scan(starts, |partition, message| {
+            let next = positions[partition];
+            if message.offset() < next {
+                landmarks.insert(partition.clone(), message.landmark());
+            }
+            message.offset() + 1 < next
+        })?;
+        landmarks.retain(|partition, _| match endings[partition] {
+            Ending::At(_) => true,
+            Ending::End(end) => end >= positions[partition],
+            Ending::Unreadable(..) => false,
+        });
+        Ok(landmarks)
+    }
+
+    /// Refuses a log that should still have one of these records, and does not.
+    pub(crate) fn check_landmarks(&self, landmarks: &Landmarks) -> Result<()> {
+        let partitions = Vec::from_iter(landmarks.keys().cloned());
+        let (logs, stable) = (self.logs(&partitions)?, self.stable_ends(&partitions)?);
+        let held = || landmarks.iter().filter(|(partition, landmark)| landmark.offset >= logs[partition].start);
+        let readable = held().filter(|(partition, landmark)| landmark.offset < stable[partition]);
+        let mut found = Landmarks::new();
+        let endings = self.scan(
+            readable.map(|(partition, own)| (partition.clone(), own.offset)).collect(),
+            |partition, message| {
+                found.insert(partition.clone(), message.landmark());
+                false
+            },
+        )?;
+        for (partition, landmark) in held() {
+            let is_same_log = match (endings.get(partition), found.get(partition)) {
+                // It has expired meanwhile, or a reader will name the damage.
+                (Some(Ending::Unreadable(..)), _) => true,
+                (None, _) => false,
+                (_, Some(first)) if first.offset == landmark.offset => first == landmark,
+                (_, later) => {
+                    later.is_none_or(|later| later.epoch >= landmark.epoch)
+                        && self.may_be_compacted(partition.topic())?
+                }
+            };
+            if !is_same_log {
+                return Err(landmark_gone(partition, landmark.offset));
+            }
+        }
+        Ok(())
+    }
+
+    /// The batch's own length cannot be read, but a fetch from any of its offsets begins with it.
+    pub(crate) fn end_of_damage(&self, partition: &TopicPartition, start: i64) -> Result<i64> {
+        let (mut inside, mut outside) = (start, self.stable_ends(std::slice::from_ref(partition))?[partition]);
+        while outside - inside > 1 {
+            let middle = inside.midpoint(outside);
+            match self.scan(Offsets::from([(partition.clone(), middle)]), |_, _| false)?[partition] {
+                Ending::Unreadable(offset, _) if offset == start => inside = middle,
+                _ => outside = middle,
+            }
+        }
+        Ok(inside + 1)
+    }
+
+    /// Passes on the newest values of some partitions, each with its topic.
+    pub(crate) fn sample(&self, mut take: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
+        let partitions = self.describe()?.partitions;
+        let (logs, stable) = (self.logs(&partitions)?, self.stable_ends(&partitions)?);
+        let mut filled: Vec<_> = logs.iter().filter(|(partition, log)| log.start < stable[partition]).collect();
+        // Every topic gets a turn.
+        filled.sort_by_key(|(partition, _)| partition.partition());
+        filled.truncate(SAMPLED_PARTITIONS);
+        let start = |(partition, log): (&TopicPartition, &std::ops::Range<i64>)| {
+            (partition.clone(), log.start.max(stable[partition] - SAMPLED_MESSAGES))
+        };
+        let mut outcome = Ok(());
+        self.scan(filled.into_iter().map(start).collect(), |partition, message| {
+            if let Some(value) = message.value().filter(|_| outcome.is_ok()) {
+                outcome = take(partition.topic(), value);
+            }
+            outcome.is_ok() && message.offset() + 1 < stable[partition]
+        })?;
+        outcome
+    }
+}

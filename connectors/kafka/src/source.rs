@@ -1,0 +1,185 @@
+//! The source, and its settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hybrid_source::{
+    Address, Boundedness, Result, Source, SourceContext, SourceReaderBase, SourceSwitchContext, StoredSource,
+};
+use hybrid_source_handoff::{Handoff, Handover, LiveLog, LiveSource, TimeCut};
+use hybrid_source_records::blocking::unblock;
+use hybrid_source_records::{RecordSchema, Records, ValueOptions};
+
+use crate::cluster::{Cluster, Topics};
+use crate::position::{Start, Stop};
+use crate::{KafkaEnumerator, KafkaSourceBuilder, KafkaSplit, KafkaStart, KafkaState, group, reader};
+
+/// Reads committed records, each once and in order within its partition. It joins no consumer
+/// group, and stops with an error where a consumer would jump past expired records.
+///
+/// ```
+/// use hybrid_source_connectors::{KafkaSource, KafkaStop};
+///
+/// let live = KafkaSource::builder("127.0.0.1:9092").topic("orders").stop(KafkaStop::latest()).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct KafkaSource {
+    pub(crate) settings: Arc<Settings>,
+    /// An archive gets the first chance at an expired position.
+    pub(crate) has_archive: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) identity: String,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) start: Option<Start>,
+    pub(crate) stop: Stop,
+    pub(crate) value: Option<ValueOptions>,
+    pub(crate) handoff: Handoff,
+    pub(crate) discover: Duration,
+    pub(crate) drops_deleted_topics: bool,
+    pub(crate) commit_group: Option<group::Group>,
+}
+
+impl KafkaSource {
+    /// `brokers` is one or more of `HOST:PORT`, with commas between them.
+    pub fn builder(brokers: impl Into<String>) -> KafkaSourceBuilder {
+        KafkaSourceBuilder::new(brokers.into())
+    }
+
+    /// Whether it commits its positions to a group.
+    pub fn commits_a_group(&self) -> bool {
+        self.settings.commit_group.is_some()
+    }
+
+    /// The offsets that each partition holds now. Blocks.
+    pub fn logs(
+        &self,
+    ) -> Result<std::collections::BTreeMap<hybrid_source_records::TopicPartition, std::ops::Range<i64>>> {
+        self.settings.cluster.logs(&self.settings.cluster.describe()?.partitions)
+    }
+}
+
+impl LiveSource for KafkaSource {
+    fn log(&self) -> Arc<dyn LiveLog> {
+        self.settings.cluster.clone()
+    }
+
+    fn handoff(&self) -> &Handoff {
+        &self.settings.handoff
+    }
+
+    fn value_options(&self) -> Option<&ValueOptions> {
+        self.settings.value.as_ref()
+    }
+
+    fn has_own_start(&self) -> bool {
+        self.settings.start.is_some()
+    }
+
+    fn start_after(history: Handover) -> KafkaStart {
+        KafkaStart(Start::Handover(Box::new(history)))
+    }
+
+    fn start_at(time: TimeCut) -> KafkaStart {
+        KafkaStart(Start::ByTime(time))
+    }
+
+    fn handing_back(self) -> Self {
+        Self { has_archive: true, ..self }
+    }
+
+    fn positions(switch: &SourceSwitchContext<Self>) -> Handover {
+        switch.previous_state().handover(switch.previous_splits())
+    }
+}
+
+impl Source for KafkaSource {
+    type Batch = Records;
+    type Split = KafkaSplit;
+    type Start = KafkaStart;
+    type Enumerator = KafkaEnumerator;
+    type Reader = SourceReaderBase<KafkaSplit, Records>;
+
+    fn identity(&self) -> String {
+        self.settings.identity.clone()
+    }
+
+    fn boundedness(&self) -> Boundedness {
+        if self.settings.stop == Stop::Never { Boundedness::Unbounded } else { Boundedness::Bounded }
+    }
+
+    fn origin(&self) -> String {
+        format!("{} in {}", self.identity(), self.settings.cluster.address("").system)
+    }
+
+    fn avoid(&self, output: &Address, _: u128) -> Result<()> {
+        let (cluster, topic) = (&self.settings.cluster, &output.path);
+        if cluster.reads(topic) && cluster.address(topic) == *output {
+            return Err(Address::refusal(format!("the topic `{topic}`")));
+        }
+        Ok(())
+    }
+
+    fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
+        if let Topics::Named(topics) = &self.settings.cluster.topics
+            && let [topic] = &topics[..]
+        {
+            schema.offer_topic(topic);
+        }
+        let cluster = self.settings.cluster.clone();
+        schema.offer_partition_counts(move |_| {
+            Ok(hybrid_source_records::count_partitions(&cluster.describe_whole()?.partitions))
+        });
+        self.settings.value.iter().try_for_each(|value| schema.declare(value))
+    }
+
+    async fn prepare(&self, schema: &mut RecordSchema) -> Result<()> {
+        let (cluster, mut sampled) = (self.settings.cluster.clone(), schema.clone());
+        *schema = unblock(move || {
+            cluster.describe()?;
+            cluster.settle(&mut sampled).map(|()| sampled)
+        })
+        .await?;
+        Ok(())
+    }
+
+    async fn create_enumerator(
+        &self,
+        start: Option<KafkaStart>,
+        context: &SourceContext<Records>,
+    ) -> Result<KafkaEnumerator> {
+        let (settings, run) = (self.settings.clone(), context.clone());
+        let plan = move || {
+            let from = start.as_ref().map(|start| &start.0).or(settings.start.as_ref()).unwrap_or(&Start::Earliest);
+            let state = settings.plan(from, start.is_some(), run.schema())?;
+            Ok(KafkaEnumerator::new(settings, run.executor().clone(), state, None))
+        };
+        context.executor().spawn_blocking(plan).await
+    }
+
+    async fn restore_enumerator(
+        &self,
+        mut state: KafkaState,
+        context: &SourceContext<Records>,
+    ) -> Result<KafkaEnumerator> {
+        let (settings, run) = (self.settings.clone(), context.clone());
+        let replan = move || {
+            let new_ends = settings.replan(&mut state, !run.is_followed())?;
+            Ok(KafkaEnumerator::new(settings, run.executor().clone(), state, new_ends))
+        };
+        context.executor().spawn_blocking(replan).await
+    }
+
+    async fn notify_committed(&self, positions: &StoredSource) -> Result<()> {
+        let Some(group) = self.settings.commit_group.clone() else { return Ok(()) };
+        let offsets = group::offsets_of(positions)?;
+        unblock(move || group.commit(&offsets)).await
+    }
+
+    fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {
+        Ok(SourceReaderBase::blocking(reader::KafkaSplitReader::new(self.clone(), context)?))
+    }
+}
