@@ -3,7 +3,8 @@
 use hybrid_source::Error;
 use regex::{Captures, Regex};
 
-const SOURCE_KEYS: &str = "type|layout|format|bytes|sparse|encode|header|delimiter|null|interleaved|columns|compacted";
+const SOURCE_KEYS: &str =
+    "type|layout|format|bytes|sparse|encode|header|delimiter|null|interleaved|unordered|start|columns|compacted";
 const VALUE: &str = r#""[^"]*"|true|false|\[[^\]]*\]|\{[^}]*\}"#;
 
 pub(crate) fn with_flags(error: anyhow::Error) -> anyhow::Error {
@@ -33,6 +34,7 @@ fn flag(key: &str, value: &str) -> String {
         ("layout", Some(name)) => format!("--layout {name}"),
         ("format", Some(name)) => format!("--file-format {name}"),
         ("value.format", Some(name)) => format!("--value-format {name}"),
+        ("start", Some(name)) => format!("--start {name}"),
         ("bytes", Some(name)) => format!("--bytes {name}"),
         ("type", Some("files")) => "no --layout".into(),
         ("type", Some("archive")) => "the --layout of its archiver".into(),

@@ -39,7 +39,7 @@ pub use hybrid_source_files::{
     FileSplit, FileStart, FileState, Layout, OffsetRange, ReadOptions, TimeFolders,
 };
 pub use hybrid_source_handoff as handoff;
-pub use hybrid_source_handoff::{Cut, Gap, Handoff, OnGap, OnOverlap};
+pub use hybrid_source_handoff::{Cut, Gap, Handoff, OnAborted, OnGap, OnOverlap};
 #[cfg(feature = "kafka")]
 pub use hybrid_source_job as job;
 #[cfg(feature = "kafka")]

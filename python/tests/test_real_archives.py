@@ -50,12 +50,12 @@ def formats():
 
 @pytest.fixture
 def read(project, topics, formats):
-    def read(folder, topic, start=None, verb="run", value=None, **settings):
+    def read(folder, topic, start=None, verb="run", value=None, handoff=None, **settings):
         # The two short topics have fewer than 100 records in a partition.
         topics.prepare(topic, {"env": 40, "avro2": 40}.get(topic, 100) if start is None else start)
         history = archive(folder.split("/")[0], str(archivers.folder() / folder), **settings)
         live = {"type": "kafka", "brokers": topics.brokers, "topics": [topic], "stop": "latest"}
-        return project.run(history, live, verb=verb, value=value or formats.get(topic, {}))
+        return project.run(history, live, verb=verb, value=value or formats.get(topic, {}), handoff=handoff or {})
 
     return read
 
@@ -116,7 +116,7 @@ def test_a_compacted_topic_gives_all_that_compaction_had_left(read):
 
 
 def test_secor_text_gives_each_record_once(read):
-    rows = read("secor/text", "plain").expect(0).rows()
+    rows = read("secor/text", "plain", unordered=True).expect(0).rows()
     given = sorted((row["partition"], row["value"].encode()) for row in rows)
     assert given == sorted((record["partition"], record["value"]) for record in committed("plain"))
 
@@ -133,9 +133,36 @@ def test_binary_values_with_newlines_are_refused_before_a_broken_row_is_out(read
 
 
 @pytest.mark.parametrize(("folder", "topic"), [("confluent/by-field", "avro"), ("confluent/keys-and-headers", "tomb")])
-def test_files_that_interleave_are_refused_for_that_with_no_advice_to_delete_them(read, folder, topic):
-    outcome = read(folder, topic).expect(3, "several folders")
-    assert "remove" not in outcome.help() and "delete" not in outcome.help()
+def test_files_that_interleave_give_each_record_once_if_their_order_may_be_lost(read, folder, topic):
+    assert "`unordered = true`" in read(folder, topic).expect(3, "cannot be read in order").help()
+    rows = read(folder, topic, unordered=True).expect(0).rows()
+
+    def number(value):
+        return -1 if value is None else value["id"]
+
+    records = sorted(committed(topic), key=lambda r: (r["partition"], number(archivers.decoded(topic, r["value"]))))
+    rows.sort(key=lambda row: (row["partition"], number(row["value"])))
+    assert [row["partition"] for row in rows] == [record["partition"] for record in records]
+    for row, record in zip(rows, records, strict=True):
+        assert_same_value(topic, row, record)
+
+
+def test_the_newest_file_of_a_topic_with_holes_ends_where_its_rows_match_kafkas(read):
+    rows = read("confluent/read-committed", "txn", start=130, sparse=True).expect(0).rows()
+    assert_same("txn", rows, committed("txn"), ())
+
+
+@pytest.mark.parametrize("folder", ["confluent/json", "aiven/default", "secor/text", "aiven/read-uncommitted"])
+def test_older_history_of_an_archiver_that_kept_aborted_records_is_refused(read, folder):
+    outcome = read(folder, "txn", sparse=True, unordered=True).expect(3)
+    assert 'on_aborted = "keep"' in outcome.help() and outcome.rows() == []
+
+
+def test_kafka_gives_what_it_has_in_place_of_such_an_archive(read):
+    assert_same("txn", read("aiven/read-uncommitted", "txn", start=0).expect(0).rows(), committed("txn"), ALL)
+    rows = read("aiven/read-uncommitted", "txn", handoff={"on_aborted": "keep"}).expect(0, "aborted").rows()
+    kept = [record for record in archivers.listed("txn") if record["offset"] < 100 or not record["aborted"]]
+    assert_same("txn", rows, kept, ALL)
 
 
 def test_keys_and_headers_beside_the_values_belong_to_their_records(project):

@@ -332,7 +332,25 @@ def test_a_bare_decimal_is_not_given_a_scale_that_it_may_not_have(project, topic
     project.run(archive(), topic.live(), value=declared).expect(1, "value.decimals")
 
     topic.send(enveloped(12340, 3))
-    prices = [
-        value["price"] for value in project.run(archive(), topic.live(), value={"format": "connect-json"}).values()
-    ]
+    unchecked = project.run(archive(), topic.live(), value={"format": "connect-json"}, handoff={"verify": False})
+    prices = [value["price"] for value in unchecked.values()]
     assert prices == [connect_decimal(1234), Decimal("12.34"), Decimal("12.34")]
+
+
+@pytest.mark.parametrize("value", [{}, {"fields": {"id": "int64"}}])
+@pytest.mark.parametrize("odd", [0, 1, 9000, 19_999])
+def test_every_row_of_an_overlap_is_compared(project, odd, value):
+    def rows(note):
+        values = ({"id": offset, "note": note if offset == odd else "same"} for offset in range(20_000))
+        return [{"partition": 0, "offset": own["id"], "value": own} for own in values]
+
+    project.write_lines("lake/a.jsonl", rows("one"))
+    project.write_lines("lake/b.jsonl", rows("other"))
+    project.run(archive(), value=value).expect(3, f"different records for partition 0, offset {odd}\n")
+
+
+def test_a_dumped_headers_name_that_is_not_text_is_refused(project):
+    project.write(
+        "lake/a.json", b'{"topic":"t","partition":0,"offset":0,"ts":1,"headers":["\xff","1"],"payload":"a"}\n'
+    )
+    project.run(archive("kcat")).expect(1, "a.json", "not UTF-8")

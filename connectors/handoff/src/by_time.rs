@@ -1,11 +1,13 @@
 //! The handoff for files that have no offsets.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
 use hybrid_source_records::time::show_millis;
+use hybrid_source_records::{RecordSchema, TopicPartition};
 
-use crate::ReadFile;
+use crate::{Gap, Isolation, LiveLog, Next, ReadFile};
 
 /// Kafka seeks to `at - lookback`, and gives the rows from `at` on.
 #[derive(Debug, Clone, Copy)]
@@ -14,9 +16,46 @@ pub struct TimeCut {
     pub at: i64,
     /// How long before that a message of that time may have been written.
     pub lookback: Duration,
+    /// The time of history's newest row, if it had any.
+    pub newest: Option<i64>,
 }
 
+/// How many messages after history's newest time are looked at, in each partition.
+const MOST_LOOKS: usize = 1000;
+
 impl TimeCut {
+    /// The gap of an export that ended early: the log has a record that is later than all its rows, and before `at`.
+    /// `between` are the offsets from the first message after its newest row to the first of the time `at`.
+    pub fn short_export(
+        &self,
+        live: &dyn LiveLog,
+        partition: &TopicPartition,
+        between: Range<i64>,
+        schema: &RecordSchema,
+    ) -> Result<Option<Gap>> {
+        let mut from = between.start;
+        for _ in 0..MOST_LOOKS {
+            let Next::Record(offset, record) = live.next(partition, from, Isolation::Committed, schema)? else { break };
+            // An export of a table has no tombstones.
+            let time = record.filter(|record| record.values().null_count() == 0).and_then(|record| record.timestamp(0));
+            if let Some(time) = time.filter(|&time| Some(time) > self.newest && time < self.at) {
+                let newest =
+                    self.newest.map_or("they have no rows".into(), |own| format!("they end at {}", show_millis(own)));
+                let reason = format!(
+                    "the files do not reach handoff.at: {newest}, and Kafka has a record of {}",
+                    show_millis(time)
+                );
+                let mend = "export the files again; or set handoff.at to the time of the export, and start with a new checkpoint";
+                return Ok(Some(Gap::new(partition, offset..between.end.max(offset + 1), reason, mend)));
+            }
+            if offset >= between.end && time >= Some(self.at) {
+                break;
+            }
+            from = offset + 1;
+        }
+        Ok(None)
+    }
+
     /// The message time from which to read.
     pub fn seek(&self) -> i64 {
         self.at.saturating_sub(self.lookback.as_millis().try_into().unwrap_or(i64::MAX)).max(0)

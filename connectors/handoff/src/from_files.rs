@@ -99,15 +99,22 @@ impl Span {
     }
 }
 
-/// What the files leave for the broker to judge.
+/// What the files leave for the judge.
 #[derive(Debug, Clone, Default)]
 pub struct Findings {
     /// Holes between files, and the files around each.
-    pub between: Vec<(Range<i64>, String)>,
-    /// A sample of the holes inside files, and the file of each.
-    pub(crate) inside: Vec<(Range<i64>, String)>,
-    pub(crate) skipped_inside: u64,
-    pub overlaps: Vec<String>,
+    pub(crate) between: Vec<(Range<i64>, String)>,
+    pub(crate) files_with_holes: Vec<FileWithHoles>,
+    pub(crate) overlaps: Vec<String>,
+}
+
+/// A file whose rows are in order, and fewer than its offsets.
+#[derive(Debug, Clone)]
+pub(crate) struct FileWithHoles {
+    pub(crate) path: String,
+    pub(crate) offsets: Range<i64>,
+    pub(crate) missing: u64,
+    pub(crate) widest: Range<i64>,
 }
 
 /// Where these files end in each partition, and what is amiss among them.
@@ -160,8 +167,9 @@ fn survey(partition: &TopicPartition, files: Vec<(&str, Span)>) -> (Cut, Finding
         match second_path {
             _ if span.has_each_offset_once() => {}
             None if span.ascending => {
-                findings.skipped_inside += span.offsets.end.abs_diff(first) - rows;
-                findings.inside.extend(span.hole.map(|hole| (hole, format!("inside {first_path}"))));
+                let (path, missing) = (first_path.into(), span.offsets.end.abs_diff(first) - rows);
+                let widest = span.hole.clone().unwrap_or(span.offsets.clone());
+                findings.files_with_holes.push(FileWithHoles { path, offsets: span.offsets.clone(), missing, widest });
             }
             None => findings.overlaps.push(format!("{first_path} has {rows} rows for offsets {first}..={last}, not each once and not in order")),
             Some(second) => findings.overlaps.push(format!(

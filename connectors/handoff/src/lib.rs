@@ -1,11 +1,15 @@
 //! Where a live log takes over from history, and the proof that nothing is lost or repeated there.
 //!
 //! Jobs use this through `hybrid-source-connectors`. Any [`History`] can lead to any [`LiveSource`].
+//! What a hole in history means is decided by the [`judge`].
 
 mod by_time;
 mod chain;
 mod cut;
+mod files_check;
 mod from_files;
+mod inquiry;
+pub mod judge;
 mod live;
 mod policy;
 mod recall;
@@ -14,8 +18,10 @@ mod switch;
 pub use by_time::{TimeCut, newest_time};
 pub use chain::{History, LiveSource, join, warn_of_own_start};
 pub use cut::{Cut, Dropped, Handover, Landmark, Landmarks, Within};
+pub use files_check::check_files;
 pub use from_files::{NO_OFFSETS, ReadFile, Span, after_files};
+pub use inquiry::Inquiry;
 pub use live::{Isolation, LiveLog, Next, as_time};
-pub use policy::{At, Gap, Handoff, OnGap, OnOverlap};
-pub use recall::{LastRecords, Recall, Wanted, pick_wanted};
+pub use policy::{At, Gap, Handoff, OnAborted, OnGap, OnOverlap};
+pub use recall::{FileHoles, LastRecords, Recall, Wanted, pick_wanted};
 pub use switch::{beyond_the_log, check_switch};

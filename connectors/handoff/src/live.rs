@@ -12,6 +12,21 @@ pub trait LiveLog: Send + Sync + 'static {
     /// The first record at or after `from`, which the log must still hold.
     fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next>;
 
+    /// The first record among `offsets` whose transaction was aborted. A log with no transactions has none.
+    fn first_aborted(
+        &self,
+        _partition: &TopicPartition,
+        _offsets: Range<i64>,
+        _: &RecordSchema,
+    ) -> Result<Option<Next>> {
+        Ok(None)
+    }
+
+    /// Whether a record that was next at `offset` may be gone, so that history is asked for it.
+    fn has_lost(&self, partition: &TopicPartition, offset: i64, _: &RecordSchema) -> Result<bool> {
+        Ok(self.bounds(partition)?.is_some_and(|log| offset < log.start))
+    }
+
     /// True unless the topic is known to keep every record above its log's start.
     fn may_be_compacted(&self, topic: &str) -> Result<bool>;
 

@@ -29,6 +29,17 @@ pub enum OnOverlap {
     Repeat,
 }
 
+/// What to do where history holds records of aborted transactions, and Kafka cannot give that part in its place.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnAborted {
+    /// Stop, and name one of them.
+    #[default]
+    Fail,
+    /// Warn, and deliver them with the rest.
+    Keep,
+}
+
 /// The time of a handoff by time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum At {
@@ -44,6 +55,7 @@ pub enum At {
 pub struct Handoff {
     accepted: Vec<(TopicPartition, RangeInclusive<i64>)>,
     on_gap: OnGap,
+    pub(crate) on_aborted: OnAborted,
     /// What to do where records may come twice.
     pub on_overlap: OnOverlap,
     /// The time, for a handoff by time.
@@ -60,6 +72,7 @@ impl Default for Handoff {
         Self {
             accepted: Vec::new(),
             on_gap: OnGap::Fail,
+            on_aborted: OnAborted::Fail,
             on_overlap: OnOverlap::Fail,
             at: None,
             lookback,
@@ -90,6 +103,12 @@ impl Handoff {
     /// What to do where records may come twice.
     pub fn on_overlap(mut self, policy: OnOverlap) -> Self {
         self.on_overlap = policy;
+        self
+    }
+
+    /// What to do where history holds aborted records.
+    pub fn on_aborted(mut self, policy: OnAborted) -> Self {
+        self.on_aborted = policy;
         self
     }
 
@@ -131,10 +150,15 @@ impl Handoff {
 
     /// Warns of the gaps if all are accepted, and otherwise refuses the rest.
     pub fn pass(&self, gaps: Vec<Gap>) -> Result<()> {
+        Gap::refuse(self.refused_among(gaps))
+    }
+
+    /// Gives the gaps that are not accepted. If all are, it warns of them.
+    pub(crate) fn refused_among(&self, gaps: Vec<Gap>) -> Vec<Gap> {
         let (accepted, refused): (Vec<_>, Vec<_>) =
             gaps.into_iter().partition(|gap| self.accepts(&gap.partition, &gap.offsets));
         if !refused.is_empty() {
-            return Err(refusal(refused, Error::handoff));
+            return refused;
         }
         for gap in accepted {
             tracing::warn!(
@@ -144,7 +168,7 @@ impl Handoff {
                 gap.reason
             );
         }
-        Ok(())
+        Vec::new()
     }
 
     /// Warns of records that may come twice if that is accepted, and otherwise refuses. `other_way` begins the help.
@@ -189,6 +213,11 @@ impl Gap {
     /// The offsets. Some may never have held a record.
     pub fn offsets(&self) -> RangeInclusive<i64> {
         self.offsets.start..=self.offsets.end - 1
+    }
+
+    /// One error that names all of `gaps`, if there are any.
+    pub fn refuse(gaps: Vec<Self>) -> Result<()> {
+        if gaps.is_empty() { Ok(()) } else { Err(refusal(gaps, Error::handoff)) }
     }
 
     /// The refusal of this gap, of the kind that `make` gives.

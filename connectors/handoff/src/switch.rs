@@ -2,18 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use hybrid_source::{Error, ErrorKind, Result};
 use hybrid_source_records::fingerprint::Fingerprint;
 use hybrid_source_records::likeness::{self, Likeness};
 use hybrid_source_records::{RecordSchema, TopicPartition};
 
-use crate::from_files::Findings;
-use crate::{Cut, Gap, Handoff, Handover, Isolation, LastRecords, LiveLog, Next, Wanted};
-
-/// Holes inside a file are the archiver's own doing, so a sample of them is enough to see a filter.
-const INSIDE_HOLES_ASKED: usize = 32;
-const USE_ARCHIVE: &str = "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
+use crate::files_check::FilesCheck;
+use crate::judge::Finding;
+use crate::{Cut, Gap, Handoff, Handover, Inquiry, Isolation, LastRecords, LiveLog, Next, Wanted};
 
 struct Check<'a> {
     live: &'a dyn LiveLog,
@@ -23,23 +21,21 @@ struct Check<'a> {
     logs: &'a BTreeMap<TopicPartition, Range<i64>>,
     /// Read when the first comparison needs them.
     last_records: Option<LastRecords>,
-    sparse: bool,
-    gaps: Vec<Gap>,
 }
 
 /// Gives a cut for each partition in `logs`, whose bounds must have been read after the listing.
 pub fn check_switch(
     handover: &Handover,
     logs: &BTreeMap<TopicPartition, Range<i64>>,
-    live: &dyn LiveLog,
+    live: &Arc<dyn LiveLog>,
     policy: &Handoff,
     schema: &RecordSchema,
 ) -> Result<Vec<Cut>> {
     check_names(&handover.cuts, logs)?;
     let known: BTreeMap<_, _> = handover.cuts.iter().map(|cut| (&cut.partition, cut)).collect();
-    let mut check =
-        Check { live, policy, schema, handover, logs, last_records: None, sparse: handover.sparse, gaps: Vec::new() };
-    let mut cuts = Vec::new();
+    let mut check = Check { live: &**live, policy, schema, handover, logs, last_records: None };
+    let mut files = FilesCheck::new(handover, policy, schema);
+    let (mut cuts, mut gaps) = (Vec::new(), Vec::new());
     for (partition, log) in logs {
         let mut cut = known
             .get(partition)
@@ -54,42 +50,46 @@ pub fn check_switch(
         if check.starts_in_the_log(&cut, log)? {
             cut.offset = log.start;
         }
-        let gaps_before = check.gaps.len();
+        let mut inquiry = files.inquiry(&cut, Some((live.clone(), log.clone())))?;
         cut.verified = check.compare_last(&cut, log)?;
-        if let Some(findings) = handover.findings.get(partition) {
-            check.judge_files(&cut, findings, log)?;
-            cut.accepted_risk |=
-                !findings.overlaps.is_empty() || findings.between.iter().any(|(hole, _)| hole.start < log.start);
-        }
+        files.judge(&mut cut, &mut inquiry, &mut gaps)?;
+        check_last_is_committed(&cut, &mut inquiry)?;
+
         let missing = cut.offset..handover.stops.get(partition).map_or(log.start, |&stop| stop.min(log.start));
-        let is_marker = handover.sparse && missing.end - missing.start == 1 && cut.file.is_some();
         let may_have_more = handover.can_go_back && cut.returned_from.is_none_or(|from| from < cut.offset);
         if !missing.is_empty() && !may_have_more {
-            match is_marker {
-                true => tracing::warn!(
-                    "{partition}: took the expired offset {} for a transaction marker, as `sparse` allows",
-                    cut.offset
-                ),
-                false => check.gaps.push(gap_before_log(&cut, missing.clone(), log)),
+            match &cut.file {
+                Some(file) => {
+                    _ = inquiry.decide_among(&Finding::EndsEarly(missing.clone()), &|| file.clone(), &mut gaps)?
+                }
+                None => gaps.extend(policy.refused_among(vec![gap_with_no_files(&cut, missing.clone(), log)])),
             }
             (cut.offset, cut.within, cut.accepted_risk) = (missing.end, None, true);
         }
-        cut.accepted_risk |= check.gaps.len() > gaps_before;
+        cut.accepted_risk |= inquiry.judge().has_accepted_risk();
         cut.log = Some(log.clone());
         cuts.push(cut);
     }
-    policy.pass(check.gaps).map(|()| cuts)
+    Gap::refuse(gaps).map(|()| cuts)
 }
 
-fn gap_before_log(cut: &Cut, missing: Range<i64>, log: &Range<i64>) -> Gap {
-    let history = match (&cut.file, cut.offset) {
-        (Some(file), offset) => format!("the archive ends at {} ({file})", offset - 1),
-        (None, 0) => "no file holds this partition".to_owned(),
-        (None, offset) => format!("the job is at offset {offset}, no file holds what follows"),
+/// No hole in history shows a transaction whose marker lies past the cut.
+fn check_last_is_committed(cut: &Cut, inquiry: &mut Inquiry) -> Result<()> {
+    let Some((offset, _)) = cut.last.as_ref().filter(|_| cut.verified) else { return Ok(()) };
+    let offsets = *offset..offset + 1;
+    if inquiry.first_in(&offsets)?.is_none() && inquiry.first_aborted(&offsets)?.is_some() {
+        let file = || cut.file.clone().unwrap_or_default();
+        inquiry.decide(&Finding::Aborted { offset: *offset, position: cut.offset }, &file)?;
+    }
+    Ok(())
+}
+
+fn gap_with_no_files(cut: &Cut, missing: Range<i64>, log: &Range<i64>) -> Gap {
+    let history = match cut.offset {
+        0 => "no file holds this partition".to_owned(),
+        offset => format!("the job is at offset {offset}, no file holds what follows"),
     };
-    let mend =
-        if missing.end - missing.start == 1 && cut.file.is_some() { Gap::RESTORE_OR_SPARSE } else { Gap::RESTORE };
-    Gap::new(&cut.partition, missing, format!("{history}, and Kafka's log starts at {}", log.start), mend)
+    Gap::new(&cut.partition, missing, format!("{history}, and Kafka's log starts at {}", log.start), Gap::RESTORE)
 }
 
 /// The refusal of history that reaches `offset`, where the live log is shorter or missing.
@@ -197,63 +197,5 @@ impl Check<'_> {
             Next::Record(found, Some(live)) if found == offset => likeness::compare(archived, &live),
             _ => Likeness::Unknown,
         })
-    }
-
-    fn judge_files(&mut self, cut: &Cut, findings: &Findings, log: &Range<i64>) -> Result<()> {
-        let partition = &cut.partition;
-        findings.overlaps.iter().try_for_each(|overlap| self.policy.pass_overlap(partition, overlap, USE_ARCHIVE))?;
-        self.ask(partition, &(0..cut.first.unwrap_or(0)), "before the first file", log)?;
-        let (mut passed, mut excused) = (findings.skipped_inside, Vec::new());
-        for (hole, place) in &findings.between {
-            let empty = hole.start..self.ask(partition, hole, place, log)?;
-            let is_compacted = !empty.is_empty() && self.live.may_be_compacted(partition.topic())?;
-            let unknowable = empty.start..if is_compacted { empty.end } else { empty.end.min(log.start) };
-            if unknowable.is_empty() {
-                passed += empty.end.abs_diff(empty.start);
-            } else if self.sparse {
-                excused.push(format!("{}..={}", unknowable.start, unknowable.end - 1));
-            } else {
-                let reason =
-                    format!("they are missing {place}, and Kafka can no longer show that they held no records");
-                self.gaps.push(Gap::new(partition, unknowable, reason, Gap::RESTORE_OR_SPARSE));
-            }
-        }
-        for (hole, place) in findings.inside.iter().rev().take(if self.sparse { 0 } else { INSIDE_HOLES_ASKED }) {
-            self.ask(partition, hole, place, log)?;
-        }
-        if !excused.is_empty() {
-            let (named, more) = excused.split_at(excused.len().min(20));
-            let rest = if more.is_empty() {
-                String::new()
-            } else {
-                format!(" and {} more ranges, which debug logs name,", more.len())
-            };
-            tracing::warn!(
-                "{partition}: took the offsets {}{rest} between files for holes, as `sparse` allows",
-                named.join(", ")
-            );
-            more.iter().for_each(|hole| tracing::debug!("{partition}: took the offsets {hole} for a hole"));
-        }
-        if passed > 0 {
-            tracing::info!("{partition}: {passed} offsets have no row in the files");
-        }
-        Ok(())
-    }
-
-    /// Notes a gap if Kafka has a record in the hole. Gives the offset below which it has none.
-    fn ask(&mut self, partition: &TopicPartition, hole: &Range<i64>, place: &str, log: &Range<i64>) -> Result<i64> {
-        let from = hole.start.max(log.start);
-        if from >= hole.end {
-            return Ok(hole.end);
-        }
-        let (offset, what) = match self.live.next(partition, from, Isolation::Committed, self.schema)? {
-            Next::Record(offset, _) => (offset, "a record"),
-            Next::NoneBelow(offset) => (offset.max(from), "an open transaction"),
-        };
-        if offset < hole.end {
-            let reason = format!("they are missing {place}, and Kafka has {what} at {offset}");
-            self.gaps.push(Gap::new(partition, offset..hole.end, reason, USE_ARCHIVE));
-        }
-        Ok(offset.min(hole.end))
     }
 }

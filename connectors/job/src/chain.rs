@@ -2,7 +2,7 @@
 
 use hybrid_source::{Error, HybridSource, HybridSourceBuilder, Result, Source};
 use hybrid_source_files::{ArchiveSource, ArchiveStart, FileSource, FileStart};
-use hybrid_source_handoff::{Gap, Handoff, Handover, History, LiveSource, after_files};
+use hybrid_source_handoff::{Handoff, Handover, History, LiveSource};
 use hybrid_source_kafka::{KafkaSource, KafkaStart};
 use hybrid_source_records::Records;
 
@@ -33,7 +33,7 @@ pub(crate) fn link(mut sources: Vec<AnySource>, handoff: &Handoff) -> Result<Cha
     for source in sources {
         chain = match source {
             AnySource::Files(files) => Chain::Files(then_files(chain, files.clone()), files),
-            AnySource::Archive(archive) => Chain::Archive(then_archive(chain, archive.clone(), handoff), archive),
+            AnySource::Archive(archive) => Chain::Archive(then_archive(chain, archive.clone()), archive),
             AnySource::Kafka(kafka) => Chain::Kafka(then_kafka(chain, kafka)),
         };
     }
@@ -97,31 +97,12 @@ fn then_files(chain: Chain, files: FileSource) -> HybridSourceBuilder<FileSource
     }
 }
 
-fn then_archive(chain: Chain, archive: ArchiveSource, handoff: &Handoff) -> HybridSourceBuilder<ArchiveSource> {
+fn then_archive(chain: Chain, archive: ArchiveSource) -> HybridSourceBuilder<ArchiveSource> {
     match chain {
         chain if archive.has_own_start() => plainly(chain, archive),
-        Chain::Files(chain, files) => {
-            let (handoff, sparse) = (handoff.clone(), files.is_sparse());
-            let start = move |switch: hybrid_source::SourceSwitchContext<FileSource>| {
-                let handover = after_files(&switch.previous_state().with_earlier(switch.previous_splits())?)?;
-                for (partition, findings) in &handover.findings {
-                    findings.overlaps.iter().try_for_each(|overlap| {
-                        handoff.pass_overlap(partition, overlap, "read them with type = \"archive\"")
-                    })?;
-                    let gap = |(hole, place): &(_, String)| {
-                        Gap::new(
-                            partition,
-                            Clone::clone(hole),
-                            format!("they are missing {place}"),
-                            Gap::RESTORE_OR_SPARSE,
-                        )
-                    };
-                    handoff.pass(findings.between.iter().filter(|_| !sparse).map(gap).collect())?;
-                }
-                Ok(ArchiveStart::after(handover))
-            };
-            chain.then(archive, move |switch| std::future::ready(start(switch))).without_back()
-        }
+        Chain::Files(chain, files) => chain
+            .then(archive, move |switch| std::future::ready(files.handover(&switch).map(ArchiveStart::after)))
+            .without_back(),
         Chain::Archive(chain, previous) => {
             let sparse = previous.is_sparse();
             let start = move |switch: hybrid_source::SourceSwitchContext<ArchiveSource>| {

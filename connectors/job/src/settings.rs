@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hybrid_source::{CheckpointStore, Error, Result, Watermarks};
 use hybrid_source_files::open_cloud;
-use hybrid_source_handoff::{Handoff, OnGap, OnOverlap};
+use hybrid_source_handoff::{Handoff, OnAborted, OnGap, OnOverlap};
 use hybrid_source_records::time::parse_time;
 use hybrid_source_records::{OnError, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
 use toml::Value;
@@ -80,6 +80,9 @@ fn registry(mut section: Section) -> Result<Registry> {
 pub(crate) fn handoff(mut section: Section) -> Result<Handoff> {
     let mut handoff = Handoff::new()
         .on_gap(section.choice("on_gap", &[("fail", OnGap::Fail), ("skip", OnGap::Skip)])?.unwrap_or_default())
+        .on_aborted(
+            section.choice("on_aborted", &[("fail", OnAborted::Fail), ("keep", OnAborted::Keep)])?.unwrap_or_default(),
+        )
         .on_overlap(
             section
                 .choice("on_overlap", &[("fail", OnOverlap::Fail), ("repeat", OnOverlap::Repeat)])?

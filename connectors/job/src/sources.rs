@@ -85,6 +85,7 @@ fn archive(
         builder = builder.option(key, value);
     }
     builder = section.strings("topics")?.into_iter().flatten().fold(builder, |builder, topic| builder.topic(topic));
+    builder = builder.unordered(section.flag("unordered")?.unwrap_or(false));
     if let Some(interleaved) = section.flag("interleaved")? {
         builder = builder.interleaved(interleaved);
     }

@@ -167,6 +167,7 @@ impl KafkaSourceBuilder {
         let mut cluster = Cluster::new(self.connection, topics, self.compacted);
         cluster.only = self.partitions;
         let settings = Settings {
+            archive_tried_to: Arc::default(),
             identity,
             cluster: Arc::new(cluster),
             drops_deleted_topics: self.drops_deleted_topics,

@@ -19,6 +19,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use regex::Regex;
 
 use crate::client::{Client, Connection, REQUEST_TIMEOUT, list_of};
+use crate::cursor::Hole;
 use crate::holes::HoleReader;
 use crate::probe::Probes;
 use crate::raw;
@@ -379,6 +380,25 @@ impl LiveLog for Cluster {
 
     fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next> {
         self.probes.next(&self.connection, partition, from, isolation, schema)
+    }
+
+    fn first_aborted(
+        &self,
+        partition: &TopicPartition,
+        offsets: Range<i64>,
+        schema: &RecordSchema,
+    ) -> Result<Option<Next>> {
+        self.find_aborted(partition, offsets, schema)
+    }
+
+    fn has_lost(&self, partition: &TopicPartition, offset: i64, schema: &RecordSchema) -> Result<bool> {
+        let Some(log) = self.bounds(partition)? else { return Ok(false) };
+        if offset < log.start {
+            return Ok(true);
+        }
+        let hole = offset..self.next(partition, offset, Isolation::Committed, schema)?.offset();
+        Ok(!hole.is_empty()
+            && matches!(self.holes.read(&self.connection, partition, hole)?, Hole::Unexplained(_) | Hole::Expired))
     }
 
     fn may_be_compacted(&self, topic: &str) -> Result<bool> {

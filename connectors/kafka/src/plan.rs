@@ -184,8 +184,11 @@ impl Settings {
         }
         let stop = |(partition, end): (&TopicPartition, &End)| Some((partition.clone(), end.offset()?));
         handover.stops = ends.iter().filter_map(stop).collect();
-        let mut cuts = check_switch(&handover, logs, &*self.cluster, &self.handoff, schema)?;
+        let mut cuts = check_switch(&handover, logs, &(self.cluster.clone() as _), &self.handoff, schema)?;
         for cut in &mut cuts {
+            if cut.returned_from == Some(cut.offset) {
+                self.archive_tried_to().insert(cut.partition.clone(), logs[&cut.partition].end);
+            }
             if let Some(millis) = cut.seeking.filter(|_| cut.offset >= logs[&cut.partition].start) {
                 let log = Logs::from([(cut.partition.clone(), logs[&cut.partition].clone())]);
                 (cut.offset, cut.seeking) = (self.cluster.start_at_time(&log, millis)?[&cut.partition], None);
@@ -196,7 +199,10 @@ impl Settings {
     }
 
     fn cuts_by_time(&self, time: &TimeCut, logs: &Logs, schema: &RecordSchema) -> Result<Vec<Cut>> {
-        let found = self.cluster.offsets_at(&logs.keys().cloned().collect::<Vec<_>>(), time.seek())?;
+        let partitions = Vec::from_iter(logs.keys().cloned());
+        let found = self.cluster.offsets_at(&partitions, time.seek())?;
+        let after_history = self.cluster.offsets_at(&partitions, time.newest.map_or(0, |newest| newest + 1))?;
+        let from_at = self.cluster.offsets_at(&partitions, time.at)?;
         let (mut cuts, mut gaps) = (Vec::new(), Vec::new());
         for (partition, log) in logs {
             let offset = found.get(partition).copied().unwrap_or(log.end);
@@ -215,6 +221,10 @@ impl Settings {
                     reason,
                     "export newer files and move handoff.at, or shorten handoff.lookback",
                 ));
+            }
+            if let Some(&first) = after_history.get(partition) {
+                let between = first..from_at.get(partition).copied().unwrap_or(log.end);
+                gaps.extend(time.short_export(&*self.cluster, partition, between, schema)?);
             }
             cuts.push(Cut { log: Some(log.clone()), ..Cut::new(partition.clone(), offset) });
         }

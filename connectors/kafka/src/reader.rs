@@ -77,6 +77,10 @@ impl Surroundings for Around<'_> {
     fn has_archive(&self) -> bool {
         self.0.has_archive
     }
+
+    fn archive_tried_to(&self) -> i64 {
+        self.0.settings.archive_tried_to().get(self.1).copied().unwrap_or(0)
+    }
 }
 
 impl KafkaSplitReader {

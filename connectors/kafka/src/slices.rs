@@ -107,6 +107,7 @@ impl KafkaSource {
             start: topic_ids.map(start),
             stop: Stop::Offsets(spans.iter().map(|(partition, span)| (partition.clone(), span.end)).collect()),
             commit_group: None,
+            archive_tried_to: Arc::default(),
             ..(*self.settings).clone()
         };
         Self { settings: Arc::new(settings), has_archive: false }

@@ -1,6 +1,6 @@
 //! The source, and its settings.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hybrid_source::{
@@ -10,7 +10,7 @@ use hybrid_source_handoff::{Handoff, Handover, LiveLog, LiveSource, TimeCut};
 use hybrid_source_records::blocking::unblock;
 use hybrid_source_records::{RecordSchema, Records, ValueOptions};
 
-use crate::cluster::{Cluster, Topics};
+use crate::cluster::{Cluster, Offsets, Topics};
 use crate::position::{Start, Stop};
 use crate::{KafkaEnumerator, KafkaSourceBuilder, KafkaSplit, KafkaStart, KafkaState, group, reader};
 
@@ -41,6 +41,15 @@ pub(crate) struct Settings {
     pub(crate) discover: Duration,
     pub(crate) drops_deleted_topics: bool,
     pub(crate) commit_group: Option<group::Group>,
+    /// Where each log ended when the archive was last asked in vain for what compaction had removed. No
+    /// checkpoint holds it, since the archive may have more by the next run.
+    pub(crate) archive_tried_to: Arc<Mutex<Offsets>>,
+}
+
+impl Settings {
+    pub(crate) fn archive_tried_to(&self) -> MutexGuard<'_, Offsets> {
+        self.archive_tried_to.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl KafkaSource {
@@ -167,6 +176,7 @@ impl Source for KafkaSource {
     ) -> Result<KafkaEnumerator> {
         let (settings, run) = (self.settings.clone(), context.clone());
         let replan = move || {
+            settings.archive_tried_to().clear();
             let new_ends = settings.replan(&mut state, !run.is_followed())?;
             Ok(KafkaEnumerator::new(settings, run.executor().clone(), state, new_ends))
         };

@@ -166,6 +166,13 @@ impl Records {
         concat_batches(&batches[0].0.schema(), batches.iter().map(|batch| &batch.0)).map(Self).map_err(arrow_bug)
     }
 
+    /// Whether the two have the very same timestamps, keys, values and headers, row by row. It is quick, and
+    /// false also where only their types or their spelling differ.
+    pub fn has_identical_messages(&self, other: &Self) -> bool {
+        const TIMESTAMP: usize = 3;
+        self.0.columns()[TIMESTAMP..] == other.0.columns()[TIMESTAMP..]
+    }
+
     /// Each run is some rows of the batch at that place.
     pub fn gather(batches: Vec<Self>, runs: &[(usize, Range<usize>)], schema: &RecordSchema) -> Result<Self> {
         let batches = Self::in_one_schema(batches, schema)?;

@@ -302,10 +302,12 @@ async fn the_oldest_file_of_a_partition_that_still_waits_may_not_vanish() {
 }
 
 #[tokio::test]
-async fn a_partition_that_alone_begins_above_zero_is_reported() {
-    let (folder, warnings) = (tempfile::tempdir().unwrap(), crate::warnings::Warnings::about("of lopsided/"));
-    confluent(folder.path(), "lopsided", 0, 0..5);
-    confluent(folder.path(), "lopsided", 1, 3..5);
-    read_all(ArchiveSource::builder(url(&folder), Layout::confluent()).build().unwrap()).await.unwrap();
-    warnings.assert_are(&["lopsided/1 begin at offset 3"]);
+async fn a_partition_that_alone_begins_above_zero_needs_a_start() {
+    let folder = tempfile::tempdir().unwrap();
+    confluent(folder.path(), "t", 0, 0..5);
+    confluent(folder.path(), "t", 1, 3..5);
+    let archive = || ArchiveSource::builder(url(&folder), Layout::confluent());
+    let error = read_all(archive().build().unwrap()).await.unwrap_err();
+    assert_says(&error, &["t/1 would lose offsets 0..=2", "start = \"earliest\""]);
+    assert_eq!(read_all(archive().start(ArchiveStart::earliest()).build().unwrap()).await.unwrap().len(), 7);
 }

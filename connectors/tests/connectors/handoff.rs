@@ -114,7 +114,7 @@ async fn files_that_interleave_pass_only_if_they_hold_each_offset_once() {
     for (files, missing) in [(&[&[0, 2][..]][..], "1..=1"), (&[&[1, 2]], "0..=0")] {
         assert_says(
             &read(files, Handoff::new()).await.unwrap_err(),
-            &[&format!("would lose offsets {missing}"), "Kafka has a record"],
+            &[&format!("would lose offsets {missing}"), "Kafka has offset"],
         );
     }
 }

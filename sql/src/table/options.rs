@@ -10,8 +10,8 @@ use toml::{Table, Value};
 const SHARED: [&str; 6] = ["value", "handoff", "event_time", "parallelism", "rate", "retry_for"];
 const LISTS: [&str; 5] = ["topics", "brokers", "partitions", "header", "accept"];
 /// One table may be both read and written, so each use passes over the other's keys.
-const ONLY_FOR_WRITING: [&str; 6] =
-    ["changelog", "roll", "partition_by", "transactional_id", "partitioning", "timestamp"];
+const ONLY_FOR_WRITING: [&str; 7] =
+    ["changelog", "roll", "partition_by", "transactional_id", "partitioning", "timestamp", "retention"];
 const ONLY_FOR_READING: [&str; 14] = [
     "start",
     "stop",

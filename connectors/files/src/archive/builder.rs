@@ -20,6 +20,7 @@ pub struct ArchiveSourceBuilder {
     start: Option<ArchiveStart>,
     stop: ArchiveStop,
     sparse: bool,
+    unordered: bool,
     interleaved: Option<bool>,
     handoff: Handoff,
 }
@@ -35,6 +36,7 @@ impl ArchiveSourceBuilder {
             start: None,
             stop: ArchiveStop::default(),
             sparse: false,
+            unordered: false,
             interleaved: None,
             handoff: Handoff::new(),
         }
@@ -102,6 +104,12 @@ impl ArchiveSourceBuilder {
         self
     }
 
+    /// Accepts records out of offset order, where files with no offsets spread a partition over several folders.
+    pub fn unordered(mut self, unordered: bool) -> Self {
+        self.unordered = unordered;
+        self
+    }
+
     /// Which gaps and overlaps to accept. The default is none, or the Kafka source's where one follows.
     pub fn handoff(mut self, handoff: Handoff) -> Self {
         self.handoff = handoff;
@@ -110,7 +118,19 @@ impl ArchiveSourceBuilder {
 
     /// Checks the settings. No file is read yet.
     pub fn build(self) -> Result<ArchiveSource> {
-        let Self { location, layout, mut read, value, mut topics, start, stop, sparse, interleaved, handoff } = self;
+        let Self {
+            location,
+            layout,
+            mut read,
+            value,
+            mut topics,
+            start,
+            stop,
+            sparse,
+            unordered,
+            interleaved,
+            handoff,
+        } = self;
         read.validate()?;
         (read.wrapping, read.format) = (layout.wrapping(), read.format.or(layout.format()));
         topics.sort();
@@ -129,6 +149,7 @@ impl ArchiveSourceBuilder {
             start,
             stop,
             sparse,
+            unordered,
             interleaved,
             handoff,
             live,

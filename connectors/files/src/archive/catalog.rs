@@ -1,6 +1,6 @@
 //! One listing of an archive, as each partition's files in offset order.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
@@ -23,6 +23,8 @@ pub(super) struct Catalog {
     pub(super) has_offsets: bool,
     /// What each file holds, where names do not say. The next listing scans only new files.
     pub(super) scans: Option<Scans>,
+    /// The topics of which some partition has a file that begins at offset 0.
+    pub(super) begun_at_zero: BTreeSet<String>,
     /// Only a slice has any.
     pub(super) assumed_ends: BTreeMap<TopicPartition, AssumedEnd>,
 }
@@ -158,8 +160,15 @@ impl Catalog {
             log.segments.shrink_to_fit();
             let shares_a_start =
                 log.segments.windows(2).any(|pair| pair[0].last.is_none() && pair[0].first == pair[1].first);
-            log.unbroken = archive.interleaved.map_or(log.unbroken && !shares_a_start, |interleaved| !interleaved);
+            let folder =
+                |segment: &Segment| self.files[segment.file as usize].path.rsplit_once('/').map(|(folder, _)| folder);
+            let is_in_one_folder = log.segments.windows(2).all(|pair| folder(&pair[0]) == folder(&pair[1]));
+            let looks_unbroken = log.unbroken && is_in_one_folder && !shares_a_start;
+            log.unbroken = archive.interleaved.map_or(looks_unbroken, |interleaved| !interleaved);
         }
+        let begun_at_zero =
+            self.logs.iter().filter(|(_, log)| log.segments.first().is_some_and(|oldest| oldest.first == Some(0)));
+        self.begun_at_zero = begun_at_zero.map(|(partition, _)| partition.topic().to_owned()).collect();
     }
 
     /// The files with values, oldest first, as far as names can tell.
@@ -196,8 +205,11 @@ impl Catalog {
             .logs
             .iter()
             .find(|(_, log)| !log.unbroken && log.segments.iter().any(|segment| segment.first.is_none()));
-        let lacks_ends = |log: &Log| !log.unbroken && log.segments.iter().any(|segment| segment.last.is_none());
-        let wants_ends = needs_ends && self.has_offsets && self.logs.values().any(lacks_ends);
+        let lacks_ends = |log: &Log| {
+            let needs_them = (needs_ends && !log.unbroken) || archive.must_look_before_its_start();
+            needs_them && log.segments.iter().any(|segment| segment.last.is_none())
+        };
+        let wants_ends = self.has_offsets && self.logs.values().any(lacks_ends);
         match lacks_starts {
             Some((partition, _)) if !self.has_offsets => {
                 return Err(Error::handoff(format!("{partition} cannot be cut: its files may interleave, and say only their last offset"))

@@ -73,6 +73,19 @@ impl LoadedContents {
         Ok(false)
     }
 
+    /// Those rows, if they are in memory with every field, and none of the file's is bad.
+    fn rows_at_hand(&mut self, unit: Unit<'_>, from: u64, count: u64) -> Result<Option<Records>> {
+        let ([segment], schema) = (unit, self.loader.files.schema.clone()) else { return Ok(None) };
+        self.touched.push(segment.file);
+        let open = self.loader.file(segment.file)?;
+        let is_sound = !open.ready.is_empty() && open.ready.iter().all(|piece| piece.faults.is_empty());
+        if schema.may_hide_differences() || !open.is_whole() || !is_sound {
+            return Ok(None);
+        }
+        let all = Records::concat(open.ready.iter().map(|piece| piece.records.clone()).collect(), &schema)?;
+        Ok((from + count <= all.len() as u64).then(|| all.slice(from as usize, count as usize)))
+    }
+
     /// A bad row has the reason in place of its fields.
     fn digests(&mut self, unit: Unit<'_>, from: u64, count: u64) -> Result<Vec<(Digest, Option<String>)>> {
         let (mut all, mut passed) = (Vec::new(), 0);
@@ -133,6 +146,11 @@ impl Contents for LoadedContents {
     }
 
     fn same(&mut self, a: Unit<'_>, a_from: u64, b: Unit<'_>, b_from: u64, count: u64) -> Result<bool> {
+        if let Some((a, b)) = self.rows_at_hand(a, a_from, count)?.zip(self.rows_at_hand(b, b_from, count)?)
+            && a.has_identical_messages(&b)
+        {
+            return Ok(true);
+        }
         Ok(self.digests(a, a_from, count)? == self.digests(b, b_from, count)?)
     }
 
@@ -149,6 +167,22 @@ impl Contents for LoadedContents {
             let values = View::of(records.values());
             Ok((0..records.len()).any(|row| Fingerprint::with(records, &values, row).matches(&wanted)))
         })
+    }
+
+    fn fingerprints(&mut self, unit: Unit<'_>) -> Result<Vec<Fingerprint>> {
+        let mut all = Vec::new();
+        self.any(unit, Detail::NamedFields, |Piece { records, .. }| {
+            let values = View::of(records.values());
+            all.extend((0..records.len()).map(|row| Fingerprint::with(records, &values, row)));
+            Ok(false)
+        })?;
+        Ok(all)
+    }
+
+    fn close(&mut self, unit: Unit<'_>) {
+        for segment in unit {
+            self.loader.close(segment.file);
+        }
     }
 
     fn splits_surely(&self, unit: Unit<'_>) -> Result<bool> {

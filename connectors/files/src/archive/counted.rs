@@ -1,14 +1,18 @@
 //! The walk over value-only files, whose offsets follow from their names and their numbers of rows.
 //! It reads no file itself: [`Contents`] answers for them.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
+use arrow::array::Array;
 use hybrid_source::{Error, Result};
-use hybrid_source_handoff::{Gap, Next};
+use hybrid_source_handoff::Next;
+use hybrid_source_handoff::judge::{EarlyCut, Finding};
 use hybrid_source_records::Records;
+use hybrid_source_records::fingerprint::Fingerprint;
 
-use super::catalog::{RESTARTS, Segment};
-use super::judge::Judge;
+use super::catalog::{RESTARTS, Segment, lowest};
+use super::checks::Checks;
 use super::split::Cursor;
 use crate::format::VOUCH_FOR_LINES;
 
@@ -27,6 +31,9 @@ pub(super) trait Contents {
     fn same(&mut self, a: Unit<'_>, a_from: u64, b: Unit<'_>, b_from: u64, count: u64) -> Result<bool>;
     fn holds_first_row_of(&mut self, unit: Unit<'_>, other: Unit<'_>) -> Result<bool>;
     fn holds(&mut self, unit: Unit<'_>, live: &Records) -> Result<bool>;
+    fn fingerprints(&mut self, unit: Unit<'_>) -> Result<Vec<Fingerprint>>;
+    /// Frees what it holds of these files.
+    fn close(&mut self, unit: Unit<'_>);
     /// False if a record may span lines, for all that the files' content shows.
     fn splits_surely(&self, unit: Unit<'_>) -> Result<bool>;
     fn name(&self, unit: Unit<'_>) -> String;
@@ -63,7 +70,7 @@ enum Flaw {
 
 pub(super) struct Walk<'a> {
     pub(super) segments: &'a [Segment],
-    pub(super) judge: &'a mut Judge,
+    pub(super) checks: &'a mut Checks,
     pub(super) contents: &'a mut dyn Contents,
     pub(super) until: i64,
 }
@@ -109,14 +116,14 @@ impl<'a> Walk<'a> {
         let (mut run, unit) = (self.measure(0)?, self.unit(&self.unit_at(0)));
         // Where only the last offset is named, the start is a count, and holes make it too late.
         if unit[0].first.is_none()
-            && let Some(Next::Record(_, Some(earlier))) = self.judge.first_in(&(0..run.start))?
+            && let Some(Next::Record(_, Some(earlier))) = self.checks.inquiry.first_in(&(0..run.start))?
             && self.contents.holds(unit, &earlier)?
         {
             (run.start, run.flaw, run.is_dense) = (0, Some(Flaw::FewerRows), false);
             return self.settle(run, cursor);
         }
-        match self.judge.beginning(run.start, &self.contents.name(unit))? {
-            Some((offset, doubt)) => cursor.cut_early(offset, doubt),
+        match self.checks.beginning(run.start, &self.contents.name(unit))? {
+            Some(cut) => cursor.cut_early(cut),
             None => cursor.move_to(run.start),
         }
         Ok(None)
@@ -158,6 +165,11 @@ impl<'a> Walk<'a> {
                 break;
             }
         }
+        let is_first_entry = cursor.cut.records == 0 && self.checks.archive.must_look_before_its_start();
+        if is_first_entry && !names_ends && segments.first().is_some_and(|segment| segment.first.is_some()) {
+            let reach = sound.as_ref().map_or(offset, Run::reach);
+            sound = self.longest_run_before(named_below.saturating_sub(RESTARTS + 1), reach)?.or(sound);
+        }
         let nearest = sound.or(flawed);
         let next_start =
             nearest.as_ref().map(|run| run.start).or(self.segments.get(named_below).and_then(|segment| segment.first));
@@ -165,8 +177,8 @@ impl<'a> Walk<'a> {
             (Some(run), _) if run.start <= offset => return self.enter_run(run, cursor),
             (_, Some(start)) => {
                 let place = format!("before {}", self.contents.name(&self.segments[named_below..]));
-                match self.judge.hole(offset..start.min(self.until), &|| place.clone())? {
-                    Some((offset, doubt)) => cursor.cut_early(offset, doubt),
+                match self.checks.hole(offset..start.min(self.until), false, &|| place.clone())? {
+                    Some(cut) => cursor.cut_early(cut),
                     None => cursor.move_to(start.min(self.until)),
                 }
             }
@@ -175,27 +187,42 @@ impl<'a> Walk<'a> {
         Ok(None)
     }
 
+    /// The run that begins before the file at `end` and goes furthest past `reach`, if any does.
+    fn longest_run_before(&mut self, end: usize, mut reach: i64) -> Result<Option<Run>> {
+        let mut longest = None;
+        for index in 0..end {
+            let unit = self.unit(&self.unit_at(index));
+            if unit[0].key() + self.contents.rows(unit)? as i64 > reach {
+                let run = self.measure(index)?;
+                reach = reach.max(run.reach());
+                longest = Some(run);
+            }
+            self.contents.close(unit);
+        }
+        Ok(longest)
+    }
+
     fn enter_run(&mut self, mut run: Run, cursor: &mut Cursor) -> Result<Option<Run>> {
         let (offset, unit) = (cursor.cut.offset, self.unit(&run.units[0].0));
         if cursor.cut.records == 0 && self.may_repeat_earlier_rows(&run)? {
             (run.flaw, run.is_dense) = (Some(Flaw::Overlap), false);
         }
-        if offset > run.start && (!run.is_dense || run.end.is_none()) && self.judge.can_supply(offset)? {
-            cursor
-                .cut_early(offset, format!("no count shows which row of {} that offset is", self.contents.name(unit)));
+        if offset > run.start && (!run.is_dense || run.end.is_none()) && self.checks.inquiry.log_has_all_from(offset)? {
+            let reason = format!("no count shows which row of {} that offset is", self.contents.name(unit));
+            cursor.cut_early(EarlyCut { offset, reason });
             return Ok(None);
         }
         if run.is_dense {
             run.wanted.start = offset.abs_diff(run.start);
         } else if offset > run.start {
-            let (rest, partition) = (offset..run.reach(), &self.judge.partition);
+            let (rest, partition) = (offset..run.reach(), &self.checks.partition);
             let reason = format!(
                 "they are in {}, but it may have holes, so no count shows which row is offset {offset}",
                 self.contents.name(unit)
             );
-            let handoff = &self.judge.archive.handoff;
+            let handoff = &self.checks.archive.handoff;
             if handoff.on_overlap == hybrid_source_handoff::OnOverlap::Fail || handoff.accepts(partition, &rest) {
-                self.judge.gap(
+                self.checks.gap(
                     rest.clone(),
                     reason,
                     "set handoff.on_overlap = \"repeat\" to read the whole file again",
@@ -203,7 +230,7 @@ impl<'a> Walk<'a> {
                 cursor.move_to(rest.end);
                 return Ok(None);
             }
-            self.judge.overlap(&reason, RESTORE_OFFSETS)?;
+            self.checks.overlap(&reason, RESTORE_OFFSETS)?;
         }
         self.settle(run, cursor)
     }
@@ -211,7 +238,7 @@ impl<'a> Walk<'a> {
     /// A walk meets an overlap at the earlier file. One that begins at the later must look back, as holes can hide it.
     fn may_repeat_earlier_rows(&mut self, run: &Run) -> Result<bool> {
         let (index, unit) = (run.units[0].0.start, self.unit(&run.units[0].0));
-        if !self.judge.archive.sparse || unit[0].first.is_some() {
+        if !self.checks.archive.sparse || unit[0].first.is_some() {
             return Ok(false);
         }
         (index.saturating_sub(RESTARTS)..index).try_fold(false, |found, before| {
@@ -222,7 +249,7 @@ impl<'a> Walk<'a> {
     /// Follows the overlaps from one unit on, and compares the count with the names.
     fn measure(&mut self, index: usize) -> Result<Run> {
         let first = self.unit_at(index);
-        let (unit, sparse) = (self.unit(&first), self.judge.archive.sparse);
+        let (unit, sparse) = (self.unit(&first), self.checks.archive.sparse);
         let rows = self.contents.rows(unit)?;
         let mut run = Run {
             units: vec![(first.clone(), 0)],
@@ -254,7 +281,8 @@ impl<'a> Walk<'a> {
         // Holes in the newest file show only if Kafka still has the record at which its count ends.
         let is_proven = run.end.is_some()
             || !sparse
-            || (self.judge.archive.handoff.verify && self.judge.can_supply(run.start + run.rows as i64)?);
+            || (self.checks.archive.handoff.verify
+                && self.checks.inquiry.log_has_all_from(run.start + run.rows as i64)?);
         run.is_dense = run.flaw.is_none() && is_proven && run.units.iter().all(|(member, _)| member.len() == 1);
         run.wanted = 0..run.rows;
         Ok(run)
@@ -296,7 +324,9 @@ impl<'a> Walk<'a> {
                 || next.len() > 1
                 || !self.contents.same(furthest, from, next, 0, overlap.min(rows))?
             {
-                (run.end, run.flaw) = (Some(start), Some(Flaw::Overlap));
+                if self.checks.unbroken || run.units.len() > 1 || !self.join_flush(run)? {
+                    (run.end, run.flaw) = (Some(start), Some(Flaw::Overlap));
+                }
                 return Ok(());
             }
             run.units.push((range, overlap.min(rows)));
@@ -306,29 +336,61 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// An archiver that spreads a partition over folders ends a file in each at once. Such a flush counts as one
+    /// unit, which ends where its rows no longer reach past the next name. False if these files are no flush.
+    fn join_flush(&mut self, run: &mut Run) -> Result<bool> {
+        let (first, mut rows, mut folders) = (run.units[0].0.start, 0, HashSet::new());
+        let mut members = first..first;
+        let end = loop {
+            let next = self.unit_at(members.end);
+            let Some(start) = self.unit(&next).first().map(Segment::key) else { break None };
+            if !members.is_empty() && start >= run.start + rows as i64 {
+                break Some(start);
+            }
+            for file in self.unit(&next).chunks(1) {
+                let name = self.contents.name(file);
+                if !folders.insert(name.rsplit_once('/').map(|(folder, _)| folder.to_owned())) {
+                    return Ok(false);
+                }
+            }
+            rows += self.contents.rows(self.unit(&next))?;
+            members.end = next.end;
+        };
+        (run.units, run.rows, run.end) = (vec![(members, 0)], rows, end);
+        Ok(true)
+    }
+
     /// Lets the run be read, cuts before it, or refuses.
     fn settle(&mut self, mut run: Run, cursor: &mut Cursor) -> Result<Option<Run>> {
         let unit = self.unit(&run.units[0].0);
         let (name, rows) = (self.contents.name(unit), run.rows);
         let end = run.reach();
-        if let Some(assumed) = self.judge.assumed_end(&unit[0]).filter(|&assumed| assumed < end) {
-            return Err(self.judge.past_assumed_end(assumed, &name));
+        if let Some(assumed) = self.checks.assumed_end(&unit[0]).filter(|&assumed| assumed < end) {
+            return Err(self.checks.past_assumed_end(assumed, &name));
         }
         let stops_inside = self.until < end;
         let doubt = match run.flaw {
             Some(_) if end.abs_diff(run.start) == rows => Some(format!("{name} holds the next file's first row")),
             Some(_) => Some(format!("{name} has {rows} rows for the offsets {}..={}", run.start, end - 1)),
             None if run.end.is_none() => Some(format!("{name} is the newest file, and no name shows where it ends")),
+            None if unit.len() > 1 => Some(format!("{name} is one of several files whose order is unknown")),
             None => (stops_inside && !run.is_dense).then(|| format!("no count shows where in {name} the stop lies")),
         };
         let is_untouched = run.wanted.start == 0 && cursor.cut.offset <= run.start;
         // A count that fits the names shows that no value was split, unless holes could make up for it.
-        let may_be_split = (doubt.is_some() || self.judge.archive.sparse) && !self.splits_surely(&run)?;
-        match doubt.or_else(|| may_be_split.then(|| format!("a record of {name} may span lines"))) {
-            Some(doubt) if is_untouched && self.judge.can_supply(run.start)? => {
-                cursor.cut_early(run.start, doubt);
-                return Ok(None);
+        let may_be_split = (doubt.is_some() || self.checks.archive.sparse) && !self.splits_surely(&run)?;
+        let doubt = doubt.or_else(|| may_be_split.then(|| format!("a record of {name} may span lines")));
+        let early_cut = match &doubt {
+            Some(doubt) if is_untouched && self.checks.inquiry.log_has_all_from(run.start)? => {
+                Some(EarlyCut { offset: run.start, reason: doubt.clone() })
             }
+            _ => self.check_for_aborted(&run)?,
+        };
+        if let Some(cut) = early_cut.filter(|_| is_untouched) {
+            cursor.cut_early(cut);
+            return Ok(None);
+        }
+        match doubt {
             Some(doubt) if may_be_split && run.wanted.start == 0 => return Err(self.unsplittable(&run, &name, &doubt)),
             Some(doubt) => self.accept(&mut run, &doubt, stops_inside)?,
             None => {}
@@ -339,12 +401,30 @@ impl<'a> Walk<'a> {
         Ok(Some(run))
     }
 
+    /// Rows have no offsets here, so an aborted record is looked for by its content.
+    fn check_for_aborted(&mut self, run: &Run) -> Result<Option<EarlyCut>> {
+        self.checks.may_have_transactions |= run.flaw == Some(Flaw::FewerRows);
+        let (segments, contents) = (self.segments, &mut *self.contents);
+        let holder = |aborted: &Next| {
+            let Next::Record(offset, Some(record)) = aborted else { return Ok(None) };
+            let begun = (0..segments.len()).rev().filter(|&index| lowest(segments, index) <= *offset);
+            for file in begun.take(RESTARTS + 1).map(|index| &segments[index..=index]) {
+                if contents.holds(file, record)? {
+                    return Ok(Some(contents.name(file)));
+                }
+            }
+            Ok(None)
+        };
+        let found = self.checks.look_for_aborted(run.start, run.reach(), holder)?;
+        Ok(found.or_else(|| self.checks.cut_for_aborted(run.start)))
+    }
+
     fn splits_surely(&self, run: &Run) -> Result<bool> {
         run.units.iter().try_fold(true, |surely, (unit, _)| Ok(surely && self.contents.splits_surely(self.unit(unit))?))
     }
 
     fn unsplittable(&self, run: &Run, name: &str, doubt: &str) -> Error {
-        let (partition, why_not) = (&self.judge.partition, self.judge.why_not(run.start));
+        let (partition, why_not) = (&self.checks.partition, self.checks.judge().why_log_lacks(run.start));
         let cause = "a newline inside a value looks like the end of a record";
         let error = Error::handoff(format!("{partition} cannot be read from {name}: {cause}\n{doubt}, and {why_not}"));
         let other_format = "archive the topic in a format that keeps values apart, such as Avro or Parquet";
@@ -357,48 +437,100 @@ impl<'a> Walk<'a> {
 
     /// Kafka cannot take over before the run, so it is read, if that can be shown safe or the settings allow.
     fn accept(&mut self, run: &mut Run, doubt: &str, stops_inside: bool) -> Result<()> {
-        let reason = format!("{doubt}, and {}", self.judge.why_not(run.start));
-        let archive = self.judge.archive.clone();
+        let reason = format!("{doubt}, and {}", self.checks.judge().why_log_lacks(run.start));
+        let archive = self.checks.archive.clone();
         match (run.flaw, run.end) {
             (Some(Flaw::Overlap), _) => {
-                self.judge.overlap(&reason, if self.judge.unbroken { OVERLAPPING } else { INTERLEAVED })?;
-            }
-            (Some(Flaw::FewerRows), Some(end)) if archive.sparse && self.judge.unbroken => {
-                let place = format!("in {}", self.contents.name(self.unit(&run.units[0].0)));
-                self.judge.excuse(&(run.start..end), end.abs_diff(run.start) - run.rows, &|| place.clone());
+                self.checks.overlap(&reason, if self.checks.unbroken { OVERLAPPING } else { INTERLEAVED })?;
             }
             (Some(Flaw::FewerRows), Some(end)) => {
-                let mend = match archive.sparse {
-                    true => "restore the missing files, or set `interleaved = false` if each file is an unbroken run",
-                    false => Gap::RESTORE_OR_SPARSE,
-                };
-                self.judge.gap(run.start..end, format!("not all of these offsets are in the files: {reason}"), mend)?;
+                let name = self.contents.name(self.unit(&run.units[0].0));
+                let (offsets, is_unbroken) = (run.start..end, self.checks.unbroken);
+                self.checks
+                    .inquiry
+                    .decide(&Finding::ShortFile { offsets, rows: run.rows, is_unbroken }, &|| name.clone())?;
             }
             (_, None) if archive.handoff.verify && self.kafka_would_repeat(run)? => {
+                run.is_dense = false;
+                if archive.sparse {
+                    run.end = self.end_by_matching(run)?;
+                }
                 let reason = format!(
                     "{reason}; it holds the record that Kafka would give next, so it has holes or equal records"
                 );
-                self.judge.overlap(&reason, "wait until the archiver has written another file")?;
-                run.is_dense = false;
+                if run.end.is_none() {
+                    self.checks.overlap(&reason, "wait until the archiver has written another file")?;
+                }
             }
-            (_, None) if archive.sparse && !archive.handoff.verify && self.judge.has_live() => {
+            (_, None) if archive.sparse && !archive.handoff.verify && self.checks.has_live() => {
                 let reason = format!("{reason}; without handoff.verify, nothing shows that it has no holes");
-                self.judge.overlap(&reason, "wait until the archiver has written another file")?;
+                self.checks.overlap(&reason, "wait until the archiver has written another file")?;
             }
             _ => {}
         }
+        let unit = self.unit(&run.units[0].0);
+        if unit.len() > 1 && run.flaw != Some(Flaw::Overlap) {
+            let name = self.contents.name(unit);
+            self.checks.inquiry.decide(&Finding::Unordered(run.start), &|| name.clone())?;
+        }
         if stops_inside && !run.is_dense {
-            self.judge.overlap(&format!("{reason}; the stop lies inside it"), "move the stop to a file's start")?;
+            self.checks.overlap(&format!("{reason}; the stop lies inside it"), "move the stop to a file's start")?;
         }
         Ok(())
+    }
+
+    /// Where the newest file ends, if its last rows are the log's first records, and at only one place.
+    fn end_by_matching(&mut self, run: &Run) -> Result<Option<i64>> {
+        let ([(members, _)], true) = (&run.units[..], self.checks.unbroken) else { return Ok(None) };
+        let rows = self.contents.fingerprints(self.unit(members))?;
+        // The rows at which the log may begin, as far as its records so far show.
+        let mut candidates = Vec::from_iter(0..rows.len());
+        let (mut ends, mut from, mut matched) = (Vec::new(), run.start, 0);
+        while !candidates.is_empty() {
+            let Some(Next::Record(offset, Some(record))) = self.checks.inquiry.first_in(&(from..i64::MAX))? else {
+                return Ok(None);
+            };
+            let live = Fingerprint::of(&record, 0);
+            candidates.retain(|first| rows[first + matched].matches(&live));
+            (from, matched) = (offset + 1, matched + 1);
+            if candidates.pop_if(|first| *first + matched == rows.len()).is_some() {
+                ends.push(from);
+            }
+        }
+        Ok(if let [end] = ends[..] { Some(end) } else { None })
+    }
+
+    /// Where files interleave, the log's next record may be in one that is not yet visible, and a later one in these.
+    fn log_has_a_last_row(&mut self, run: &Run, mut from: i64) -> Result<bool> {
+        const MOST_LOOKS: usize = 10_000;
+        let mut last_rows = Vec::new();
+        for (members, _) in &run.units {
+            for file in self.unit(members).chunks(1) {
+                last_rows.extend(self.contents.fingerprints(file)?.pop());
+            }
+        }
+        for _ in 0..MOST_LOOKS {
+            let Some(Next::Record(offset, record)) = self.checks.inquiry.first_in(&(from..i64::MAX))? else { break };
+            if let Some(record) = record.filter(|record| record.values().is_valid(0)) {
+                let live = Fingerprint::of(&record, 0);
+                if last_rows.iter().any(|last| last.matches(&live)) {
+                    return Ok(true);
+                }
+            }
+            from = offset + 1;
+        }
+        Ok(false)
     }
 
     /// If the newest file has holes, it ends later than its count says.
     fn kafka_would_repeat(&mut self, run: &Run) -> Result<bool> {
         let mut from = run.start + run.rows as i64;
-        while let Some(Next::Record(offset, record)) = self.judge.first_in(&(from..i64::MAX))? {
+        if !self.checks.unbroken && self.log_has_a_last_row(run, from)? {
+            return Ok(true);
+        }
+        while let Some(Next::Record(offset, record)) = self.checks.inquiry.first_in(&(from..i64::MAX))? {
             // Archivers drop tombstones, so those show nothing.
-            let Some(record) = record.filter(|record| arrow::array::Array::is_valid(record.values(), 0)) else {
+            let Some(record) = record.filter(|record| record.values().is_valid(0)) else {
                 from = offset + 1;
                 continue;
             };

@@ -4,7 +4,7 @@ use hybrid_source::{
     Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
     SplitEnumerator, SplitId, StateError, Unread, Versioned,
 };
-use hybrid_source_handoff::{Cut, Handover, Landmarks, as_time};
+use hybrid_source_handoff::{Cut, Handover, Landmarks, as_time, check_files};
 use hybrid_source_records::Records;
 use serde::{Deserialize, Serialize};
 
@@ -92,14 +92,12 @@ impl ArchiveEnumerator {
         run: &SourceContext<Records>,
     ) -> Result<Self> {
         let is_returning = matches!(start, Start::Returning(_));
-        if matches!(start, Start::Earliest) {
-            report_late_beginnings(catalog);
-        }
         let mut carried = match start {
             Start::Earliest => Handover::default(),
             Start::Time(millis) => Handover { seeking: Some(millis), ..Handover::default() },
             Start::After(handover) | Start::Returning(handover) => handover,
         };
+        check_files(&mut carried, archive.live.as_ref(), &archive.handoff, run.schema())?;
         let mut cursors = BTreeMap::new();
         let cursor = |cut: Cut, is_started| {
             let log = &catalog.logs[&cut.partition];
@@ -128,9 +126,8 @@ impl ArchiveEnumerator {
                 (cut.within, cut.accepted_risk) = (None, true);
             }
             if let Some(live) = archive.live_for(&cut.partition).filter(|_| is_returning) {
-                let is_lost = live
-                    .bounds(&cut.partition)?
-                    .is_some_and(|log| cut.offset < log.start.min(cut.stop.unwrap_or(i64::MAX)));
+                let is_lost = cut.offset < cut.stop.unwrap_or(i64::MAX)
+                    && live.has_lost(&cut.partition, cut.offset, run.schema())?;
                 cut.returned_from = is_lost.then_some(cut.offset);
             }
             match catalog.logs.contains_key(&cut.partition) && (cut.returned_from.is_some() || !is_returning) {
@@ -190,15 +187,6 @@ impl ArchiveEnumerator {
         for (_, reader, hand) in hands.into_iter().filter(|(.., hand)| !hand.is_empty()) {
             context.assign(reader, hand);
         }
-    }
-}
-
-/// History may begin anywhere, but where a topic's other partitions begin at 0, a file is likely missing.
-pub(super) fn report_late_beginnings(catalog: &Catalog) {
-    let firsts = || catalog.logs.iter().filter_map(|(partition, log)| Some((partition, log.segments.first()?.first?)));
-    let whole: HashSet<_> = firsts().filter(|(_, first)| *first == 0).map(|(partition, _)| partition.topic()).collect();
-    for (partition, first) in firsts().filter(|(partition, first)| *first > 0 && whole.contains(partition.topic())) {
-        tracing::warn!("the files of {partition} begin at offset {first}, and other partitions' at 0; is one missing?");
     }
 }
 

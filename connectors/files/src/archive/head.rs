@@ -50,6 +50,18 @@ impl Head {
         self.records().map_or(self.bound, |records| records.offsets().value(self.row))
     }
 
+    /// How many of its next rows are sound, at hand, and at consecutive offsets below `limit`.
+    pub(super) fn run_length(&self, limit: i64) -> usize {
+        let (Some(records), first) = (self.records(), self.lowest()) else { return 0 };
+        let limit = self.faults.range(first..).next().map_or(limit, |(faulty, _)| limit.min(*faulty));
+        records.offsets().values()[self.row..].iter().zip(first..limit).take_while(|(own, next)| *own == next).count()
+    }
+
+    pub(super) fn has_a_hole_ahead(&self) -> bool {
+        let offsets = self.records().map_or(&[][..], |records| &records.offsets().values()[self.row..]);
+        offsets.last().is_some_and(|last| last.abs_diff(offsets[0]) >= offsets.len() as u64)
+    }
+
     pub(super) fn held_bytes(&self) -> usize {
         self.chunks.iter().chain(&self.unsorted).map(Batch::memory_size).sum()
     }

@@ -4,18 +4,21 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use hybrid_source::Result;
-use hybrid_source_records::Records;
+use hybrid_source_handoff::judge::EarlyCut;
 use hybrid_source_records::limits::BATCH_ROWS;
+use hybrid_source_records::{Records, TopicPartition};
 
 use super::catalog::{self, FileId, RESTARTS, Segment};
+use super::checks::Checks;
 use super::head::Head;
-use super::judge::Judge;
 use super::loader::Files;
-use super::repeats::{Row, require_same};
+use super::pieces::{Piece, Pieces};
+use super::repeats::{Row, require_same_rows};
 use super::split::{Cursor, Until};
+use crate::format::Want;
 
 pub(super) struct Lane {
-    pub(super) judge: Judge,
+    pub(super) checks: Checks,
     pub(super) until: Until,
     /// The files that this lane has not come to, each with the lowest offset that it may hold.
     pub(super) waiting: VecDeque<(i64, Segment)>,
@@ -41,7 +44,7 @@ struct Picks {
 }
 
 impl Lane {
-    pub(super) fn new(segments: &[Segment], cursor: &mut Cursor, judge: Judge, until: Until) -> Self {
+    pub(super) fn new(segments: &[Segment], cursor: &mut Cursor, checks: Checks, until: Until) -> Self {
         let lowest = |index: usize| catalog::lowest(segments, index);
         if let Some(time) = cursor.cut.seeking {
             let wanted =
@@ -58,14 +61,14 @@ impl Lane {
         let is_ahead = |&index: &usize| match (segments[index].last, cursor.floor) {
             (Some(last), _) => last >= offset,
             (None, Some(floor)) => segments[index].key() >= floor,
-            (None, None) => !judge.unbroken || index >= behind,
+            (None, None) => !checks.unbroken || index >= behind,
         };
         let waiting = (0..segments.len())
             .filter(is_ahead)
             .filter(|_| !cursor.is_done)
             .map(|index| (lowest(index), segments[index]))
             .collect();
-        Self { judge, until, waiting, heads: Vec::new(), opened_early: Default::default() }
+        Self { checks, until, waiting, heads: Vec::new(), opened_early: Default::default() }
     }
 
     /// Delivers what is sure to come next, up to a batch.
@@ -128,18 +131,32 @@ impl Lane {
         if !self.reach(offset.min(self.until.offset), index, cursor, files)? || offset >= self.until.offset {
             return Ok(None);
         }
+        if let Some(cut) = self.check_for_aborted(index, offset, files)? {
+            cursor.cut_early(cut);
+            return Ok(None);
+        }
         let others = self.heads.iter().map(Head::lowest).chain(unopened.map(|(lowest, _)| lowest));
         let limit = others.filter(|&other| other > offset).fold(self.until.offset, i64::min);
+        let limit = limit.min(self.checks.judge().cut_for_aborted().unwrap_or(i64::MAX));
         self.take_run(index, limit, cursor, picks, files).map(|()| None)
+    }
+
+    /// The head at `index` is about to give `offset`.
+    fn check_for_aborted(&mut self, index: usize, offset: i64, files: &Files) -> Result<Option<EarlyCut>> {
+        self.checks.may_have_transactions |= self.heads[index].has_a_hole_ahead();
+        let (partition, next) = (self.checks.partition.clone(), offset + BATCH_ROWS as i64);
+        let found =
+            self.checks.look_for_aborted(offset, next, |record| file_with(files, &partition, record.offset()))?;
+        Ok(found.or_else(|| self.checks.cut_for_aborted(offset)))
     }
 
     /// Reads on in the files that a slice leaves unfinished, since no other slice may open them.
     fn check_rest(&mut self, files: &Files) -> Result<Option<FileId>> {
         for head in &mut self.heads {
-            let Some(end) = self.judge.assumed_end(&head.segment) else { continue };
+            let Some(end) = self.checks.assumed_end(&head.segment) else { continue };
             head.pass_below(end);
             if head.records().is_some() {
-                return Err(self.judge.past_assumed_end(end, &files.name(head.segment.file)));
+                return Err(self.checks.past_assumed_end(end, &files.name(head.segment.file)));
             }
             if !head.is_exhausted {
                 return Ok(Some(head.segment.file));
@@ -147,8 +164,9 @@ impl Lane {
         }
         // After a retry, they are not open.
         let mut begun = self.waiting.iter().take_while(|(lowest, _)| *lowest < self.until.offset);
-        let is_unchecked =
-            |segment: &Segment| !self.opened_early.contains(&segment.file) && self.judge.assumed_end(segment).is_some();
+        let is_unchecked = |segment: &Segment| {
+            !self.opened_early.contains(&segment.file) && self.checks.assumed_end(segment).is_some()
+        };
         Ok(begun.find(|(_, segment)| is_unchecked(segment)).map(|(_, segment)| segment.file))
     }
 
@@ -159,18 +177,14 @@ impl Lane {
         let is_before_start = cursor.cut.seeking.zip(time).is_some_and(|(start, time)| time < start);
         let early_cut = match cursor.is_started {
             _ if is_before_start || hole.is_empty() => None,
-            false => self.judge.beginning(offset, &files.name(head.segment.file))?,
-            true if self.judge.unbroken && head.is_under_way => {
-                self.judge.skip_inside(&hole);
-                None
-            }
+            false => self.checks.beginning(offset, &files.name(head.segment.file))?,
             true => {
                 let word = if head.is_under_way { "inside" } else { "before" };
-                self.judge.hole(hole, &|| format!("{word} {}", files.name(head.segment.file)))?
+                self.checks.hole(hole, head.is_under_way, &|| format!("{word} {}", files.name(head.segment.file)))?
             }
         };
         match early_cut {
-            Some((offset, doubt)) => cursor.cut_early(offset, doubt),
+            Some(cut) => cursor.cut_early(cut),
             None => cursor.move_to(offset),
         }
         Ok(!cursor.is_done)
@@ -188,29 +202,19 @@ impl Lane {
         let head = &self.heads[index];
         let Some(records) = head.records() else { return Ok(()) };
         let (offset, file) = (head.lowest(), head.segment.file);
-        let is_sound = |head: &Head| !head.faults.contains_key(&offset);
-        for (other, theirs) in self
-            .heads
-            .iter()
-            .filter(|other| other.segment.file != file && other.lowest() == offset)
-            .filter_map(|other| Some((other, other.records()?)))
-        {
-            if is_sound(head) && is_sound(other) {
-                let theirs = Row { file: other.segment.file, records: theirs, row: other.row };
-                require_same(files, Row { file, records, row: head.row }, theirs)?;
-            }
-        }
         if let Some(fault) = head.faults.get(&offset) {
             fault.skip_or_fail(&files.schema)?;
             cursor.move_to(offset + 1);
             return Ok(());
         }
-        let limit = head.faults.range(offset..).next().map_or(limit, |(faulty, _)| limit.min(*faulty));
-        let length = records.offsets().values()[head.row..]
-            .iter()
-            .zip(offset..limit)
-            .take_while(|(own, next)| *own == next)
-            .count();
+        // Other files' rows at these offsets are dropped, so the run is only as long as can be compared with them.
+        let twins = self.heads.iter().filter(|other| other.segment.file != file && other.lowest() == offset);
+        let length = twins.clone().map(|twin| twin.run_length(limit).max(1)).fold(head.run_length(limit), usize::min);
+        for twin in twins.filter(|twin| !twin.faults.contains_key(&offset)) {
+            let Some(theirs) = twin.records() else { continue };
+            let theirs = Row { file: twin.segment.file, records: theirs, row: twin.row };
+            require_same_rows(files, Row { file, records, row: head.row }, theirs, length)?;
+        }
         let rows = cursor.clip(records, head.row..head.row + length, self.until)?;
         cursor.move_to(offset + (rows.end - head.row) as i64);
         if rows.end < head.row + length {
@@ -233,4 +237,30 @@ impl Lane {
         }
         Ok(())
     }
+}
+
+/// The name of a file that has a row of this offset.
+fn file_with(files: &Files, partition: &TopicPartition, offset: i64) -> Result<Option<String>> {
+    const MOST_READ: usize = 64;
+    let Some(log) = files.catalog.logs.get(partition) else { return Ok(None) };
+    let may_hold = |index: &usize| {
+        let segment = &log.segments[*index];
+        segment.first.unwrap_or(catalog::lowest(&log.segments, *index)) <= offset
+            && segment.last.is_none_or(|last| last >= offset)
+    };
+    let most = if log.unbroken { RESTARTS + 1 } else { MOST_READ };
+    for index in (0..log.segments.len()).rev().filter(may_hold).take(most) {
+        let file = log.segments[index].file;
+        let mut pieces = Pieces::open(files, file, Want::Positions)?;
+        while let Some(Piece { records, .. }) = pieces.next()? {
+            let is_it = |row| {
+                records.offset(row) == Some(offset)
+                    && records.partition_of(row).is_some_and(|own| files.owner.is_some() || own == *partition)
+            };
+            if (0..records.len()).any(is_it) {
+                return Ok(Some(files.name(file)));
+            }
+        }
+    }
+    Ok(None)
 }

@@ -178,8 +178,9 @@ impl Layout {
             (groups.name("topic").map(|topic| topic.as_str()), i32::try_from(number("partition")??).ok()?);
         let is_unbroken = match self.archiver {
             Archiver::Confluent => {
-                folders.rsplit('/').next().and_then(|folder| folder.strip_prefix("partition=")?.parse().ok())
-                    == Some(partition)
+                let own = folders.rsplit('/').next().and_then(|folder| folder.strip_prefix("partition=")?.parse().ok());
+                // The schema partitioner puts `schema_name=A/` above that folder.
+                own == Some(partition) && !below_root.split('/').any(|folder| folder.starts_with("schema_name="))
             }
             // Folders of a template hold a time or a field. A fixed prefix holds neither.
             Archiver::Aiven => below_root

@@ -6,8 +6,8 @@ use hybrid_source::{Error, Executor, Result};
 use hybrid_source_records::{Records, TopicPartition};
 
 use super::catalog::{FileId, Segment};
+use super::checks::Checks;
 use super::head::Head;
-use super::judge::Judge;
 use super::lane::Lane;
 use super::loader::{Files, Loader};
 use super::pieces::Piece;
@@ -36,7 +36,7 @@ impl Merger {
             }
         }
         turns.sort_unstable();
-        let places = lanes.iter().enumerate().map(|(place, lane)| (lane.judge.partition.clone(), place)).collect();
+        let places = lanes.iter().enumerate().map(|(place, lane)| (lane.checks.partition.clone(), place)).collect();
         let loader = Loader::new(files, executor, turns.into_iter().map(|(_, file)| file).collect());
         Self { loader, lanes, places, unopened, open: Vec::new() }
     }
@@ -73,8 +73,8 @@ impl Merger {
         self.read(file, split)
     }
 
-    pub(super) fn judges(&self) -> impl Iterator<Item = &Judge> {
-        self.lanes.iter().map(|lane| &lane.judge)
+    pub(super) fn checks(&self) -> impl Iterator<Item = &Checks> {
+        self.lanes.iter().map(|lane| &lane.checks)
     }
 
     fn read(&mut self, file: FileId, split: &mut ArchiveSplit) -> Result<()> {

@@ -1,17 +1,17 @@
 //! A topic's archive, each offset once and in order.
 //!
 //! `catalog` sorts a listing by partition. Where rows have offsets, `merge` and `lane` put them in
-//! order; where they do not, `counted` walks the names. Both ask `judge` about every hole.
+//! order; where they do not, `counted` walks the names. Both bring every hole, through `checks`, before the judge.
 //! `slices` divides an archive among machines, and `window` is what each of them reads.
 
 mod builder;
 mod catalog;
+mod checks;
 mod contents;
 mod counted;
 mod enumerator;
 mod handoff;
 mod head;
-mod judge;
 mod lane;
 mod layout;
 mod loader;
@@ -72,6 +72,7 @@ struct Archive {
     start: Option<ArchiveStart>,
     stop: ArchiveStop,
     sparse: bool,
+    unordered: bool,
     interleaved: Option<bool>,
     handoff: Handoff,
     live: Option<Arc<dyn LiveLog>>,
@@ -151,6 +152,13 @@ impl Archive {
 
     fn live_for(&self, partition: &TopicPartition) -> Option<&(dyn LiveLog + 'static)> {
         self.live.as_deref().filter(|live| live.reads(partition.topic()))
+    }
+
+    /// A file from long before the start may outlast all newer ones. Where Kafka follows, it gives that rest
+    /// or shows the gap. A slice's planner checks the end by itself.
+    fn must_look_before_its_start(&self) -> bool {
+        let starts_at_offsets = matches!(self.start, Some(ArchiveStart(position::Start::After(_))));
+        starts_at_offsets && self.live.is_none() && self.window.is_none()
     }
 
     fn selects(&self, topic: &str) -> bool {

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use hybrid_source_handoff::Handover;
 use hybrid_source_records::TopicPartition;
 
-/// Where an [`ArchiveSource`](crate::ArchiveSource) begins, inclusive. Files before it are not read.
+/// Where an [`ArchiveSource`](crate::ArchiveSource) begins, inclusive.
 #[derive(Debug, Clone, Default)]
 pub struct ArchiveStart(pub(super) Start);
 
@@ -40,7 +40,7 @@ impl ArchiveStart {
 
     /// An earlier source's stop has done its work.
     pub fn after(mut handover: Handover) -> Self {
-        (handover.stop_rule, handover.recall) = (None, None);
+        handover.stop_rule = None;
         handover.cuts.iter_mut().for_each(|cut| (cut.stop, cut.stop_time) = (None, None));
         Self(Start::After(handover))
     }

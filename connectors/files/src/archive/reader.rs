@@ -5,7 +5,7 @@ use hybrid_source_records::Records;
 
 use super::Archive;
 use super::catalog::Segment;
-use super::judge::Judge;
+use super::checks::Checks;
 use super::lane::Lane;
 use super::loader::Files;
 use super::merge::Merger;
@@ -28,10 +28,10 @@ enum Work {
 }
 
 impl Work {
-    fn judges(&self) -> Vec<&Judge> {
+    fn checks(&self) -> Vec<&Checks> {
         match self {
-            Self::Offsets(merger) => merger.judges().collect(),
-            Self::Values(reader) => vec![reader.judge()],
+            Self::Offsets(merger) => merger.checks().collect(),
+            Self::Values(reader) => vec![reader.checks()],
         }
     }
 }
@@ -56,7 +56,7 @@ impl ArchiveSplitReader {
         let (archive, catalog) = (&self.archive, self.archive.catalog()?);
         let owner = split.cuts().next().filter(|_| archive.layout.has_names()).map(|cut| cut.partition.clone());
         let files = Files::new(archive.clone(), catalog.clone(), self.run.schema().clone(), owner);
-        let judge = |cursor: &Cursor| {
+        let checks = |cursor: &Cursor| {
             let (partition, log) = (&cursor.cut.partition, catalog.logs.get(&cursor.cut.partition));
             let reach = log
                 .and_then(|log| log.reach())
@@ -73,22 +73,21 @@ impl ArchiveSplitReader {
                 ))
                 .with_help("put it back"));
             }
-            let is_unbroken = log.is_some_and(|log| log.unbroken);
-            let mut judge = Judge::new(archive.clone(), partition.clone(), is_unbroken, self.run.schema(), reach)?;
+            let mut checks = Checks::new(archive.clone(), &catalog, partition.clone(), self.run.schema(), reach)?;
             let oldest_now = log.and_then(|log| log.segments.first()).map(Segment::key);
             if let Some(now) = oldest_now.filter(|&now| now > cursor.oldest.1 && !cursor.is_started && !cursor.is_done)
             {
-                judge.deleted(cursor.oldest.0..now)?;
+                checks.deleted(cursor.oldest.0..now)?;
             }
-            Ok(judge)
+            Ok(checks)
         };
         if let ([cursor], false) = (&mut split.cursors[..], catalog.has_offsets) {
-            let (judge, until) = (judge(cursor)?, archive.until(&cursor.cut));
+            let (checks, until) = (checks(cursor)?, archive.until(&cursor.cut));
             return Ok(Work::Values(Box::new(ValueReader::new(
                 files,
                 context.executor().clone(),
                 cursor,
-                judge,
+                checks,
                 until,
             )?)));
         }
@@ -103,8 +102,8 @@ impl ArchiveSplitReader {
                 .with_help("undo the change to the files or to `columns`"));
             }
             let segments = catalog.logs.get(&cursor.cut.partition).map_or(&[][..], |log| &log.segments);
-            let (judge, until) = (judge(cursor)?, archive.until(&cursor.cut));
-            Ok(Lane::new(segments, cursor, judge, until))
+            let (checks, until) = (checks(cursor)?, archive.until(&cursor.cut));
+            Ok(Lane::new(segments, cursor, checks, until))
         };
         let lanes = split.cursors.iter_mut().map(lane).collect::<Result<_>>()?;
         Ok(Work::Offsets(Box::new(Merger::new(files.clone(), context.executor().clone(), lanes))))
@@ -152,19 +151,19 @@ impl BlockingSplitReader for ArchiveSplitReader {
             self.ask_for_sequels(split);
         }
         if split.cursors.iter().all(|cursor| cursor.is_done) {
-            work.judges().into_iter().for_each(Judge::report);
+            work.checks().into_iter().for_each(Checks::report);
             context.finish(turn.split);
         } else {
             let time = split.time();
             turn.work = Some(work);
-            self.turns.put_back(turn, time).iter().flat_map(Work::judges).for_each(Judge::report);
+            self.turns.put_back(turn, time).iter().flat_map(Work::checks).for_each(Checks::report);
         }
         Ok(())
     }
 }
 
 fn note_risks(split: &mut ArchiveSplit, work: &Work) {
-    for (cursor, judge) in split.cursors.iter_mut().zip(work.judges()) {
-        cursor.cut.accepted_risk |= judge.accepted_risk;
+    for (cursor, checks) in split.cursors.iter_mut().zip(work.checks()) {
+        cursor.cut.accepted_risk |= checks.has_accepted_risk();
     }
 }

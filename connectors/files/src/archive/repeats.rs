@@ -40,6 +40,15 @@ impl DigestCache {
     }
 }
 
+/// The same for `count` rows from `a` and from `b` on.
+pub(super) fn require_same_rows(files: &Files, a: Row<'_>, b: Row<'_>, count: usize) -> Result<()> {
+    let are_identical = || a.records.slice(a.row, count).has_identical_messages(&b.records.slice(b.row, count));
+    if !files.schema.may_hide_differences() && are_identical() {
+        return Ok(());
+    }
+    (0..count).try_for_each(|step| require_same(files, Row { row: a.row + step, ..a }, Row { row: b.row + step, ..b }))
+}
+
 pub(super) fn require_same(files: &Files, a: Row<'_>, b: Row<'_>) -> Result<()> {
     let (own, other) = (digest(files, a)?, digest(files, b)?);
     if own.is_some() && own == other {

@@ -10,8 +10,7 @@ use hybrid_source_handoff::Cut;
 use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::catalog::{AssumedEnd, Catalog, FileId, Log, RESTARTS, Segment, lowest};
-use super::enumerator::report_late_beginnings;
-use super::judge::Judge;
+use super::checks::Checks;
 use super::position::Start;
 use super::window::{Span, Window};
 use super::{ArchiveSource, ArchiveStart};
@@ -84,11 +83,8 @@ impl Listing {
     pub fn history(&self) -> Vec<Span> {
         let archive = &self.source.0;
         let mut starts = BTreeMap::new();
-        match &archive.start {
-            Some(ArchiveStart(Start::After(given))) => {
-                starts.extend(given.cuts.iter().map(|cut| (&cut.partition, (cut.offset, None))));
-            }
-            _ => report_late_beginnings(&self.catalog),
+        if let Some(ArchiveStart(Start::After(given))) = &archive.start {
+            starts.extend(given.cuts.iter().map(|cut| (&cut.partition, (cut.offset, None))));
         }
         for (partition, log) in &self.catalog.logs {
             starts.entry(partition).or_insert((lowest(&log.segments, 0), Some(log.segments[0].key())));
@@ -165,29 +161,29 @@ impl Listing {
         if span.oldest_file.is_none_or(|planned| now <= planned) {
             return Ok(());
         }
-        self.judge_of_oldest(span, log)?.0.deleted(span.from..now)
+        self.checks_of_oldest(span, log)?.0.deleted(span.from..now)
     }
 
     /// Where Kafka begins, if that is before the span's oldest file. A task that asked might be told a later offset.
     pub fn earlier_start(&self, span: &Span) -> Result<Option<i64>> {
         let Some((log, key)) = self.catalog.logs.get(&span.partition).zip(span.oldest_file) else { return Ok(None) };
-        let (mut judge, file) = self.judge_of_oldest(span, log)?;
+        let (mut checks, file) = self.checks_of_oldest(span, log)?;
         if log.segments[0].first.is_some() {
-            return Ok(judge.beginning(key, &file)?.map(|(offset, _)| offset));
+            return Ok(checks.beginning(key, &file)?.map(|cut| cut.offset));
         }
         // The name gives only its end, so it is read.
-        if judge.first_in(&(0..key))?.is_none() {
+        if checks.inquiry.first_in(&(0..key))?.is_none() {
             return Ok(None);
         }
         let cuts = self.read_through(&[Span { to: span.to.min(key + 1), ..span.clone() }])?;
         Ok(cuts.iter().find(|cut| cut.records == 0 && cut.doubt.is_some()).map(|cut| cut.offset))
     }
 
-    fn judge_of_oldest(&self, span: &Span, log: &Log) -> Result<(Judge, String)> {
+    fn checks_of_oldest(&self, span: &Span, log: &Log) -> Result<(Checks, String)> {
         let (archive, oldest) = (&self.source.0, &log.segments[0]);
         let file = archive.store.name(&self.catalog.files[oldest.file as usize].path);
         let reach = Some((oldest.key(), file.clone()));
-        Ok((Judge::new(archive.clone(), span.partition.clone(), log.unbroken, &self.schema, reach)?, file))
+        Ok((Checks::new(archive.clone(), &self.catalog, span.partition.clone(), &self.schema, reach)?, file))
     }
 
     /// Slices of up to `most_bytes`, oldest first, until they have `most_offsets`. Neither limit divides a file.

@@ -2,6 +2,7 @@ use std::ops::Range;
 
 use arrow::array::Array;
 use hybrid_source::{Backlog, Error, Outlook, Result, Split, SplitId, Unread, Versioned};
+use hybrid_source_handoff::judge::EarlyCut;
 use hybrid_source_handoff::{Cut, as_time};
 use hybrid_source_records::Records;
 use hybrid_source_records::fingerprint::Fingerprint;
@@ -126,8 +127,8 @@ impl Cursor {
         self.cut.stop = self.cut.returned_from.map(|_| self.cut.offset);
     }
 
-    pub(super) fn cut_early(&mut self, offset: i64, doubt: String) {
+    pub(super) fn cut_early(&mut self, EarlyCut { offset, reason }: EarlyCut) {
         self.move_to(offset);
-        (self.cut.doubt, self.is_done) = (Some(doubt), true);
+        (self.cut.doubt, self.is_done) = (Some(reason), true);
     }
 }

@@ -8,9 +8,9 @@ use hybrid_source_handoff::Within;
 use hybrid_source_records::{OnError, Records};
 
 use super::catalog::{FileId, Segment, lowest};
+use super::checks::Checks;
 use super::contents::LoadedContents;
 use super::counted::{Run, Walk};
-use super::judge::Judge;
 use super::loader::{Files, Loader};
 use super::split::{ArchiveSplit, Cursor, Until};
 use crate::store::changed;
@@ -18,7 +18,7 @@ use crate::store::changed;
 pub(super) struct ValueReader {
     files: Arc<Files>,
     contents: LoadedContents,
-    judge: Judge,
+    checks: Checks,
     until: Until,
     reading: Option<Reading>,
 }
@@ -35,7 +35,7 @@ impl ValueReader {
         files: Files,
         executor: Executor,
         cursor: &mut Cursor,
-        judge: Judge,
+        checks: Checks,
         until: Until,
     ) -> Result<Self> {
         let segments = segments_of(&files);
@@ -69,7 +69,7 @@ impl ValueReader {
         Ok(Self {
             contents: LoadedContents::new(Loader::new(files.clone(), executor, coming)),
             files: Arc::new(files),
-            judge,
+            checks,
             until,
             reading: None,
         })
@@ -83,7 +83,7 @@ impl ValueReader {
             Some(reading) => reading,
             None => match (Walk {
                 segments,
-                judge: &mut self.judge,
+                checks: &mut self.checks,
                 contents: &mut self.contents,
                 until: self.until.offset,
             })
@@ -118,16 +118,16 @@ impl ValueReader {
         Ok(records)
     }
 
-    pub(super) fn judge(&self) -> &Judge {
-        &self.judge
+    pub(super) fn checks(&self) -> &Checks {
+        &self.checks
     }
 
     fn begin(&self, run: Run) -> Reading {
         let segments = segments_of(&self.files);
         let first = &segments[run.units[0].0.clone()];
-        if first.len() > 1 && self.files.schema.notes().is_new("files that share a start") {
+        if first.len() > 1 && self.files.schema.notes().is_new("unordered files") {
             tracing::warn!(
-                "{} shares its start with other files, so their records come once each, but not in offset order",
+                "{} and other files of one flush give their records out of offset order, as `unordered` allows",
                 self.files.name(first[0].file)
             );
         }
@@ -185,10 +185,10 @@ impl ValueReader {
         cursor.delivered(&records, is_last_known.then(|| run.start + within.rows as i64 - 1), self.files.name(file));
         (cursor.cut.within, cursor.is_started) = (Some(*within), true);
         if rows.end < wanted.end {
-            if !run.is_dense && self.judge.has_live() {
+            if !run.is_dense && self.checks.has_live() {
                 let reason =
                     format!("the stop time lies inside {}, and no count shows at which offset", self.files.name(file));
-                self.judge.overlap(&reason, "leave out the archive's `stop`")?;
+                self.checks.overlap(&reason, "leave out the archive's `stop`")?;
             }
             cursor.cut.offset = run.start + if run.is_dense { within.rows as i64 } else { 0 };
             cursor.end_at_stop_time();

@@ -68,6 +68,8 @@ impl Window {
             logs: self.logs.into_iter().collect(),
             has_offsets: self.has_offsets,
             scans: self.is_scanned.then(Default::default),
+            // The planner has judged where each partition begins.
+            begun_at_zero: Default::default(),
             assumed_ends: self.assumed_ends.into_iter().collect(),
         }
     }

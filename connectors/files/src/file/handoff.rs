@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use hybrid_source::{HybridSource, HybridSourceBuilder, Result, SourceSwitchContext};
 use hybrid_source_handoff::{
-    At, Handoff, History, LiveSource, ReadFile, Span, TimeCut, after_files, join, newest_time,
+    At, Handoff, Handover, History, LiveSource, ReadFile, Span, TimeCut, after_files, join, newest_time,
 };
 use hybrid_source_records::{Records, ValueOptions};
 
@@ -18,19 +18,23 @@ impl FileSource {
         join(self, live)
     }
 
+    /// Where the files end, and what the judge must hear of them.
+    pub fn handover(&self, switch: &SourceSwitchContext<Self>) -> Result<Handover> {
+        let mut handover = after_files(&switch.previous_state().with_earlier(switch.previous_splits())?)?;
+        handover.recall = Some(self.recall(switch.previous_splits(), &handover.cuts));
+        handover.sparse = self.is_sparse();
+        Ok(handover)
+    }
+
     fn start_of<Live: LiveSource>(&self, switch: &SourceSwitchContext<Self>, policy: &Handoff) -> Result<Live::Start> {
-        let splits = switch.previous_state().with_earlier(switch.previous_splits())?;
+        let splits = || switch.previous_state().with_earlier(switch.previous_splits());
         let at = match policy.at {
             Some(At::Time(at)) => at,
-            Some(At::Newest) => newest_time(&splits, chrono::Utc::now().timestamp_millis())?.unwrap_or(i64::MIN),
-            None => {
-                let mut handover = after_files(&splits)?;
-                handover.recall = Some(self.recall(switch.previous_splits(), &handover.cuts));
-                handover.sparse = self.is_sparse();
-                return Ok(Live::start_after(handover));
-            }
+            Some(At::Newest) => newest_time(&splits()?, chrono::Utc::now().timestamp_millis())?.unwrap_or(i64::MIN),
+            None => return self.handover(switch).map(Live::start_after),
         };
-        Ok(Live::start_at(TimeCut { at, lookback: policy.lookback }))
+        let newest = splits()?.iter().filter_map(|split| Some(*split.times()?.end())).max();
+        Ok(Live::start_at(TimeCut { at, lookback: policy.lookback, newest }))
     }
 }
 

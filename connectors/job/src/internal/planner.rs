@@ -285,7 +285,7 @@ impl Planner {
             Handover { cuts, stops, sparse: archive.is_sparse(), recall: archive.recall(), ..Handover::default() };
         let mut logs = live.logs()?;
         logs.retain(|partition, _| handover.stops.contains_key(partition));
-        let cuts = check_switch(&handover, &logs, &*live.log(), live.handoff(), &self.job.schema)?;
+        let cuts = check_switch(&handover, &logs, &live.log(), live.handoff(), &self.job.schema)?;
         places.into_iter().zip(cuts).for_each(|(place, cut)| place.cut = cut.offset);
         Ok(())
     }

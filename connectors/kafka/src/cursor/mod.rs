@@ -40,9 +40,11 @@ pub(super) trait Surroundings {
     fn policy(&self) -> &Handoff;
     /// Whether an archive gets the first chance at an expired position.
     fn has_archive(&self) -> bool;
+    /// The archive was asked for more when the log ended here, and had nothing.
+    fn archive_tried_to(&self) -> i64;
 }
 
-/// What lies between two committed records of a log that is not compacted.
+/// What lies between two committed records.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Hole {
     Markers,
@@ -168,19 +170,25 @@ impl Cursor {
         }
     }
 
-    /// A batch whose first offset is damaged may be left out of a fetch, and then only its hole shows.
+    /// A hole may be what compaction has removed and an archive still has, or a batch whose first offset is damaged.
     fn check_hole(&mut self, hole: Range<i64>, around: &impl Surroundings) -> Result<()> {
         let mut rest = hole.start..hole.end.min(self.split.stop().unwrap_or(i64::MAX));
         let width = rest.end - rest.start;
         if width <= self.usual_hole {
             return Ok(());
         }
-        if around.may_be_compacted()? {
-            self.usual_hole = i64::MAX;
+        let may_hand_back = around.has_archive() && rest.start >= around.archive_tried_to();
+        if !may_hand_back && around.may_be_compacted()? {
             return Ok(());
         }
         while !rest.is_empty() {
             match around.look_into(rest.clone())? {
+                Hole::Unexplained(lost) if may_hand_back => {
+                    let reason = "compaction has removed them from Kafka's log".into();
+                    return Err(
+                        Gap::new(&self.split.partition, lost, reason, Gap::RESTORE).into_error(Error::position_lost)
+                    );
+                }
                 Hole::Unexplained(lost) => {
                     let reason = "the log has no record and no marker there, so a broker's copy of it is damaged, \
                                   or the topic was once compacted";
@@ -240,7 +248,7 @@ impl Cursor {
                 let back = self.split.doubted_from.unwrap_or(offset);
                 return Err(out_of_order(partition, &format!("offset {back} came after offset {offset}")));
             }
-            Proof::Awaited if offset >= self.floor && !around.may_be_compacted()? => {
+            Proof::Awaited if offset >= self.floor && !was_compacted(offset, around)? => {
                 return Err(landmark_gone(partition, offset));
             }
             Proof::Awaited => {
@@ -363,4 +371,9 @@ impl Cursor {
         self.split.log_end = Some(log.end);
         Ok(Step::Refetch)
     }
+}
+
+/// A log that was cut back has a marker or an aborted record in the place of a record. Compaction leaves nothing.
+fn was_compacted(offset: i64, around: &impl Surroundings) -> Result<bool> {
+    Ok(around.may_be_compacted()? || matches!(around.look_into(offset..offset + 1)?, Hole::Unexplained(_)))
 }

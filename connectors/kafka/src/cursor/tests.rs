@@ -31,6 +31,7 @@ struct World {
     /// The log has nothing at these offsets. Its other holes are markers, unless it aborts.
     void: Range<i64>,
     aborts: bool,
+    archive_tried_to: i64,
     looks: Cell<u32>,
 }
 
@@ -64,6 +65,10 @@ impl Surroundings for World {
     fn has_archive(&self) -> bool {
         self.has_archive
     }
+
+    fn archive_tried_to(&self) -> i64 {
+        self.archive_tried_to
+    }
 }
 
 /// Plays answers to a job that has read up to offset 4 of a log that holds 0..20, and tells what it did.
@@ -74,7 +79,7 @@ impl Surroundings for World {
 /// | `next=N`, `fresh` | Its position; it has no landmark | `end=N`, `range`, `bad=N` | An end; a refused offset; three damaged offsets |
 /// | `stop=N`, `time=N` | Its stop | `now=N` | The clock is looked at |
 /// | `accept=A-B`, `compacted`, `archive` | | `restart` | A new run, from its split |
-/// | `void=A-B`, `aborts` | What its holes have | `looks` | Tells how many holes were looked into |
+/// | `void=A-B`, `aborts`, `tried=N` | What its holes have; how far the archive was asked | `looks` | Tells how many holes were looked into |
 fn play(settings: &str, answers: &str) -> String {
     let partition = TopicPartition::new("t", 0);
     let mut world = World {
@@ -84,6 +89,7 @@ fn play(settings: &str, answers: &str) -> String {
         policy: Handoff::new(),
         void: 0..0,
         aborts: false,
+        archive_tried_to: 0,
         looks: Cell::new(0),
     };
     let mut split =
@@ -93,6 +99,7 @@ fn play(settings: &str, answers: &str) -> String {
             ("log", first, last) => world.log = first..last,
             ("accept", first, last) => world.policy = Handoff::new().accept(partition.clone(), first..=last),
             ("void", first, last) => world.void = first..last,
+            ("tried", end, _) => world.archive_tried_to = end,
             ("aborts", ..) => world.aborts = true,
             ("next", next, _) => split.next = next,
             ("stop", stop, _) => split.end = End::Offset(stop),
@@ -260,6 +267,18 @@ fn a_hole_must_be_explained_unless_the_topic_is_compacted() {
         ("void=6-9 time=70", "4,5,9", "from 4, 5, gap 6..=8, at 6"),
         ("void=6-9 accept=6-8", "4,5,9", "from 4, 5, 9, at 10"),
         ("void=6-9 compacted", "4,5,9 looks", "from 4, 5, 9, 0 looks, at 10"),
+    ]);
+}
+
+#[test]
+fn what_compaction_has_removed_is_asked_of_the_archive_once() {
+    check(&[
+        ("void=6-9 compacted archive", "4,5,9", "from 4, 5, expired 6..=8, at 6"),
+        ("void=6-9 archive", "4,5,9", "from 4, 5, expired 6..=8, at 6"),
+        ("compacted archive", "4,5,9", "from 4, 5, 9, at 10"),
+        ("void=6-9 compacted archive tried=20", "4,5,9", "from 4, 5, 9, at 10"),
+        ("void=6-9 archive tried=20", "4,5,9", "from 4, 5, gap 6..=8, at 6"),
+        ("void=4-5", "5 5", "from 4, validate 5 in 0, 5, at 6"),
     ]);
 }
 

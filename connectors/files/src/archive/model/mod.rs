@@ -8,7 +8,6 @@ mod world;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use archiver::Archiver;
 use futures::TryStreamExt;
 use hybrid_source::{ErrorKind, Event, HybridSource, Result, Source};
 use hybrid_source_handoff::{Cut, Handoff, Handover, check_switch};
@@ -52,6 +51,7 @@ impl Job {
         let builder = ArchiveSource::builder("", self.world.archiver.layout()).store(self.world.store.clone());
         let builder = builder
             .sparse(self.world.is_transactional)
+            .unordered(true)
             .value(hybrid_source_records::ValueOptions::json().field("p", "int64").field("o", "int64"));
         builder.build().unwrap().followed_by(self.world.topic.clone(), &Handoff::new())
     }
@@ -74,7 +74,8 @@ impl Job {
                 changes -= 1;
                 self.world.pass_time().await;
             }
-            let mut cuts = check_switch(&handover, &self.logs(), &*self.world.topic, &Handoff::new(), &schema)?;
+            let mut cuts =
+                check_switch(&handover, &self.logs(), &(self.world.topic.clone() as _), &Handoff::new(), &schema)?;
             self.has_warned |= cuts.iter().any(Cut::has_accepted_risk);
             while self.read_kafka(&mut cuts, changes == 0) {
                 if changes == 0 {
@@ -135,7 +136,7 @@ impl Job {
         let logs = self.world.topic.lock();
         self.delivered.iter().zip(logs.iter()).zip(&self.oldest).find_map(|((delivered, log), oldest)| {
             let mut delivered = delivered.clone();
-            if self.world.archiver == Archiver::Secor && !self.world.has_offsets {
+            if !self.world.archiver.is_unbroken() && !self.world.has_offsets {
                 delivered.sort_unstable();
             }
             let from = delivered.first().copied().into_iter().chain(*oldest).min().unwrap_or(i64::MAX);
@@ -199,7 +200,7 @@ impl Job {
 /// As a new process would have it.
 fn started(archive: &ArchiveSource, start: &ArchiveStart) -> ArchiveSource {
     super::ArchiveSource(Arc::new(super::Archive {
-        start: Some(start.clone()),
+        start: (!matches!(start.0, super::position::Start::Earliest)).then(|| start.clone()),
         listed: Arc::default(),
         ..(*archive.0).clone()
     }))

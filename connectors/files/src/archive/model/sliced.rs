@@ -30,7 +30,7 @@ impl Job {
             span.to = cut.offset;
         }
         let handover = Handover { cuts, sparse: self.world.is_transactional, ..Handover::default() };
-        let cuts = check_switch(&handover, &self.logs(), &*self.world.topic, &Handoff::new(), &schema)?;
+        let cuts = check_switch(&handover, &self.logs(), &(self.world.topic.clone() as _), &Handoff::new(), &schema)?;
         self.has_warned |= cuts.iter().any(Cut::has_accepted_risk);
         history.retain(|span| span.from < span.to);
 
@@ -81,7 +81,7 @@ impl Job {
             let (mut handover, schema) = self.read_archive(|| started(&archive, &start)).await?;
             (handover.sparse, handover.can_go_back, handover.stops) =
                 (self.world.is_transactional, true, stops.clone());
-            let mut cuts = check_switch(&handover, &logs, &*self.world.topic, &Handoff::new(), &schema)?;
+            let mut cuts = check_switch(&handover, &logs, &(self.world.topic.clone() as _), &Handoff::new(), &schema)?;
             self.has_warned |= cuts.iter().any(Cut::has_accepted_risk);
             cuts.iter_mut().for_each(|cut| (cut.stop, cut.returned_from) = (Some(stops[&cut.partition]), None));
             if cuts.iter().any(|cut| cut.offset < logs[&cut.partition].start.min(stops[&cut.partition])) {

@@ -88,6 +88,19 @@ impl LiveLog for Topic {
         Ok(Next::Record(offset, Some(builder.finish()?)))
     }
 
+    fn first_aborted(
+        &self,
+        partition: &TopicPartition,
+        offsets: Range<i64>,
+        schema: &RecordSchema,
+    ) -> Result<Option<Next>> {
+        let slots = self.lock()[partition.partition() as usize].slots.clone();
+        let found = offsets
+            .take_while(|&offset| offset < slots.len() as i64)
+            .find(|&offset| slots[offset as usize] == Slot::Aborted);
+        found.map(|offset| self.next(partition, offset, Isolation::Uncommitted, schema)).transpose()
+    }
+
     fn may_be_compacted(&self, _: &str) -> Result<bool> {
         Ok(self.is_compacted)
     }

@@ -1,0 +1,127 @@
+"""Holes that Kafka can fill are filled, and the others are refused."""
+
+import json
+
+import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from project import archive, files
+from shop import START_MILLIS, Shop, found, order, orders, time_of, until
+
+JSON = {"format": "json"}
+
+
+def rows(offsets, partition=0):
+    return [{"partition": partition, "offset": own, "value": order(partition, own).decode()} for own in offsets]
+
+
+def without(end, *holes):
+    return [offset for offset in range(end) if offset not in holes]
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("then_archive", [False, True])
+def test_every_hole_inside_a_plain_file_is_put_to_kafka(project, topic, sparse, then_archive):
+    """The widest hole has expired, and a narrow one has not."""
+    topic.produce(60)
+    topic.expire(20)
+    project.write_lines("lake/a.jsonl", rows(without(40, *range(5, 15), 30)))
+    project.write_lines("newer/a.jsonl", rows(range(40, 50)))
+    history = [files(sparse=sparse), *([archive(url="newer")] if then_archive else [])]
+    help = project.run(*history, topic.live(), value=JSON).expect(3, "inside a.jsonl").help()
+    assert f'"{topic.topic}/0:30-30"' in help and (f'"{topic.topic}/0:5-14"' in help) != sparse
+    accept = {"accept": [f"{topic.topic}/0:5-14", f"{topic.topic}/0:30-30"]}
+    given = found(project.run(*history, topic.live(), value=JSON, handoff=accept).values())
+    assert given == [(0, offset) for offset in without(60, *range(5, 15), 30)]
+
+
+@pytest.mark.parametrize("folder", ["t/partition=0", "t/schema_name=A/partition=0"])
+def test_kafka_fills_a_hole_inside_a_file_that_looks_unbroken(project, topic, folder):
+    topic.produce(12)
+    lines = [{"p": 0, "o": offset, "user": f"u{offset % 7}", "at": offset} for offset in without(10, 3, 4, 7)]
+    project.write_lines(f"lake/{folder}/{topic.topic}+0+0000000000.json", lines)
+    history = archive("confluent", columns={"offset": "at"})
+    assert found(project.run(history, topic.live(), value=JSON).values()) == orders(12)
+
+
+@pytest.mark.parametrize("history", [files, archive])
+def test_a_partitions_missing_first_file_is_refused(project, shop, history):
+    shop.produce(30)
+    shop.expire(20)
+    project.write_lines("lake/a.jsonl", rows(range(25)))
+    project.write_lines("lake/b.jsonl", rows(range(10, 25), partition=1))
+    project.run(history(), shop.live(), value=JSON).expect(3, f"{shop.topic}/1:0-9", "other partitions begin at 0")
+    rest = project.run(archive(start="earliest"), shop.live(), value=JSON)
+    assert found(rest.values()) == [place for place in orders(30, 30) if place >= (1, 10) or place[0] == 0]
+
+
+def test_plain_files_with_an_aborted_record_are_refused(project, topic):
+    topic.transact(0, 1)
+    topic.transact(3, 4, commits=False)
+    topic.transact(6, 7)
+    project.write_lines("lake/a.jsonl", rows([0, 1, 3, 4, 6, 7]))
+    project.run(files(), topic.live(), value=JSON).expect(3, "offset 3", "aborted")
+    assert [offset for _, offset in found(project.run(archive(), topic.live(), value=JSON).values())] == [0, 1, 6, 7]
+
+
+def test_an_archive_whose_last_transaction_was_aborted_is_refused(project, topic):
+    topic.transact(0, 1, commits=False)
+    project.write_lines("lake/a.jsonl", rows([0, 1]))
+    project.run(archive(), topic.live(), value=JSON).expect(3, "aborted")
+
+
+@pytest.mark.parametrize(("exported", "code"), [(20, 0), (25, 0), (12, 3), (19, 3)])
+def test_an_export_must_reach_the_time_of_the_handoff(project, topic, exported, code):
+    events = [{"id": number, "at": START_MILLIS + number} for number in range(30)]
+    for event in events:
+        topic.send(json.dumps(event).encode(), timestamp=event["at"])
+    project.write_lines("lake/a.jsonl", events[:exported])
+    outcome = project.run(files(), topic.live(), value={"timestamp_field": "at"}, handoff={"at": time_of(20)})
+    if code:
+        outcome.expect(3, "do not reach handoff.at", f"{topic.topic}/0:{exported}-19")
+    else:
+        assert [value["id"] for value in outcome.values()] == list(range(30))
+
+
+@pytest.mark.parametrize("offset_column", ["", "at"])
+def test_a_start_finds_an_old_file_that_outlasts_many_newer_ones(project, offset_column):
+    for first, end in [(0, 900), *((first, first + 10) for first in range(10, 70, 10))]:
+        lines = [{"p": 0, "o": offset, "at": offset} for offset in range(first, end)]
+        project.write_lines(f"lake/t/partition=0/t+0+{first:010}.json", lines)
+    history = archive("confluent", columns={"offset": offset_column}, start={"t": {"0": 55}})
+    assert found(project.run(history).values()) == orders(900)[55:]
+
+
+def test_a_newest_flush_that_is_only_partly_visible_repeats_nothing(project, topic):
+    topic.produce(9)
+    topic.expire(6)
+    for folder, start, offset in [(0, 3, 3), (1, 4, 4), (0, 5, 7)]:
+        project.write(f"lake/{topic.topic}/dt={folder}/1_0_{start:020}.json", order(0, offset) + b"\n")
+    project.run(archive("secor", unordered=True), topic.live(), value=JSON).expect(3, "repeat")
+
+
+@pytest.mark.parametrize("policy", ["compact", "delete"])
+def test_the_archive_gives_what_compaction_has_removed_while_the_job_was_down(project, brokers, policy):
+    settings = {"cleanup.policy": "compact", "segment.ms": 50, "min.cleanable.dirty.ratio": 0.01}
+    topic, state = Shop(brokers, project.folder, 1, settings=settings), {"checkpoint": {"url": "state"}, "value": JSON}
+
+    def send(key):
+        topic.send(order(0, topic.ends[0]), key=key)
+
+    def run():
+        live = topic.live(stop={topic.topic: {"0": topic.ends[0]}})
+        return found(project.run(archive(url="dump"), live, **state).values())
+
+    for number in range(5):
+        send(f"own-{number}")
+    project.write_lines("dump/a.jsonl", rows(range(3)))
+    assert run() == orders(5)
+    for _ in range(10):
+        send("own-4")
+    until(lambda: send("own-4") or 14 not in [message.offset() for message in topic.messages()])
+    project.write_lines("dump/b.jsonl", rows(range(3, topic.ends[0])))
+    change = ConfigEntry("cleanup.policy", policy, incremental_operation=AlterConfigOpType.SET)
+    [changed] = topic.admin.incremental_alter_configs(
+        [ConfigResource("topic", topic.topic, incremental_configs=[change])]
+    ).values()
+    changed.result()
+    assert run() == orders(topic.ends[0])[5:]
