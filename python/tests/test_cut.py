@@ -125,3 +125,12 @@ def test_the_archive_gives_what_compaction_has_removed_while_the_job_was_down(pr
     ).values()
     changed.result()
     assert run() == orders(topic.ends[0])[5:]
+
+
+def test_a_file_of_many_partitions_and_many_files_of_one_give_each_record_in_order(project):
+    project.write_lines("wide/a.jsonl", [row for own in range(30) for p in range(500) for row in rows([own], p)])
+    for number in range(500):
+        project.write_lines(f"deep/{number}.jsonl", rows(range(number, 5000, 500)))
+    for url, expected in [("wide", orders(*[30] * 500)), ("deep", orders(5000))]:
+        given = [(row["partition"], row["offset"]) for row in project.run(archive(url=url)).expect(0).rows()]
+        assert sorted(given, key=lambda place: place[0]) == expected

@@ -205,11 +205,12 @@ impl Catalog {
             .logs
             .iter()
             .find(|(_, log)| !log.unbroken && log.segments.iter().any(|segment| segment.first.is_none()));
-        let lacks_ends = |log: &Log| {
-            let needs_them = (needs_ends && !log.unbroken) || archive.must_look_before_its_start();
+        let lacks_ends = |(partition, log): (&TopicPartition, &Log)| {
+            let needs_them =
+                (needs_ends && !log.unbroken) || archive.must_look_before_its_start(partition, &log.segments);
             needs_them && log.segments.iter().any(|segment| segment.last.is_none())
         };
-        let wants_ends = self.has_offsets && self.logs.values().any(lacks_ends);
+        let wants_ends = self.has_offsets && self.logs.iter().any(lacks_ends);
         match lacks_starts {
             Some((partition, _)) if !self.has_offsets => {
                 return Err(Error::handoff(format!("{partition} cannot be cut: its files may interleave, and say only their last offset"))

@@ -165,7 +165,8 @@ impl<'a> Walk<'a> {
                 break;
             }
         }
-        let is_first_entry = cursor.cut.records == 0 && self.checks.archive.must_look_before_its_start();
+        let is_first_entry =
+            cursor.cut.records == 0 && self.checks.archive.must_look_before_its_start(&self.checks.partition, segments);
         if is_first_entry && !names_ends && segments.first().is_some_and(|segment| segment.first.is_some()) {
             let reach = sound.as_ref().map_or(offset, Run::reach);
             sound = self.longest_run_before(named_below.saturating_sub(RESTARTS + 1), reach)?.or(sound);

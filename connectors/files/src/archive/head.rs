@@ -21,7 +21,9 @@ pub(super) struct Head {
     /// Rows out of order wait here until the file's end.
     unsorted: Vec<Records>,
     pub(super) faults: BTreeMap<i64, PlacedFault>,
-    pub(super) is_exhausted: bool,
+    /// The rows of its chunks, sorted or not.
+    pub(super) held_rows: usize,
+    is_exhausted: bool,
     /// Whether it has had a row below its next one.
     pub(super) is_under_way: bool,
 }
@@ -36,6 +38,7 @@ impl Head {
             last_row: None,
             unsorted: Vec::new(),
             faults: BTreeMap::new(),
+            held_rows: 0,
             is_exhausted: false,
             is_under_way: false,
         }
@@ -78,12 +81,14 @@ impl Head {
             if self.row < records.len() {
                 break;
             }
+            self.held_rows -= records.len();
             self.chunks.pop_front();
             self.row = 0;
         }
     }
 
     pub(super) fn push(&mut self, records: Records, files: &Files) -> Result<()> {
+        self.held_rows += records.len();
         if !self.segment.ascending {
             self.unsorted.push(records);
             return Ok(());
@@ -130,6 +135,7 @@ impl Head {
             return Ok(());
         }
         let all = Records::concat(std::mem::take(&mut self.unsorted), &files.schema)?;
+        self.held_rows -= all.len();
         let mut order: Vec<u32> = (0..all.len() as u32).collect();
         order.sort_by_key(|&row| all.offsets().value(row as usize));
         self.segment.ascending = true;

@@ -1,6 +1,6 @@
 //! Merges one partition's rows by offset, from files that may overlap or interleave.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
 use hybrid_source::Result;
@@ -11,6 +11,7 @@ use hybrid_source_records::{Records, TopicPartition};
 use super::catalog::{self, FileId, RESTARTS, Segment};
 use super::checks::Checks;
 use super::head::Head;
+use super::heads::Heads;
 use super::loader::Files;
 use super::pieces::{Piece, Pieces};
 use super::repeats::{Row, require_same_rows};
@@ -22,7 +23,7 @@ pub(super) struct Lane {
     pub(super) until: Until,
     /// The files that this lane has not come to, each with the lowest offset that it may hold.
     pub(super) waiting: VecDeque<(i64, Segment)>,
-    pub(super) heads: Vec<Head>,
+    pub(super) heads: Heads,
     /// Files of `waiting` that another lane has opened.
     pub(super) opened_early: std::collections::HashSet<FileId>,
 }
@@ -39,6 +40,8 @@ pub(super) struct Advance {
 struct Picks {
     runs: Vec<(usize, Range<usize>)>,
     chunks: Vec<Records>,
+    /// For each file, the place of its latest chunk.
+    latest: HashMap<FileId, usize>,
     rows: usize,
     file: FileId,
 }
@@ -68,7 +71,7 @@ impl Lane {
             .filter(|_| !cursor.is_done)
             .map(|index| (lowest(index), segments[index]))
             .collect();
-        Self { checks, until, waiting, heads: Vec::new(), opened_early: Default::default() }
+        Self { checks, until, waiting, heads: Heads::default(), opened_early: Default::default() }
     }
 
     /// Delivers what is sure to come next, up to a batch.
@@ -83,14 +86,8 @@ impl Lane {
                 Err(error) => return Err(error),
             }
         }
-        cursor.floor = self
-            .heads
-            .iter()
-            .map(|head| &head.segment)
-            .chain(self.waiting.front().map(|(_, segment)| segment))
-            .map(Segment::key)
-            .min()
-            .or(cursor.floor);
+        let unopened = self.waiting.front().map(|(_, segment)| segment.key());
+        cursor.floor = self.heads.lowest_name().into_iter().chain(unopened).min().or(cursor.floor);
         if cursor.is_done {
             (self.heads, self.waiting) = Default::default();
         }
@@ -107,12 +104,10 @@ impl Lane {
     }
 
     fn pick(&mut self, cursor: &mut Cursor, picks: &mut Picks, files: &Files) -> Result<Option<FileId>> {
-        self.heads.iter_mut().for_each(|head| head.pass_below(cursor.cut.offset));
-        self.heads.retain(|head| !head.is_spent());
+        self.heads.pass_below(cursor.cut.offset);
         while self.waiting.pop_front_if(|(_, segment)| self.opened_early.remove(&segment.file)).is_some() {}
-        let best = (0..self.heads.len())
-            .min_by_key(|&index| (self.heads[index].lowest(), self.heads[index].records().is_some()));
-        let (lowest, unopened) = (best.map(|index| self.heads[index].lowest()), self.waiting.front().copied());
+        let best = self.heads.iter().next().map(|head| (head.lowest(), head.records().is_some(), head.segment.file));
+        let (lowest, unopened) = (best.map(|(lowest, ..)| lowest), self.waiting.front().copied());
         let Some(offset) = lowest
             .into_iter()
             .chain(unopened.map(|(lowest, _)| lowest))
@@ -123,27 +118,28 @@ impl Lane {
             cursor.is_done = needs.is_none();
             return Ok(needs);
         };
-        let index = match (unopened, best) {
+        let file = match (unopened, best) {
             (Some((lowest, segment)), _) if lowest == offset => return Ok(Some(segment.file)),
-            (_, Some(index)) if self.heads[index].records().is_some() => index,
-            (_, best) => return Ok(best.map(|index| self.heads[index].segment.file)),
+            (_, Some((_, true, file))) => file,
+            (_, best) => return Ok(best.map(|(.., file)| file)),
         };
-        if !self.reach(offset.min(self.until.offset), index, cursor, files)? || offset >= self.until.offset {
+        if !self.reach(offset.min(self.until.offset), file, cursor, files)? || offset >= self.until.offset {
             return Ok(None);
         }
-        if let Some(cut) = self.check_for_aborted(index, offset, files)? {
+        if let Some(cut) = self.check_for_aborted(file, offset, files)? {
             cursor.cut_early(cut);
             return Ok(None);
         }
-        let others = self.heads.iter().map(Head::lowest).chain(unopened.map(|(lowest, _)| lowest));
+        let others =
+            self.heads.at_or_above(offset + 1).take(1).map(Head::lowest).chain(unopened.map(|(lowest, _)| lowest));
         let limit = others.filter(|&other| other > offset).fold(self.until.offset, i64::min);
         let limit = limit.min(self.checks.judge().cut_for_aborted().unwrap_or(i64::MAX));
-        self.take_run(index, limit, cursor, picks, files).map(|()| None)
+        self.take_run(file, limit, cursor, picks, files).map(|()| None)
     }
 
-    /// The head at `index` is about to give `offset`.
-    fn check_for_aborted(&mut self, index: usize, offset: i64, files: &Files) -> Result<Option<EarlyCut>> {
-        self.checks.may_have_transactions |= self.heads[index].has_a_hole_ahead();
+    /// The head of `file` is about to give `offset`.
+    fn check_for_aborted(&mut self, file: FileId, offset: i64, files: &Files) -> Result<Option<EarlyCut>> {
+        self.checks.may_have_transactions |= self.heads.get(file).is_some_and(Head::has_a_hole_ahead);
         let (partition, next) = (self.checks.partition.clone(), offset + BATCH_ROWS as i64);
         let found =
             self.checks.look_for_aborted(offset, next, |record| file_with(files, &partition, record.offset()))?;
@@ -152,14 +148,16 @@ impl Lane {
 
     /// Reads on in the files that a slice leaves unfinished, since no other slice may open them.
     fn check_rest(&mut self, files: &Files) -> Result<Option<FileId>> {
-        for head in &mut self.heads {
-            let Some(end) = self.checks.assumed_end(&head.segment) else { continue };
-            head.pass_below(end);
-            if head.records().is_some() {
-                return Err(self.checks.past_assumed_end(end, &files.name(head.segment.file)));
-            }
-            if !head.is_exhausted {
-                return Ok(Some(head.segment.file));
+        let ends =
+            self.heads.iter().filter_map(|head| Some((head.segment.file, self.checks.assumed_end(&head.segment)?)));
+        for (file, end) in Vec::from_iter(ends) {
+            self.heads.change(file, |head| head.pass_below(end));
+            match self.heads.get(file) {
+                Some(head) if head.records().is_some() => {
+                    return Err(self.checks.past_assumed_end(end, &files.name(file)));
+                }
+                Some(_) => return Ok(Some(file)),
+                None => {}
             }
         }
         // After a retry, they are not open.
@@ -171,8 +169,9 @@ impl Lane {
     }
 
     /// Moves the cursor up to `offset`. False if the cut lies before it.
-    fn reach(&mut self, offset: i64, index: usize, cursor: &mut Cursor, files: &Files) -> Result<bool> {
-        let (head, hole) = (&self.heads[index], cursor.cut.offset..offset);
+    fn reach(&mut self, offset: i64, file: FileId, cursor: &mut Cursor, files: &Files) -> Result<bool> {
+        let Some(head) = self.heads.get(file) else { return Ok(false) };
+        let hole = cursor.cut.offset..offset;
         let time = head.records().and_then(|records| records.timestamp(head.row));
         let is_before_start = cursor.cut.seeking.zip(time).is_some_and(|(start, time)| time < start);
         let early_cut = match cursor.is_started {
@@ -193,22 +192,26 @@ impl Lane {
     /// Takes consecutive offsets below `limit` from one head.
     fn take_run(
         &mut self,
-        index: usize,
+        file: FileId,
         limit: i64,
         cursor: &mut Cursor,
         picks: &mut Picks,
         files: &Files,
     ) -> Result<()> {
-        let head = &self.heads[index];
+        let Some(head) = self.heads.get(file) else { return Ok(()) };
         let Some(records) = head.records() else { return Ok(()) };
-        let (offset, file) = (head.lowest(), head.segment.file);
+        let offset = head.lowest();
         if let Some(fault) = head.faults.get(&offset) {
             fault.skip_or_fail(&files.schema)?;
             cursor.move_to(offset + 1);
             return Ok(());
         }
         // Other files' rows at these offsets are dropped, so the run is only as long as can be compared with them.
-        let twins = self.heads.iter().filter(|other| other.segment.file != file && other.lowest() == offset);
+        let twins = self
+            .heads
+            .at_or_above(offset)
+            .take_while(|other| other.lowest() == offset)
+            .filter(|other| other.segment.file != file);
         let length = twins.clone().map(|twin| twin.run_length(limit).max(1)).fold(head.run_length(limit), usize::min);
         for twin in twins.filter(|twin| !twin.faults.contains_key(&offset)) {
             let Some(theirs) = twin.records() else { continue };
@@ -225,10 +228,14 @@ impl Lane {
                 std::sync::Arc::ptr_eq(known.values(), records.values())
                     && known.offsets().values().ptr_eq(records.offsets().values())
             };
-            let chunk = picks.chunks.iter().rposition(is_same).unwrap_or_else(|| {
-                picks.chunks.push(records.clone());
-                picks.chunks.len() - 1
-            });
+            let chunk = match picks.latest.get(&file) {
+                Some(&chunk) if is_same(&picks.chunks[chunk]) => chunk,
+                _ => {
+                    picks.chunks.push(records.clone());
+                    picks.chunks.len() - 1
+                }
+            };
+            picks.latest.insert(file, chunk);
             (picks.rows, picks.file) = (picks.rows + rows.len(), file);
             match picks.runs.last_mut() {
                 Some((last, run)) if *last == chunk && run.end == rows.start => run.end = rows.end,

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use hybrid_source::{Error, Executor, Result};
+use hybrid_source::{Batch, Error, Executor, Result};
+use hybrid_source_records::limits::BATCH_ROWS;
 use hybrid_source_records::{Records, TopicPartition};
 
 use super::catalog::{FileId, Segment};
@@ -16,13 +17,23 @@ use super::split::ArchiveSplit;
 /// Rows that wait for their turn, because files are out of order within or among themselves.
 const MOST_HELD_BYTES: usize = 1 << 30;
 
+/// Weighing the waiting rows takes time, so it is done only after this many bytes have been read.
+const WEIGH_EVERY: usize = 16 << 20;
+/// Each batch takes a copy of its split, so the small ones of a split with more partitions than this are joined.
+const FEW_LANES: usize = 16;
+
 pub(super) struct Merger {
     loader: Loader,
     lanes: Vec<Lane>,
     places: BTreeMap<TopicPartition, usize>,
     /// The lanes of each file that has not been opened.
     unopened: HashMap<FileId, Vec<(usize, i64, Segment)>>,
-    open: Vec<FileId>,
+    /// The lanes of each file that has been, until all of them are done with it.
+    open: HashMap<FileId, Vec<usize>>,
+    /// When so many are open, those that no lane wants any more are closed.
+    next_sweep: usize,
+    /// Bytes read since the waiting rows were last weighed.
+    unweighed: usize,
 }
 
 impl Merger {
@@ -38,7 +49,7 @@ impl Merger {
         turns.sort_unstable();
         let places = lanes.iter().enumerate().map(|(place, lane)| (lane.checks.partition.clone(), place)).collect();
         let loader = Loader::new(files, executor, turns.into_iter().map(|(_, file)| file).collect());
-        Self { loader, lanes, places, unopened, open: Vec::new() }
+        Self { loader, lanes, places, unopened, open: HashMap::new(), next_sweep: 0, unweighed: 0 }
     }
 
     /// Emits what each lane can give, or else reads the piece that holds up the fullest lane.
@@ -48,21 +59,44 @@ impl Merger {
         mut emit: impl FnMut(&ArchiveSplit, Records),
     ) -> Result<()> {
         let (mut needs, mut can_go_on) = (Vec::new(), false);
+        let (mut ready, mut rows) = (Vec::new(), 0);
+        let (schema, least_rows) =
+            (&self.loader.files.schema, if self.lanes.len() > FEW_LANES { BATCH_ROWS } else { 1 });
+        let mut flush = |split: &ArchiveSplit, mut ready: Vec<Records>| -> Result<()> {
+            match ready.len() {
+                0 => {}
+                1 => emit(split, ready.remove(0)),
+                _ => emit(split, Records::concat(ready, schema)?),
+            }
+            Ok(())
+        };
         for (place, lane) in self.lanes.iter_mut().enumerate() {
             if split.cursors[place].is_done {
                 continue;
             }
-            let advance = lane.advance(&mut split.cursors[place], &self.loader.files)?;
-            advance.records.into_iter().for_each(|records| emit(split, records));
+            // A lane that fails may have moved its cursor past rows that it never gives.
+            let before = (!ready.is_empty()).then(|| split.cursors[place].clone());
+            let advance = match lane.advance(&mut split.cursors[place], &self.loader.files) {
+                Ok(advance) => advance,
+                Err(error) => {
+                    if let Some(before) = before {
+                        split.cursors[place] = before;
+                    }
+                    return flush(split, ready).and(Err(error));
+                }
+            };
+            rows += advance.records.as_ref().map_or(0, Records::len);
+            ready.extend(advance.records);
+            if rows >= least_rows {
+                flush(split, std::mem::take(&mut ready))?;
+                rows = 0;
+            }
             can_go_on |= advance.needs.is_none() && !split.cursors[place].is_done;
-            needs.extend(
-                advance
-                    .needs
-                    .map(|file| (lane.heads.iter().map(Head::held_bytes).sum::<usize>(), std::cmp::Reverse(file))),
-            );
+            needs.extend(advance.needs.map(|file| (lane.heads.held_rows(), std::cmp::Reverse(file))));
         }
+        flush(split, ready)?;
         let Some(&(_, std::cmp::Reverse(file))) = needs.iter().max().filter(|_| !can_go_on) else { return Ok(()) };
-        if needs.iter().map(|(held, _)| held).sum::<usize>() > MOST_HELD_BYTES {
+        if self.holds_too_much() {
             return Err(Error::data(format!(
                 "{} and the files around it are too far out of order to merge within the limit of {} GiB",
                 self.loader.files.name(file),
@@ -73,32 +107,53 @@ impl Merger {
         self.read(file, split)
     }
 
+    fn holds_too_much(&mut self) -> bool {
+        if self.unweighed < WEIGH_EVERY {
+            return false;
+        }
+        self.unweighed = 0;
+        self.lanes.iter().flat_map(|lane| lane.heads.iter()).map(Head::held_bytes).sum::<usize>() > MOST_HELD_BYTES
+    }
+
+    /// Closes the files that no lane wants any more, such as those past a cut.
+    fn sweep(&mut self) {
+        let is_wanted =
+            |file: FileId, places: &[usize]| places.iter().any(|&place| self.lanes[place].heads.get(file).is_some());
+        for (abandoned, _) in self.open.extract_if(|file, places| !is_wanted(*file, places)) {
+            self.loader.close(abandoned);
+        }
+        self.loader.files.digests.retain(|file| self.open.contains_key(&file));
+        self.next_sweep = self.open.len() + self.open.len() / 8;
+    }
+
     pub(super) fn checks(&self) -> impl Iterator<Item = &Checks> {
         self.lanes.iter().map(|lane| &lane.checks)
     }
 
     fn read(&mut self, file: FileId, split: &mut ArchiveSplit) -> Result<()> {
         if let Some(readers) = self.unopened.remove(&file) {
-            for (place, lowest, segment) in readers.into_iter().filter(|(place, ..)| !split.cursors[*place].is_done) {
-                self.lanes[place].heads.push(Head::new(segment, lowest));
-                self.lanes[place].opened_early.insert(file);
+            if self.open.len() >= self.next_sweep {
+                self.sweep();
             }
-            let is_wanted = |open: &mut FileId| {
-                self.lanes.iter().flat_map(|lane| &lane.heads).any(|head| head.segment.file == *open)
-            };
-            self.open.extract_if(.., |open| !is_wanted(open)).for_each(|abandoned| self.loader.close(abandoned));
-            self.open.push(file);
-            self.loader.files.digests.retain(|mut read| is_wanted(&mut read));
+            let places = self.open.entry(file).or_default();
+            for (place, lowest, segment) in readers.into_iter().filter(|(place, ..)| !split.cursors[*place].is_done) {
+                self.lanes[place].heads.insert(Head::new(segment, lowest));
+                self.lanes[place].opened_early.insert(file);
+                places.push(place);
+            }
         }
         let open = self.loader.file(file)?;
         let piece = open.next()?;
         let has_ended = piece.is_none() || (open.is_whole() && open.ready.is_empty());
-        piece.map_or(Ok(()), |piece| self.deal(file, &piece))?;
+        if let Some(piece) = piece {
+            self.unweighed += piece.records.memory_size();
+            self.deal(file, &piece)?;
+        }
         if has_ended {
-            let heads = self.lanes.iter_mut().flat_map(|lane| &mut lane.heads);
-            heads.filter(|head| head.segment.file == file).try_for_each(|head| head.end(&self.loader.files))?;
+            for &place in self.open.get(&file).into_iter().flatten() {
+                self.lanes[place].heads.change(file, |head| head.end(&self.loader.files)).transpose()?;
+            }
             self.loader.close(file);
-            self.open.retain(|open| *open != file);
             split.bytes = split.bytes.saturating_sub(self.loader.files.size(file));
         }
         Ok(())
@@ -130,19 +185,15 @@ impl Merger {
                 Some(_) => Some(0),
                 None => self.places.get(&partition).copied(),
             };
-            let Some(head) =
-                place.and_then(|place| self.lanes[place].heads.iter_mut().find(|head| head.segment.file == file))
-            else {
-                continue;
+            let Some(place) = place else { continue };
+            let give = |head: &mut Head| {
+                let is_own = |row: usize| rows.as_ref().is_none_or(|rows| rows.binary_search(&(row as u32)).is_ok());
+                for placed in faults.iter().filter(|placed| is_own(placed.fault.row)) {
+                    head.faults.insert(records.offsets().value(placed.fault.row), placed.clone());
+                }
+                head.push(rows.map_or_else(|| Ok(records.clone()), |rows| records.take(rows))?, files)
             };
-            let is_own = |row: usize| rows.as_ref().is_none_or(|rows| rows.binary_search(&(row as u32)).is_ok());
-            head.faults.extend(
-                faults
-                    .iter()
-                    .filter(|placed| is_own(placed.fault.row))
-                    .map(|placed| (records.offsets().value(placed.fault.row), placed.clone())),
-            );
-            head.push(rows.map_or_else(|| Ok(records.clone()), |rows| records.take(rows))?, files)?;
+            self.lanes[place].heads.change(file, give).transpose()?;
         }
         Ok(())
     }

@@ -12,6 +12,7 @@ mod counted;
 mod enumerator;
 mod handoff;
 mod head;
+mod heads;
 mod lane;
 mod layout;
 mod loader;
@@ -32,7 +33,7 @@ mod window;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use builder::ArchiveSourceBuilder;
-use catalog::Catalog;
+use catalog::{Catalog, Segment};
 pub use enumerator::{ArchiveEnumerator, ArchiveState};
 use hybrid_source::{Address, Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
 use hybrid_source_handoff::{Cut, Handoff, LiveLog};
@@ -156,9 +157,11 @@ impl Archive {
 
     /// A file from long before the start may outlast all newer ones. Where Kafka follows, it gives that rest
     /// or shows the gap. A slice's planner checks the end by itself.
-    fn must_look_before_its_start(&self) -> bool {
+    fn must_look_before_its_start(&self, partition: &TopicPartition, segments: &[Segment]) -> bool {
         let starts_at_offsets = matches!(self.start, Some(ArchiveStart(position::Start::After(_))));
-        starts_at_offsets && self.live.is_none() && self.window.is_none()
+        let stop = self.stop.offsets.get(partition).copied().unwrap_or(i64::MAX);
+        let reads_to_the_end = segments.last().is_some_and(|newest| newest.key() < stop);
+        starts_at_offsets && reads_to_the_end && self.live.is_none() && self.window.is_none()
     }
 
     fn selects(&self, topic: &str) -> bool {
