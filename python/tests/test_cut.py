@@ -1,8 +1,10 @@
 """Holes that Kafka can fill are filled, and the others are refused."""
 
 import json
+import time
 
 import pytest
+from confluent_kafka import Producer
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from project import archive, files
 from shop import START_MILLIS, Shop, found, order, orders, time_of, until
@@ -63,21 +65,93 @@ def test_plain_files_with_an_aborted_record_are_refused(project, topic):
     assert [offset for _, offset in found(project.run(archive(), topic.live(), value=JSON).values())] == [0, 1, 6, 7]
 
 
+def begin(topic, *values):
+    producer = Producer({"bootstrap.servers": topic.brokers, "transactional.id": f"{topic.topic}-open"})
+    producer.init_transactions()
+    producer.begin_transaction()
+    for value in values:
+        producer.produce(topic.topic, value, key="k")
+    assert producer.flush(60) == 0
+    topic.ends[0] += len(values)
+    return producer
+
+
+@pytest.mark.parametrize("history", [files, archive])
+def test_aborted_records_whose_marker_lies_past_the_cut_are_refused(project, topic, history):
+    producer = begin(topic, order(0, 0), order(0, 1))
+    topic.produce(3)
+    producer.abort_transaction()
+    project.write_lines("lake/a.jsonl", rows(range(5)))
+    for _ in range(2):
+        project.run(history(), topic.live(), value=JSON, checkpoint={"url": "state"}).expect(3, "aborted")
+
+
+@pytest.mark.parametrize(("history", "code"), [(files, 3), (archive, 0)])
+def test_history_may_end_in_a_transaction_that_is_still_open(project, topic, history, code):
+    topic.produce(3)
+    producer = begin(topic, order(0, 3), order(0, 4))
+    project.write_lines("lake/a.jsonl", rows(range(5)))
+    with project.running(history(), topic.live(), value=JSON) as process:
+        time.sleep(3)
+        producer.abort_transaction()
+        assert process.wait() == code
+    assert code or len(project.path("printed").read_text().splitlines()) == 3
+
+
+def test_an_aborted_tombstone_that_the_archiver_dropped_proves_nothing(project, topic):
+    topic.produce(1)
+    begin(topic, None, order(0, 2), order(0, 3)).abort_transaction()
+    topic.send(order(0, 5))
+    project.write_lines("lake/a.jsonl", rows([0, 2, 3, 5]))
+    project.run(files(sparse=True), topic.live(stop={topic.topic: {"0": 6}}), value=JSON).expect(
+        3, "offset 2", "aborted"
+    )
+
+
+def test_a_hole_between_files_shows_transactions_before_any_row_is_out(project, topic):
+    topic.transact(0, 1, commits=False)
+    topic.transact(3, 4)
+    project.write_lines("lake/a.jsonl", rows([0, 1]))
+    project.write_lines("lake/b.jsonl", rows([3, 4]))
+    assert found(project.run(archive(), topic.live(), value=JSON).values()) == [(0, 3), (0, 4)]
+
+
+def test_the_holes_in_an_earlier_sources_files_are_found_too(project, topic):
+    for first in range(0, 12, 3):
+        topic.transact(first, first + 1)
+    project.write_lines("newer/b.jsonl", rows([9, 10]))
+    project.write_lines("lake/a.jsonl", rows([0, 1, 3, 4, 6, 7]))
+    assert len(project.run(files(), files("newer"), topic.live(), value=JSON).values()) == 8
+    project.write_lines("lake/a.jsonl", rows([0, 1, 3, 6, 7]))
+    project.run(files(), files("newer", sparse=True), topic.live(), value=JSON).expect(3, f"{topic.topic}/0:4-5")
+
+
+@pytest.mark.parametrize("start", [4, 5, 7])
+def test_a_start_inside_a_flush_of_many_folders_is_refused(project, start):
+    for folder, offsets in enumerate([[0, 7], [1], [2], [3], [4], [5, 6]]):
+        project.write(f"lake/t/kind={folder}/t+0+{offsets[0]:010}.json", b"\n".join(order(0, own) for own in offsets))
+    project.run(archive("confluent", unordered=True, start={"t": {"0": start}})).expect(3, "no count shows")
+
+
 def test_an_archive_whose_last_transaction_was_aborted_is_refused(project, topic):
     topic.transact(0, 1, commits=False)
     project.write_lines("lake/a.jsonl", rows([0, 1]))
     project.run(archive(), topic.live(), value=JSON).expect(3, "aborted")
 
 
+@pytest.mark.parametrize("stamped_earlier", [0, 15])
+@pytest.mark.parametrize("later_rows", [0, 1])
 @pytest.mark.parametrize(("exported", "code"), [(20, 0), (25, 0), (12, 3), (19, 3)])
-def test_an_export_must_reach_the_time_of_the_handoff(project, topic, exported, code):
+def test_an_export_must_reach_the_time_of_the_handoff(project, topic, exported, code, later_rows, stamped_earlier):
     events = [{"id": number, "at": START_MILLIS + number} for number in range(30)]
+    producer = Producer({"bootstrap.servers": topic.brokers})
     for event in events:
-        topic.send(json.dumps(event).encode(), timestamp=event["at"])
-    project.write_lines("lake/a.jsonl", events[:exported])
+        producer.produce(topic.topic, json.dumps(event), timestamp=event["at"] - stamped_earlier)
+    assert producer.flush(60) == 0
+    project.write_lines("lake/a.jsonl", events[:exported] + events[30 - later_rows :])
     outcome = project.run(files(), topic.live(), value={"timestamp_field": "at"}, handoff={"at": time_of(20)})
     if code:
-        outcome.expect(3, "do not reach handoff.at", f"{topic.topic}/0:{exported}-19")
+        outcome.expect(3, "do not reach handoff.at", f"{topic.topic}/0:{exported}-")
     else:
         assert [value["id"] for value in outcome.values()] == list(range(30))
 

@@ -16,16 +16,16 @@ pub struct TimeCut {
     pub at: i64,
     /// How long before that a message of that time may have been written.
     pub lookback: Duration,
-    /// The time of history's newest row, if it had any.
+    /// The time of history's newest row before `at`, if it had any.
     pub newest: Option<i64>,
 }
 
-/// How many messages after history's newest time are looked at, in each partition.
+/// How many messages around history's newest time are looked at, in each partition.
 const MOST_LOOKS: usize = 1000;
 
 impl TimeCut {
     /// The gap of an export that ended early: the log has a record that is later than all its rows, and before `at`.
-    /// `between` are the offsets from the first message after its newest row to the first of the time `at`.
+    /// `between` are the offsets from a little before its newest row's message to the first of the time `at`.
     pub fn short_export(
         &self,
         live: &dyn LiveLog,
@@ -33,12 +33,22 @@ impl TimeCut {
         between: Range<i64>,
         schema: &RecordSchema,
     ) -> Result<Option<Gap>> {
+        // An export may have cut its times to seconds.
+        let reached = self.newest.map(|newest| if newest % 1000 == 0 { newest + 999 } else { newest });
         let mut from = between.start;
         for _ in 0..MOST_LOOKS {
-            let Next::Record(offset, record) = live.next(partition, from, Isolation::Committed, schema)? else { break };
+            let (offset, record) = match live.next(partition, from, Isolation::Committed, schema)? {
+                Next::Record(offset, record) => (offset, record),
+                Next::NoneBelow(open) if open < between.end => {
+                    let message =
+                        format!("{partition} has an open transaction at offset {open}, from before handoff.at");
+                    return Err(Error::unavailable(message).with_help("run again once the transaction has ended"));
+                }
+                Next::NoneBelow(_) => break,
+            };
             // An export of a table has no tombstones.
             let time = record.filter(|record| record.values().null_count() == 0).and_then(|record| record.timestamp(0));
-            if let Some(time) = time.filter(|&time| Some(time) > self.newest && time < self.at) {
+            if let Some(time) = time.filter(|&time| Some(time) > reached && time < self.at) {
                 let newest =
                     self.newest.map_or("they have no rows".into(), |own| format!("they end at {}", show_millis(own)));
                 let reason = format!(

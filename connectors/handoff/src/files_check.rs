@@ -9,7 +9,7 @@ use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use crate::from_files::{FileWithHoles, Findings};
 use crate::judge::{Finding, Terms};
-use crate::{Cut, FileHoles, Gap, Handoff, Handover, Inquiry, LiveLog};
+use crate::{AbortedSearch, Cut, FileHoles, Gap, Handoff, Handover, Inquiry, LiveLog, Next};
 
 const USE_ARCHIVE: &str = "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
 
@@ -67,7 +67,7 @@ impl<'a> FilesCheck<'a> {
         let beginning = Finding::Beginning { first, others_begin_at_zero };
         inquiry.decide_among(&beginning, &|| "before the first file".into(), gaps)?;
 
-        let mut holes = Vec::new();
+        let (mut holes, mut unlocated) = (Vec::new(), Vec::new());
         for (hole, place) in between {
             holes.push((hole.clone(), place.clone()));
         }
@@ -77,6 +77,7 @@ impl<'a> FilesCheck<'a> {
             match self.holes_in(file, &cut.partition, log_start)? {
                 Some(own) => holes.extend(own.into_iter().map(|hole| (hole, place.clone()))),
                 None => {
+                    unlocated.push(file.offsets.clone());
                     let rows = file.offsets.end.abs_diff(file.offsets.start) - file.missing;
                     let short = Finding::ShortFile { offsets: file.offsets.clone(), rows, is_unbroken: true };
                     inquiry.decide_among(&short, &|| file.path.clone(), gaps)?;
@@ -91,12 +92,13 @@ impl<'a> FilesCheck<'a> {
             inquiry.decide_among(&Finding::Hole(hole.clone()), &|| place.clone(), gaps)?;
         }
 
-        // Without a hole there was no transaction, which leaves a marker. The switch looks at the last record.
-        if !holes.is_empty()
-            && let Some(offset) = inquiry.first_aborted(&(first..cut.offset))?.map(|record| record.offset())
-            && !holes.iter().any(|(hole, _)| hole.contains(&offset))
-        {
-            inquiry.decide(&Finding::Aborted { offset, position: cut.offset }, &|| "a file".into())?;
+        // Without a hole there was no transaction, which leaves a marker. The switch looks at history's end.
+        if !holes.is_empty() {
+            let lacking = || holes.iter().map(|(hole, _)| hole).chain(&unlocated);
+            let holder = |record: &Next| Ok((!lacking().any(|hole| hole.contains(&record.offset()))).then_some(()));
+            if let AbortedSearch::Held(offset, ()) = inquiry.find_aborted(first..cut.offset, holder)? {
+                inquiry.decide(&Finding::Aborted { offset, position: cut.offset }, &|| "a file".into())?;
+            }
         }
         inquiry.judge().report();
         cut.accepted_risk |= !overlaps.is_empty() || inquiry.judge().has_accepted_risk();

@@ -9,6 +9,16 @@ use hybrid_source_records::{RecordSchema, TopicPartition};
 use crate::judge::{EarlyCut, Finding, Judge, LogView, Place, Terms, Verdict};
 use crate::{Gap, Isolation, LiveLog, Next};
 
+/// What [`Inquiry::find_aborted`] has found out about history's writer.
+pub enum AbortedSearch<T> {
+    /// It kept the aborted record at this offset.
+    Held(i64, T),
+    /// It left one out.
+    LeftOut,
+    /// No record among those offsets tells.
+    NothingShown,
+}
+
 /// A [`Judge`], and the log that answers it.
 pub struct Inquiry {
     judge: Judge,
@@ -100,6 +110,33 @@ impl Inquiry {
             }
         }
         Ok(None)
+    }
+
+    /// The first aborted record among `offsets` that history holds, with what `holder` said of it. One that history
+    /// lacks ends the search too, since it shows that the writer read only committed records; but not a tombstone,
+    /// which many writers drop.
+    pub fn find_aborted<T>(
+        &mut self,
+        mut offsets: Range<i64>,
+        mut holder: impl FnMut(&Next) -> Result<Option<T>>,
+    ) -> Result<AbortedSearch<T>> {
+        while let Some(aborted) = self.first_aborted(&offsets)? {
+            if let Some(found) = holder(&aborted)? {
+                return Ok(AbortedSearch::Held(aborted.offset(), found));
+            }
+            if matches!(&aborted, Next::Record(_, Some(record)) if record.values().null_count() == 0) {
+                return Ok(AbortedSearch::LeftOut);
+            }
+            offsets.start = aborted.offset() + 1;
+        }
+        Ok(AbortedSearch::NothingShown)
+    }
+
+    /// Where the log's first open transaction begins, if it has one.
+    pub fn open_transaction(&self) -> Result<Option<i64>> {
+        let Some((live, log)) = self.live.as_ref().zip(self.judge.log()) else { return Ok(None) };
+        let readable_to = self.next(&**live, log.offsets.end)?.offset();
+        Ok((readable_to < log.offsets.end).then_some(readable_to))
     }
 
     fn retained_from(&self, offsets: &Range<i64>) -> Option<i64> {

@@ -20,7 +20,7 @@ pub use chain::{History, LiveSource, join, warn_of_own_start};
 pub use cut::{Cut, Dropped, Handover, Landmark, Landmarks, Within};
 pub use files_check::check_files;
 pub use from_files::{NO_OFFSETS, ReadFile, Span, after_files};
-pub use inquiry::Inquiry;
+pub use inquiry::{AbortedSearch, Inquiry};
 pub use live::{Isolation, LiveLog, Next, as_time};
 pub use policy::{At, Gap, Handoff, OnAborted, OnGap, OnOverlap};
 pub use recall::{FileHoles, LastRecords, Recall, Wanted, pick_wanted};

@@ -52,8 +52,8 @@ pub fn check_switch(
         }
         let mut inquiry = files.inquiry(&cut, Some((live.clone(), log.clone())))?;
         cut.verified = check.compare_last(&cut, log)?;
+        check_end_is_committed(&cut, &mut inquiry)?;
         files.judge(&mut cut, &mut inquiry, &mut gaps)?;
-        check_last_is_committed(&cut, &mut inquiry)?;
 
         let missing = cut.offset..handover.stops.get(partition).map_or(log.start, |&stop| stop.min(log.start));
         let may_have_more = handover.can_go_back && cut.returned_from.is_none_or(|from| from < cut.offset);
@@ -74,12 +74,20 @@ pub fn check_switch(
 }
 
 /// No hole in history shows a transaction whose marker lies past the cut.
-fn check_last_is_committed(cut: &Cut, inquiry: &mut Inquiry) -> Result<()> {
-    let Some((offset, _)) = cut.last.as_ref().filter(|_| cut.verified) else { return Ok(()) };
-    let offsets = *offset..offset + 1;
-    if inquiry.first_in(&offsets)?.is_none() && inquiry.first_aborted(&offsets)?.is_some() {
-        let file = || cut.file.clone().unwrap_or_default();
-        inquiry.decide(&Finding::Aborted { offset: *offset, position: cut.offset }, &file)?;
+fn check_end_is_committed(cut: &Cut, inquiry: &mut Inquiry) -> Result<()> {
+    const LOOK_BACK: i64 = 1000;
+    let Some((first, &(last, _))) = cut.first.zip(cut.last.as_ref()) else { return Ok(()) };
+    if let Some(Next::NoneBelow(open)) = inquiry.first_in(&(last..last + 1))? {
+        let partition = &cut.partition;
+        let message =
+            format!("{partition} has an open transaction at offset {open}, and history has records from after that");
+        return Err(Error::unavailable(message).with_help("run again once the transaction has ended"));
+    }
+    // With no hole, history has a row of every offset.
+    let has_every_offset = cut.records == last.abs_diff(first) + 1;
+    let from = if has_every_offset { first.max(last - LOOK_BACK) } else { last };
+    if let Some(aborted) = inquiry.first_aborted(&(from..last + 1))? {
+        inquiry.decide(&Finding::Aborted { offset: aborted.offset(), position: cut.offset }, &|| "history".into())?;
     }
     Ok(())
 }

@@ -32,7 +32,12 @@ pub(crate) fn link(mut sources: Vec<AnySource>, handoff: &Handoff) -> Result<Cha
     };
     for source in sources {
         chain = match source {
-            AnySource::Files(files) => Chain::Files(then_files(chain, files.clone()), files),
+            AnySource::Files(mut files) => {
+                if let Chain::Files(_, previous) = &chain {
+                    files = files.following(previous);
+                }
+                Chain::Files(then_files(chain, files.clone()), files)
+            }
             AnySource::Archive(archive) => Chain::Archive(then_archive(chain, archive.clone()), archive),
             AnySource::Kafka(kafka) => Chain::Kafka(then_kafka(chain, kafka)),
         };

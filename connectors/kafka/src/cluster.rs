@@ -51,7 +51,7 @@ pub(crate) struct Cluster {
     /// One that has answered. Admin requests would otherwise wait for a controller, which not every cluster names.
     broker: Mutex<Option<i32>>,
     policies: Mutex<HashMap<String, bool>>,
-    probes: Probes,
+    pub(crate) probes: Probes,
     pub(crate) holes: HoleReader,
     /// The ends of the partitions that are being read.
     watched: Mutex<BTreeMap<TopicPartition, Weak<AtomicI64>>>,
@@ -379,7 +379,7 @@ impl LiveLog for Cluster {
     }
 
     fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next> {
-        self.probes.next(&self.connection, partition, from, isolation, schema)
+        self.probes.next(&self.connection, partition, from, isolation, Some(schema))
     }
 
     fn first_aborted(

@@ -222,10 +222,10 @@ impl Settings {
                     "export newer files and move handoff.at, or shorten handoff.lookback",
                 ));
             }
-            if let Some(&first) = after_history.get(partition) {
-                let between = first..from_at.get(partition).copied().unwrap_or(log.end);
-                gaps.extend(time.short_export(&*self.cluster, partition, between, schema)?);
-            }
+            // A message may be stamped before its own field.
+            let first = after_history.get(partition).map_or(log.end, |&first| first).saturating_sub(500).max(log.start);
+            let between = first..from_at.get(partition).copied().unwrap_or(log.end);
+            gaps.extend(time.short_export(&*self.cluster, partition, between, schema)?);
             cuts.push(Cut { log: Some(log.clone()), ..Cut::new(partition.clone(), offset) });
         }
         self.handoff.pass(gaps)?;

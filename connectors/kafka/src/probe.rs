@@ -37,13 +37,14 @@ struct Probe {
 }
 
 impl Probes {
+    /// Without a schema, the record is not decoded.
     pub(crate) fn next(
         &self,
         connection: &Connection,
         partition: &TopicPartition,
         from: i64,
         isolation: Isolation,
-        schema: &RecordSchema,
+        schema: Option<&RecordSchema>,
     ) -> Result<Next> {
         let pool = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut idle = pool();
@@ -94,7 +95,7 @@ impl Probe {
         connection: &Connection,
         partition: &TopicPartition,
         from: i64,
-        schema: &RecordSchema,
+        schema: Option<&RecordSchema>,
     ) -> Result<Option<Next>> {
         let failed = |error: KafkaError| connection.error(&format!("read {partition} at offset {from}"), &error);
         match self
@@ -134,7 +135,8 @@ impl Probe {
     }
 }
 
-fn decoded(message: &OwnedMessage, partition: &TopicPartition, schema: &RecordSchema) -> Result<Next> {
+fn decoded(message: &OwnedMessage, partition: &TopicPartition, schema: Option<&RecordSchema>) -> Result<Next> {
+    let Some(schema) = schema else { return Ok(Next::Record(message.offset(), None)) };
     let mut builder = RecordsBuilder::unprimed(schema)?;
     let mut found = Message::default();
     found.timestamp = message.timestamp().to_millis();

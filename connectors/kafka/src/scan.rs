@@ -21,6 +21,7 @@ use crate::refusals::landmark_gone;
 const LOOK_BACK: i64 = 16;
 /// A little over the time after which a broker aborts a transaction, unless its producer asked for more.
 const TRANSACTION_PATIENCE: Duration = Duration::from_secs(75);
+const FEW_OFFSETS: i64 = 2000;
 const SAMPLED_PARTITIONS: usize = 16;
 const SAMPLED_MESSAGES: i64 = 500;
 
@@ -244,6 +245,15 @@ impl Cluster {
             Ok((matches!(next, Next::Record(..)) && next.offset() < hole.end.min(end)).then_some(next))
         };
         let (mut expected, mut found) = (offsets.start, Ok(None));
+        // A scan makes a consumer of its own, which a few records are not worth.
+        if end - offsets.start <= FEW_OFFSETS {
+            while expected < end && matches!(found, Ok(None)) {
+                let next =
+                    self.probes.next(&self.connection, partition, expected, Isolation::Committed, None)?.offset();
+                (found, expected) = (look_into(expected..next), next.max(expected) + 1);
+            }
+            return found;
+        }
         let mut endings = self.scan(Offsets::from([(partition.clone(), offsets.start)]), |_, message| {
             found = look_into(expected..message.offset());
             expected = message.offset() + 1;

@@ -6,7 +6,7 @@ use crate::cell::{View, write_all, write_scalar};
 use crate::{Records, TOMBSTONE};
 
 impl Records {
-    /// Appends one JSON object for each record, a line each. [`FileSource`](crate::FileSource) reads them back unchanged.
+    /// Appends one JSON object for each record, a line each. `FileSource` reads them back unchanged.
     ///
     /// Bytes are a string, or go under `key_base64` or `value_base64` if they are not UTF-8.
     pub fn write_json_lines(&self, out: &mut Vec<u8>) {

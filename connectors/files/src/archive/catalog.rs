@@ -79,6 +79,11 @@ pub(super) fn lowest(segments: &[Segment], index: usize) -> i64 {
 }
 
 impl Log {
+    /// As far as it is known where files begin and end.
+    pub(super) fn has_a_hole_between_files(&self) -> bool {
+        self.segments.windows(2).any(|pair| pair[0].last.zip(pair[1].first).is_some_and(|(last, next)| last + 1 < next))
+    }
+
     /// The highest offset that it is known to hold.
     pub(super) fn reach(&self) -> Option<&Segment> {
         self.segments.iter().max_by_key(|segment| segment.last.or(segment.first))

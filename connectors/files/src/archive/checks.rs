@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
 use hybrid_source_handoff::judge::{EarlyCut, Finding, Judge, Place, Terms};
-use hybrid_source_handoff::{Gap, Inquiry, Next, beyond_the_log};
+use hybrid_source_handoff::{AbortedSearch, Cut, Gap, Inquiry, Next, beyond_the_log};
 use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::Archive;
-use super::catalog::{Catalog, Segment};
+use super::catalog::{Catalog, Log, Segment};
 
 /// How far ahead of the reader the log is searched for an aborted record.
 const SEARCH_AHEAD: i64 = 1_000_000;
@@ -26,6 +26,8 @@ pub(super) struct Checks {
     pub(super) may_have_transactions: bool,
     /// Where the search of the log for an aborted record goes on, once the reader has begun.
     searched_to: Option<i64>,
+    /// Where the log's first open transaction begins. Only an archiver that reads uncommitted has rows from there on.
+    open_transaction: Option<i64>,
     /// The archive has nothing from here on, as far as its names tell.
     end: i64,
 }
@@ -55,12 +57,15 @@ impl Checks {
             is_unordered: archive.unordered,
             can_cut_early: true,
         };
+        let inquiry = Inquiry::new(partition.clone(), terms, log, schema)?;
+        let open_transaction = inquiry.open_transaction()?.filter(|&open| inquiry.judge().log_has_all_from(open));
         Ok(Self {
             unbroken: own.is_some_and(|own| own.unbroken),
-            inquiry: Inquiry::new(partition.clone(), terms, log, schema)?,
+            inquiry,
+            open_transaction,
             others_begin_at_zero: archive.start.is_none() && catalog.begun_at_zero.contains(partition.topic()),
             has_accepted_risk: false,
-            may_have_transactions: archive.sparse,
+            may_have_transactions: archive.sparse || own.is_some_and(Log::has_a_hole_between_files),
             searched_to: None,
             end: own.and_then(|own| own.reach()?.last).map_or(i64::MAX, |last| last + 1),
             archive,
@@ -122,30 +127,42 @@ impl Checks {
         &mut self,
         position: i64,
         next: i64,
-        mut holder: impl FnMut(&Next) -> Result<Option<String>>,
+        holder: impl FnMut(&Next) -> Result<Option<String>>,
     ) -> Result<Option<EarlyCut>> {
         let Some(log) = self.judge().log().map(|log| log.offsets.clone()) else { return Ok(None) };
         let (from, ahead) = (*self.searched_to.get_or_insert(position), next.max(log.start));
         if self.may_have_transactions && ahead >= from {
             let offsets = from.max(position.saturating_sub(SEARCH_AHEAD))..ahead.saturating_add(SEARCH_AHEAD);
             self.searched_to = Some(offsets.end);
-            if let Some(record) = self.inquiry.first_aborted(&(offsets.start..offsets.end.min(self.end)))? {
-                // One such record shows how the archiver reads.
-                self.searched_to = Some(i64::MAX);
-                if let Some(file) = holder(&record)? {
-                    return self
-                        .inquiry
-                        .decide(&Finding::Aborted { offset: record.offset(), position }, &|| file.clone());
+            match self.inquiry.find_aborted(offsets.start..offsets.end.min(self.end), holder)? {
+                AbortedSearch::NothingShown => {}
+                AbortedSearch::LeftOut => self.searched_to = Some(i64::MAX),
+                AbortedSearch::Held(offset, file) => {
+                    self.searched_to = Some(i64::MAX);
+                    return self.inquiry.decide(&Finding::Aborted { offset, position }, &|| file.clone());
                 }
             }
         }
         Ok(None)
     }
 
-    /// Kafka takes over from an archive with aborted records as soon as it can.
-    pub(super) fn cut_for_aborted(&self, position: i64) -> Option<EarlyCut> {
-        let is_due = self.judge().cut_for_aborted().is_some_and(|start| start <= position);
-        is_due.then(|| EarlyCut { offset: position, reason: "the archive holds aborted records".into() })
+    /// A resumed reader searches again among the rows that it has given, so that a refusal holds.
+    pub(super) fn resume_after(&mut self, cut: &Cut) {
+        if let Some(first) = cut.first.filter(|_| cut.records > 0 && cut.returned_from.is_none()) {
+            self.searched_to = Some(first);
+            self.may_have_transactions |= cut.records < cut.offset.abs_diff(first);
+        }
+    }
+
+    /// Where Kafka must take over, because the archive's rows from there on are aborted ones, or may yet be.
+    pub(super) fn trusted_to(&self) -> i64 {
+        self.judge().cut_for_aborted().or(self.open_transaction).unwrap_or(i64::MAX)
+    }
+
+    /// The cut at `position`, if the rows from there up to `end` cannot be trusted and Kafka has them.
+    pub(super) fn cut_if_untrusted(&self, position: i64, end: i64) -> Option<EarlyCut> {
+        let is_due = end > self.trusted_to() && self.judge().log_has_all_from(position);
+        is_due.then(|| EarlyCut { offset: position, reason: "the archive holds records that are not committed".into() })
     }
 
     pub(super) fn gap(&mut self, offsets: Range<i64>, reason: String, mend: &'static str) -> Result<()> {

@@ -142,7 +142,7 @@ impl<'a> Walk<'a> {
             .segments
             .partition_point(|segment| segment.first.map_or(segment.key() < offset, |first| first <= offset));
         let candidates: Vec<_> = match self.segments.first().is_some_and(|segment| segment.first.is_some()) {
-            true => (named_below.saturating_sub(RESTARTS + 1)..named_below).rev().collect(),
+            true => (named_below.saturating_sub(self.look_back(named_below))..named_below).rev().collect(),
             false => (named_below..self.segments.len()).take(1).collect(),
         };
         let (mut sound, mut flawed) = (None::<Run>, None);
@@ -186,6 +186,17 @@ impl<'a> Walk<'a> {
             (_, None) => cursor.is_done = true,
         }
         Ok(None)
+    }
+
+    /// How many of the files before the one at `end` may overlap it: a few restarts, or one flush over many folders.
+    fn look_back(&self, end: usize) -> usize {
+        let mut folders = HashSet::new();
+        let flush = self.segments[..end].chunks(1).rev().take_while(|file| folders.insert(self.folder_of(file)));
+        flush.count().max(RESTARTS + 1)
+    }
+
+    fn folder_of(&self, file: Unit<'_>) -> String {
+        self.contents.name(file).rsplit_once('/').map(|(folder, _)| folder.to_owned()).unwrap_or_default()
     }
 
     /// The run that begins before the file at `end` and goes furthest past `reach`, if any does.
@@ -349,8 +360,7 @@ impl<'a> Walk<'a> {
                 break Some(start);
             }
             for file in self.unit(&next).chunks(1) {
-                let name = self.contents.name(file);
-                if !folders.insert(name.rsplit_once('/').map(|(folder, _)| folder.to_owned())) {
+                if !folders.insert(self.folder_of(file)) {
                     return Ok(false);
                 }
             }
@@ -417,7 +427,7 @@ impl<'a> Walk<'a> {
             Ok(None)
         };
         let found = self.checks.look_for_aborted(run.start, run.reach(), holder)?;
-        Ok(found.or_else(|| self.checks.cut_for_aborted(run.start)))
+        Ok(found.or_else(|| self.checks.cut_if_untrusted(run.start, run.reach())))
     }
 
     fn splits_surely(&self, run: &Run) -> Result<bool> {

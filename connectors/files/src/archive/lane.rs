@@ -133,7 +133,7 @@ impl Lane {
         let others =
             self.heads.at_or_above(offset + 1).take(1).map(Head::lowest).chain(unopened.map(|(lowest, _)| lowest));
         let limit = others.filter(|&other| other > offset).fold(self.until.offset, i64::min);
-        let limit = limit.min(self.checks.judge().cut_for_aborted().unwrap_or(i64::MAX));
+        let limit = limit.min(self.checks.trusted_to().max(offset + 1));
         self.take_run(file, limit, cursor, picks, files).map(|()| None)
     }
 
@@ -143,7 +143,7 @@ impl Lane {
         let (partition, next) = (self.checks.partition.clone(), offset + BATCH_ROWS as i64);
         let found =
             self.checks.look_for_aborted(offset, next, |record| file_with(files, &partition, record.offset()))?;
-        Ok(found.or_else(|| self.checks.cut_for_aborted(offset)))
+        Ok(found.or_else(|| self.checks.cut_if_untrusted(offset, offset + 1)))
     }
 
     /// Reads on in the files that a slice leaves unfinished, since no other slice may open them.

@@ -74,6 +74,7 @@ impl ArchiveSplitReader {
                 .with_help("put it back"));
             }
             let mut checks = Checks::new(archive.clone(), &catalog, partition.clone(), self.run.schema(), reach)?;
+            checks.resume_after(&cursor.cut);
             let oldest_now = log.and_then(|log| log.segments.first()).map(Segment::key);
             if let Some(now) = oldest_now.filter(|&now| now > cursor.oldest.1 && !cursor.is_started && !cursor.is_done)
             {

@@ -129,6 +129,12 @@ impl FileSourceBuilder {
             watch,
             listed: Mutex::default(),
         };
-        Ok(FileSource { files: Arc::new(files), ending: Ending::Open, time_field: None, live: None })
+        Ok(FileSource {
+            files: Arc::new(files),
+            ending: Ending::Open,
+            time_field: None,
+            live: None,
+            earlier: Vec::new(),
+        })
     }
 }

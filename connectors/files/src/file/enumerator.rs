@@ -30,6 +30,9 @@ pub struct FileEnumerator {
     waiting: BTreeSet<ReaderId>,
 }
 
+/// Follows the name of a file that is carried on from one source to the next.
+pub(super) const OF_AN_EARLIER_SOURCE: &str = " (of an earlier source";
+
 /// What earlier file sources of a chain have read, so that one handoff can answer for all of them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FileStart(Vec<Encoded>);
@@ -41,9 +44,8 @@ impl FileStart {
             (switch.previous_state().earlier.0.clone(), switch.previous_state().earlier.0.len());
         for mut split in switch.previous_splits().iter().cloned() {
             // Two sources may have files of one name.
-            split.entry.path =
-                format!("{} (of an earlier source{})", split.path(), if source == 0 { "" } else { ", not the first" })
-                    .into();
+            let which = if source == 0 { "" } else { ", not the first" };
+            split.entry.path = format!("{}{OF_AN_EARLIER_SOURCE}{which})", split.path()).into();
             earlier.push(Encoded::new(&split)?);
         }
         Ok(Self(earlier))

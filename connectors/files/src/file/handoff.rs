@@ -18,10 +18,18 @@ impl FileSource {
         join(self, live)
     }
 
+    /// The same source, told that it comes after `previous`, so that the handoff can check the files of both.
+    #[must_use]
+    pub fn following(self, previous: &Self) -> Self {
+        Self { earlier: [&previous.earlier[..], std::slice::from_ref(&previous.files)].concat(), ..self }
+    }
+
     /// Where the files end, and what the judge must hear of them.
     pub fn handover(&self, switch: &SourceSwitchContext<Self>) -> Result<Handover> {
-        let mut handover = after_files(&switch.previous_state().with_earlier(switch.previous_splits())?)?;
-        handover.recall = Some(self.recall(switch.previous_splits(), &handover.cuts));
+        let all = switch.previous_state().with_earlier(switch.previous_splits())?;
+        let mut handover = after_files(&all)?;
+        let recall = self.recall(switch.previous_splits(), &handover.cuts);
+        handover.recall = Some(self.with_holes(recall, &all));
         handover.sparse = self.is_sparse();
         Ok(handover)
     }

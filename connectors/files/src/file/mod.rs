@@ -43,6 +43,8 @@ pub struct FileSource {
     /// Both sides of a handoff by time must be cut by the same field, in every run.
     time_field: Option<String>,
     live: Option<Arc<dyn LiveLog>>,
+    /// The file sources before it in its chain, whose files the switch may have to read again.
+    earlier: Vec<Arc<Files>>,
 }
 
 struct Files {

@@ -47,7 +47,8 @@ impl FileSplitReader {
             screen(self.assembler.schema(), chunk.records.clone(), &chunk.faults, |row| file.place(&chunk, row))?;
         let read = screened.stop.as_ref().map_or(chunk.records.len(), |(row, _)| *row);
         if self.keeps_summary {
-            split.summary.add(&chunk.records.slice(0, read), &chunk.faults);
+            let before = if let Ending::Before(at) = self.source.ending { at } else { i64::MAX };
+            split.summary.add(&chunk.records.slice(0, read), &chunk.faults, before);
         }
         (split.position, split.mendable) = (chunk.position(read), None);
         split.progress = file.progress(split.position).unwrap_or(0.0).min(1.0) as f32;

@@ -139,10 +139,14 @@ impl FileSplit {
 }
 
 impl Summary {
-    /// A row that was skipped as bad still accounts for its offset, if that could be read.
-    pub(super) fn add(&mut self, records: &Records, faults: &[Fault]) {
-        let times = records.timestamps();
-        if let Some((oldest, newest)) = arrow::compute::min(times).zip(arrow::compute::max(times)) {
+    /// A row that was skipped as bad still accounts for its offset, if that could be read. Times from `before` on are
+    /// the next source's, and do not count.
+    pub(super) fn add(&mut self, records: &Records, faults: &[Fault], before: i64) {
+        let mut times = records.timestamps().clone();
+        if arrow::compute::max(&times) >= Some(before) {
+            times = times.unary_opt(|time| (time < before).then_some(time));
+        }
+        if let Some((oldest, newest)) = arrow::compute::min(&times).zip(arrow::compute::max(&times)) {
             let known = self.times.take().unwrap_or(oldest..=newest);
             self.times = Some(oldest.min(*known.start())..=newest.max(*known.end()));
         }

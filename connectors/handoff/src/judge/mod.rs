@@ -29,7 +29,7 @@ use crate::{Gap, Handoff, OnAborted};
 const MOST_NAMED: u64 = 10;
 const USE_ARCHIVE: &str = "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
 const RESTORE_OR_START: &str =
-    "restore the missing files, or give an archive start = \"earliest\" if its history really begins there";
+    "restore the missing files, or give the archive start = \"earliest\" if its history really begins there";
 const RESTORE_OR_UNBROKEN: &str =
     "restore the missing files, or set `interleaved = false` if each file is an unbroken run";
 
@@ -193,7 +193,8 @@ impl Judge {
         match &self.log {
             None => "no Kafka source follows to fill in".into(),
             Some(log) if offset < log.offsets.start => format!("Kafka's log starts at {}", log.offsets.start),
-            Some(_) => "the topic may be compacted, so Kafka cannot fill in".into(),
+            Some(log) if log.may_be_compacted => "the topic may be compacted, so Kafka cannot fill in".into(),
+            Some(_) => "it is too late for Kafka to take over there".into(),
         }
     }
 
@@ -213,7 +214,8 @@ impl Judge {
         match finding.clone() {
             Finding::Beginning { first, others_begin_at_zero: true } => {
                 let place = || format!("{}, although other partitions begin at 0", place());
-                self.hole(0..first, Expired::Suspect(RESTORE_OR_START), &place)
+                let mend = if self.terms.can_cut_early { RESTORE_OR_START } else { Gap::RESTORE };
+                self.hole(0..first, Expired::Suspect(mend), &place)
             }
             Finding::Beginning { first, .. } => self.hole(self.log_start().min(first)..first, Expired::Harmless, place),
             Finding::Hole(offsets) => self.hole(offsets, Expired::Suspect(Gap::RESTORE_OR_SPARSE), place),

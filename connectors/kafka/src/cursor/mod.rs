@@ -174,11 +174,13 @@ impl Cursor {
     fn check_hole(&mut self, hole: Range<i64>, around: &impl Surroundings) -> Result<()> {
         let mut rest = hole.start..hole.end.min(self.split.stop().unwrap_or(i64::MAX));
         let width = rest.end - rest.start;
-        if width <= self.usual_hole {
+        if width <= 0 {
             return Ok(());
         }
         let may_hand_back = around.has_archive() && rest.start >= around.archive_tried_to();
-        if !may_hand_back && around.may_be_compacted()? {
+        // Compaction leaves holes of any width, and all the time.
+        let needs_a_look = if around.may_be_compacted()? { may_hand_back } else { width > self.usual_hole };
+        if !needs_a_look {
             return Ok(());
         }
         while !rest.is_empty() {

@@ -275,6 +275,7 @@ fn what_compaction_has_removed_is_asked_of_the_archive_once() {
     check(&[
         ("void=6-9 compacted archive", "4,5,9", "from 4, 5, expired 6..=8, at 6"),
         ("void=6-9 archive", "4,5,9", "from 4, 5, expired 6..=8, at 6"),
+        ("void=7-8 compacted archive", "4,6,8", "from 4, 6, expired 7..=7, at 7"),
         ("compacted archive", "4,5,9", "from 4, 5, 9, at 10"),
         ("void=6-9 compacted archive tried=20", "4,5,9", "from 4, 5, 9, at 10"),
         ("void=6-9 archive tried=20", "4,5,9", "from 4, 5, gap 6..=8, at 6"),
