@@ -321,3 +321,15 @@ def test_a_reader_stops_before_a_record_that_needs_a_wider_schema_and_the_next_h
         reader.checkpoint()
     assert values == [{"id": 1}, {"id": 2}]
     assert pa.table(hybrid_source.read(job))["value"].to_pylist() == [{"id": 3, "late": True}, {"id": 4, "late": None}]
+
+
+def test_a_finished_read_leaves_no_kafka_client_behind(shop):
+    def closing():
+        names = subprocess.run("cat /proc/$PPID/task/*/comm", shell=True, capture_output=True, check=False)
+        return names.stdout.count(b"hybrid-kafka-cl")
+
+    shop.produce(10)
+    before = closing()
+    for _ in range(20):
+        assert found_in(hybrid_source.read({"parallelism": 2, "source": [shop.live()]})) == orders(10, 10)
+    until(lambda: closing() <= before, seconds=60)

@@ -114,6 +114,8 @@ impl Drop for Queue {
     fn drop(&mut self) {
         // SAFETY: these are our own references, and the client is dropped after them.
         unsafe {
+            // Closing drains only the consumer's queue, and never ends while an event holds on to a partition.
+            sys::rd_kafka_queue_forward(self.events, self.queue);
             sys::rd_kafka_queue_destroy(self.events);
             sys::rd_kafka_queue_destroy(self.queue);
         }
