@@ -10,7 +10,7 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
-from shop import START_MILLIS, command, command_error, found, found_in, orders
+from shop import START_MILLIS, command, command_error, found, found_in, orders, until
 
 import hybrid_source
 

@@ -247,9 +247,7 @@ async fn a_transaction_that_is_open_at_the_switch_is_waited_for() {
     transaction.produce(orders(0, 0..5));
     dump(folder.path(), 0, 0..3);
     let (mut stream, mut rows) = (chain(&folder, to_latest(&topic)).stream().start().await.unwrap(), Vec::new());
-    while let Some(Event::Batch(batch)) = next_event(&mut stream).await.unwrap() {
-        rows.extend(rows_of(&batch));
-    }
+    read_until(&mut stream, &mut rows, 3).await.unwrap();
     assert!(tokio::time::timeout(Duration::from_secs(1), next_event(&mut stream)).await.is_err());
     transaction.commit();
     read_until(&mut stream, &mut rows, usize::MAX).await.unwrap();
