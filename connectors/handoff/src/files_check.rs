@@ -8,10 +8,8 @@ use hybrid_source::Result;
 use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use crate::from_files::{FileWithHoles, Findings};
-use crate::judge::{Finding, Terms};
+use crate::judge::{Finding, Terms, USE_ARCHIVE};
 use crate::{AbortedSearch, Cut, FileHoles, Gap, Handoff, Handover, Inquiry, LiveLog, Next};
-
-const USE_ARCHIVE: &str = "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
 
 pub(crate) struct FilesCheck<'a> {
     handover: &'a Handover,

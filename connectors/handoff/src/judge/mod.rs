@@ -27,7 +27,8 @@ use crate::{Gap, Handoff, OnAborted};
 
 /// After so many, the holes that `sparse` lets pass are named only at debug level.
 const MOST_NAMED: u64 = 10;
-const USE_ARCHIVE: &str = "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
+pub(crate) const USE_ARCHIVE: &str =
+    "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
 const RESTORE_OR_START: &str =
     "restore the missing files, or give the archive start = \"earliest\" if its history really begins there";
 const RESTORE_OR_UNBROKEN: &str =
