@@ -354,3 +354,14 @@ def test_a_dumped_headers_name_that_is_not_text_is_refused(project):
         "lake/a.json", b'{"topic":"t","partition":0,"offset":0,"ts":1,"headers":["\xff","1"],"payload":"a"}\n'
     )
     project.run(archive("kcat")).expect(1, "a.json", "not UTF-8")
+
+
+@pytest.mark.parametrize(("again", "code"), [("b", 0), ("other", 3)])
+def test_an_overlap_is_compared_where_names_give_only_the_last_offset(project, again, code):
+    def envelope(offset, note):
+        return {"value": {"note": note}, "metadata": {"topic": "t", "partition": 0, "offset": offset}}
+
+    project.write_lines("lake/t/0/000000000001_1_2.json", [envelope(0, "a"), envelope(1, "b")])
+    project.write_lines("lake/t/0/000000000002_1_2.json", [envelope(1, again), envelope(2, "c")])
+    outcome = project.run(archive("lenses")).expect(code, *(["different records", "offset 1"] if code else []))
+    assert [row["value"]["note"] for row in outcome.rows()] == (["a", "b"] if code else ["a", "b", "c"])

@@ -8,7 +8,7 @@ use hybrid_source_records::Records;
 use super::catalog::Segment;
 use super::loader::Files;
 use super::pieces::PlacedFault;
-use super::repeats::{Row, require_same};
+use super::repeats::{Row, require_same, require_same_as_earlier};
 
 pub(super) struct Head {
     pub(super) segment: Segment,
@@ -92,6 +92,9 @@ impl Head {
         if !self.segment.ascending {
             self.unsorted.push(records);
             return Ok(());
+        }
+        if self.segment.first.is_none() {
+            require_same_as_earlier(files, self.segment.file, &records)?;
         }
         let (offsets, name) = (records.offsets().values(), || files.name(self.segment.file));
         let mut before = self.last_row.as_ref().map(|last| (last, 0));

@@ -51,33 +51,61 @@ pub(super) fn require_same_rows(files: &Files, a: Row<'_>, b: Row<'_>, count: us
 
 pub(super) fn require_same(files: &Files, a: Row<'_>, b: Row<'_>) -> Result<()> {
     let (own, other) = (digest(files, a)?, digest(files, b)?);
-    if own.is_some() && own == other {
-        return Ok(());
+    if own.is_some() && own == other { Ok(()) } else { Err(different(files, a, b.file)) }
+}
+
+/// A name that gives only the last offset hides an overlap until the earlier files are closed, so they are read again.
+pub(super) fn require_same_as_earlier(files: &Files, file: FileId, records: &Records) -> Result<()> {
+    let Some(log) = files.owner.as_ref().and_then(|owner| files.catalog.logs.get(owner)) else { return Ok(()) };
+    for row in 0..records.len() {
+        let offset = records.offsets().value(row);
+        let first_holder = log.segments.get(log.segments.partition_point(|segment| segment.key() < offset));
+        let Some(earlier) = first_holder.filter(|segment| segment.file != file) else { break };
+        let Some(partition) = records.partition_of(row) else { continue };
+        let own = stored_digest(files, file, &partition, offset)?.flatten();
+        let theirs = stored_digest(files, earlier.file, &partition, offset)?.flatten();
+        if own.zip(theirs).is_some_and(|(own, theirs)| own != theirs) {
+            return Err(different(files, Row { file, records, row }, earlier.file));
+        }
     }
-    let whose = if a.file == b.file {
+    Ok(())
+}
+
+fn different(files: &Files, a: Row<'_>, other: FileId) -> Error {
+    let whose = if a.file == other {
         format!("{} has two different rows", files.name(a.file))
     } else {
-        format!("{} and {} have different records", files.name(a.file), files.name(b.file))
+        format!("{} and {} have different records", files.name(a.file), files.name(other))
     };
     let (partition, offset) = (a.records.partitions().value(a.row), a.records.offsets().value(a.row));
-    Err(Error::handoff(format!("{whose} for partition {partition}, offset {offset}")).with_help(
+    Error::handoff(format!("{whose} for partition {partition}, offset {offset}")).with_help(
         "the archive mixes two topics of one name, or a message became several rows; select one topic's files \
          with the url, or get every row with type = \"files\"",
-    ))
+    )
 }
 
 fn digest(files: &Files, Row { file, records, row }: Row<'_>) -> Result<Option<Digest>> {
     if !files.schema.may_hide_differences() {
         return Ok(Some(Digests::of(records).record(row)));
     }
+    let Some(partition) = records.partition_of(row) else { return Ok(None) };
+    Ok(stored_digest(files, file, &partition, records.offsets().value(row))?.flatten())
+}
+
+/// `None` if the file has no row of that offset.
+fn stored_digest(
+    files: &Files,
+    file: FileId,
+    partition: &TopicPartition,
+    offset: i64,
+) -> Result<Option<Option<Digest>>> {
     let mut cache = files.digests.lock();
     let digests = match cache.entry(file) {
         Entry::Occupied(known) => known.into_mut(),
         Entry::Vacant(slot) => slot.insert(read_digests(files, file)?),
     };
-    let offset = records.offsets().value(row);
-    let own = records.partition_of(row).and_then(|partition| digests.get(&partition));
-    Ok(own.and_then(|own| own[own.binary_search_by_key(&offset, |(offset, _)| *offset).ok()?].1))
+    let own = digests.get(partition);
+    Ok(own.and_then(|own| Some(own[own.binary_search_by_key(&offset, |(offset, _)| *offset).ok()?].1)))
 }
 
 fn read_digests(files: &Files, file: FileId) -> Result<FileDigests> {
