@@ -121,6 +121,40 @@ fn markers_and_aborted_records_explain_holes_and_a_dropped_batch_among_them_does
 
 #[test]
 #[ignore = "needs the real broker"]
+fn a_dropped_batch_is_refused_where_holes_of_its_width_are_usual_and_where_compaction_leaves_any() {
+    let broker = Broker::real_private(BrokerOptions::new());
+    let offsets = |outcome: Outcome| Vec::from_iter(outcome.rows().iter().map(|row| row["offset"].as_i64().unwrap()));
+    let record = || Record::new(0, order(0, 0)).key(fastrand::u64(..).to_string());
+    for setting in [("compression.type", "zstd"), ("cleanup.policy", "compact")] {
+        let (topic, mut committed) = (broker.topic_with("orders", 1, &[setting]), Vec::new());
+        for round in 0..40 {
+            let mut transaction = topic.transaction();
+            let written = transaction.produce((0..if round % 2 == 0 { 6 } else { 1 }).map(|_| record()));
+            if round % 2 == 0 {
+                transaction.abort();
+            } else {
+                transaction.commit();
+                committed.extend(written);
+            }
+            committed.extend(topic.produce([record()]));
+        }
+        let end = committed[committed.len() - 1] + 1;
+        assert_eq!(offsets(run_to(&Project::new(), &topic, end).expect(0, &[])), committed);
+
+        for place in [committed.len() - 2, committed.len() - 3] {
+            let (project, damage) = (Project::new(), broker.flip_bit(&topic, 0, committed[place], SIGN));
+            let lost = format!("{0}..={0}", committed[place]);
+            let mut given = offsets(run_to(&project, &topic, end).expect(3, &[&lost, "offsets are damaged"]));
+            assert_eq!(given, committed[..place]);
+            damage.mend();
+            given.extend(offsets(run_to(&project, &topic, end).expect(0, &[])));
+            assert_eq!(given, committed);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the real broker"]
 fn a_restored_broker_is_refused_whether_the_job_runs_or_is_down() {
     let broker = Broker::real_private(BrokerOptions::new());
     let [regrown, short, spared] = ["regrown", "short", "spared"].map(|name| broker.topic(name, 1));

@@ -76,6 +76,10 @@ impl Connection {
         self.config(&[]).create_native_config().map(drop).map_err(|error| self.error("use the Kafka options", &error))
     }
 
+    pub(crate) fn option(&self, key: &str) -> Option<&str> {
+        self.options.get(key).map(String::as_str)
+    }
+
     /// With these settings, where the user has given none.
     pub(crate) fn preferring(mut self, settings: &[(&str, &str)]) -> Self {
         for (key, value) in settings {
@@ -98,7 +102,7 @@ impl Connection {
     pub(crate) fn config(&self, overrides: &[(&str, &str)]) -> ClientConfig {
         // Or else OpenSSL frees itself at exit, and a client's threads that still run crash the process.
         #[cfg(feature = "tls")]
-        openssl_sys::init();
+        openssl::init();
         let own = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let small = Some(FETCH_BYTES).filter(|_| !LARGE_FETCHES.iter().any(|key| self.options.contains_key(*key)));
         let all = DEFAULTS.into_iter().chain(small).chain(own).chain(FIXED).chain(overrides.iter().copied());
@@ -115,11 +119,14 @@ impl Connection {
     pub(crate) fn error(&self, action: &str, error: &KafkaError) -> Error {
         let settings = |reason: &str| {
             let error = Error::config(format!("cannot {action}: {reason}"));
-            match cfg!(not(feature = "tls"))
-                && ["SSL", "ssl.", "SCRAM", "OAUTH"].iter().any(|word| reason.contains(word))
-            {
-                true => error.with_help("build with the `tls` feature"),
-                false => error,
+            let protocol = self.option("security.protocol").unwrap_or_default().to_lowercase();
+            let is_scram = self.options.values().any(|value| value.starts_with("SCRAM-"));
+            let needs_tls =
+                protocol.ends_with("ssl") || is_scram || self.options.keys().any(|key| key.starts_with("ssl."));
+            if needs_tls && cfg!(not(feature = "tls")) {
+                error.with_help("build with the `tls` feature")
+            } else {
+                error
             }
         };
         match error {

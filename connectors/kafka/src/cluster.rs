@@ -20,10 +20,11 @@ use regex::Regex;
 
 use crate::client::{Client, Connection, REQUEST_TIMEOUT, list_of};
 use crate::cursor::Hole;
-use crate::holes::HoleReader;
+use crate::holes::Holes;
 use crate::probe::Probes;
 use crate::raw;
 use crate::refusals::same_topic;
+use crate::wire::Endpoint;
 
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
@@ -52,7 +53,7 @@ pub(crate) struct Cluster {
     broker: Mutex<Option<i32>>,
     policies: Mutex<HashMap<String, bool>>,
     pub(crate) probes: Probes,
-    pub(crate) holes: HoleReader,
+    pub(crate) holes: Holes,
     /// The ends of the partitions that are being read.
     watched: Mutex<BTreeMap<TopicPartition, Weak<AtomicI64>>>,
 }
@@ -71,7 +72,7 @@ pub(crate) enum Untold {
     Unsupported,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -87,7 +88,7 @@ impl Cluster {
             broker: Mutex::default(),
             policies: Mutex::default(),
             probes: Probes::default(),
-            holes: HoleReader::default(),
+            holes: Holes::default(),
             watched: Mutex::default(),
         }
     }
@@ -157,6 +158,18 @@ impl Cluster {
             Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
             Some(code) => Err(self.connection.code_error(&format!("describe the topic `{topic}`"), code, "")),
         }
+    }
+
+    /// Partitions that have none are left out.
+    pub(crate) fn leaders(&self, topic: &str) -> Result<Vec<(TopicPartition, Endpoint)>> {
+        let (metadata, name, mut leaders) = (self.metadata(Some(topic))?, Arc::<str>::from(topic), Vec::new());
+        for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
+            if let Some(broker) = metadata.brokers().iter().find(|broker| broker.id() == partition.leader()) {
+                let endpoint = Endpoint { host: broker.host().into(), port: broker.port() as u16 };
+                leaders.push((TopicPartition::new(name.clone(), partition.id()), endpoint));
+            }
+        }
+        Ok(leaders)
     }
 
     fn all_topics(&self) -> Result<Vec<String>> {
@@ -379,7 +392,7 @@ impl LiveLog for Cluster {
     }
 
     fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next> {
-        self.probes.next(&self.connection, partition, from, isolation, Some(schema))
+        self.probes.next(&self.connection, partition, from, isolation, schema)
     }
 
     fn first_aborted(
@@ -397,8 +410,10 @@ impl LiveLog for Cluster {
             return Ok(true);
         }
         let hole = offset..self.next(partition, offset, Isolation::Committed, schema)?.offset();
-        Ok(!hole.is_empty()
-            && matches!(self.holes.read(&self.connection, partition, hole)?, Hole::Unexplained(_) | Hole::Expired))
+        if hole.is_empty() {
+            return Ok(false);
+        }
+        Ok(matches!(self.look_into(partition, hole)?, Hole::Empty(_) | Hole::Damaged(_) | Hole::Expired))
     }
 
     fn may_be_compacted(&self, topic: &str) -> Result<bool> {

@@ -24,6 +24,7 @@ mod slices;
 mod source;
 mod split;
 mod state;
+mod wire;
 
 pub use builder::KafkaSourceBuilder;
 pub use enumerator::KafkaEnumerator;

@@ -37,14 +37,13 @@ struct Probe {
 }
 
 impl Probes {
-    /// Without a schema, the record is not decoded.
     pub(crate) fn next(
         &self,
         connection: &Connection,
         partition: &TopicPartition,
         from: i64,
         isolation: Isolation,
-        schema: Option<&RecordSchema>,
+        schema: &RecordSchema,
     ) -> Result<Next> {
         let pool = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut idle = pool();
@@ -95,7 +94,7 @@ impl Probe {
         connection: &Connection,
         partition: &TopicPartition,
         from: i64,
-        schema: Option<&RecordSchema>,
+        schema: &RecordSchema,
     ) -> Result<Option<Next>> {
         let failed = |error: KafkaError| connection.error(&format!("read {partition} at offset {from}"), &error);
         match self
@@ -135,8 +134,7 @@ impl Probe {
     }
 }
 
-fn decoded(message: &OwnedMessage, partition: &TopicPartition, schema: Option<&RecordSchema>) -> Result<Next> {
-    let Some(schema) = schema else { return Ok(Next::Record(message.offset(), None)) };
+fn decoded(message: &OwnedMessage, partition: &TopicPartition, schema: &RecordSchema) -> Result<Next> {
     let mut builder = RecordsBuilder::unprimed(schema)?;
     let mut found = Message::default();
     found.timestamp = message.timestamp().to_millis();

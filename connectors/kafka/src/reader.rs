@@ -66,8 +66,7 @@ impl Surroundings for Around<'_> {
     }
 
     fn look_into(&self, hole: Range<i64>) -> Result<Hole> {
-        let cluster = &self.0.settings.cluster;
-        cluster.holes.read(&cluster.connection, self.1, hole)
+        self.0.settings.cluster.look_into(self.1, hole)
     }
 
     fn policy(&self) -> &Handoff {
@@ -126,6 +125,7 @@ impl KafkaSplitReader {
             list.and_then(|list| queue.client.incremental_assign(&list)).map_err(|error| self.failed(&error))?;
         }
         for cursor in open {
+            self.source.settings.cluster.forget_holes(&cursor.split.partition);
             let reading = Reading { cursor, has_answered: false, silence: Duration::ZERO, to_validate: None };
             self.reading.insert(reading.cursor.split.partition.clone(), reading);
         }

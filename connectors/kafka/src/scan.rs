@@ -1,12 +1,11 @@
 //! Reads of many partitions beside the job's own: for a time, for landmarks, and for a sample. Every call blocks.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use hybrid_source::{Error, Result};
-use hybrid_source_handoff::{Isolation, Landmarks, LiveLog, Next};
-use hybrid_source_records::{RecordSchema, TopicPartition};
+use hybrid_source_handoff::{Landmarks, LiveLog};
+use hybrid_source_records::TopicPartition;
 use rdkafka::consumer::Consumer;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
@@ -21,7 +20,6 @@ use crate::refusals::landmark_gone;
 const LOOK_BACK: i64 = 16;
 /// A little over the time after which a broker aborts a transaction, unless its producer asked for more.
 const TRANSACTION_PATIENCE: Duration = Duration::from_secs(75);
-const FEW_OFFSETS: i64 = 2000;
 const SAMPLED_PARTITIONS: usize = 16;
 const SAMPLED_MESSAGES: i64 = 500;
 
@@ -223,47 +221,6 @@ impl Cluster {
             }
         }
         Ok(())
-    }
-
-    /// Reads the committed records, and looks into each hole among them.
-    pub(crate) fn find_aborted(
-        &self,
-        partition: &TopicPartition,
-        offsets: Range<i64>,
-        schema: &RecordSchema,
-    ) -> Result<Option<Next>> {
-        let stable = self.stable_ends(std::slice::from_ref(partition))?[partition];
-        let end = offsets.end.min(stable);
-        if offsets.start >= end {
-            return Ok(None);
-        }
-        let look_into = |hole: Range<i64>| {
-            if hole.is_empty() || hole.start >= end {
-                return Ok(None);
-            }
-            let next = self.next(partition, hole.start, Isolation::Uncommitted, schema)?;
-            Ok((matches!(next, Next::Record(..)) && next.offset() < hole.end.min(end)).then_some(next))
-        };
-        let (mut expected, mut found) = (offsets.start, Ok(None));
-        // A scan makes a consumer of its own, which a few records are not worth.
-        if end - offsets.start <= FEW_OFFSETS {
-            while expected < end && matches!(found, Ok(None)) {
-                let next =
-                    self.probes.next(&self.connection, partition, expected, Isolation::Committed, None)?.offset();
-                (found, expected) = (look_into(expected..next), next.max(expected) + 1);
-            }
-            return found;
-        }
-        let mut endings = self.scan(Offsets::from([(partition.clone(), offsets.start)]), |_, message| {
-            found = look_into(expected..message.offset());
-            expected = message.offset() + 1;
-            matches!(found, Ok(None)) && expected < end
-        })?;
-        match endings.remove(partition) {
-            Some(Ending::End(last)) => look_into(expected..last),
-            Some(Ending::Unreadable(_, error)) => Err(error),
-            _ => found,
-        }
     }
 
     /// The batch's own length cannot be read, but a fetch from any of its offsets begins with it.

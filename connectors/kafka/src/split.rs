@@ -21,6 +21,8 @@ pub struct KafkaSplit {
     pub(crate) landmark: Option<Landmark>,
     /// The log's offsets went back to this one. Reading begins there, so that damage shows again.
     pub(crate) doubted_from: Option<i64>,
+    /// From here up to `next`, the job has given every record of the log.
+    pub(crate) whole_from: i64,
     /// The log's end when it was last fetched from.
     #[serde(skip)]
     pub(crate) log_end: Option<i64>,
@@ -74,6 +76,7 @@ impl KafkaSplit {
             is_deleted: false,
             landmark: None,
             doubted_from: None,
+            whole_from: next,
             log_end: None,
             watched_end: None,
         }

@@ -6,7 +6,7 @@ use hybrid_source::{ErrorKind, Event, Source};
 use hybrid_source_connectors::{
     Gap, Handoff, KafkaSource, KafkaStart, KafkaStop, OnError, TopicPartition, ValueOptions,
 };
-use hybrid_source_testkit::kafka::{ApiKey, Broker, BrokerOptions, ErrorCode, Record};
+use hybrid_source_testkit::kafka::{ApiKey, Broker, BrokerOptions, ErrorCode, Record, Topic};
 use serde_json::json;
 
 use crate::orders::*;
@@ -318,6 +318,18 @@ async fn positions_survive_a_restart_and_a_login_is_checked() {
     fill(&topic, 9);
     read_until(&mut stream, &mut rows, 18).await.unwrap();
     assert_exact(&rows, 2, 0..9);
+
+    end_with_a_hole(&topic);
+    let last = topic.produce([Record::new(0, order(0, 0))])[0];
+    read_until(&mut stream, &mut rows, 19).await.unwrap();
+    assert_eq!(last, 11);
+}
+
+/// A hole is looked into on a connection of the job's own, which must log in too.
+fn end_with_a_hole(topic: &Topic) {
+    let mut transaction = topic.transaction();
+    transaction.produce([Record::new(0, order(0, 0))]);
+    transaction.abort();
 }
 
 #[cfg(feature = "tls")]
@@ -326,20 +338,22 @@ async fn positions_survive_a_restart_and_a_login_is_checked() {
 async fn tls_checks_the_brokers_certificate_and_scram_the_password() {
     let folder = tempfile::tempdir().unwrap();
     let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=broker -addext subjectAltName=IP:127.0.0.1";
-    assert!(
-        std::process::Command::new("openssl")
-            .args(request.split(' '))
-            .current_dir(&folder)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    let locked = "pkey -in key.pem -out locked.pem -aes256 -passout pass:hunter2";
+    let bundled = "pkcs12 -export -inkey key.pem -in cert.pem -out both.p12 -passout pass:hunter2";
+    for line in [request, locked, bundled] {
+        let made = std::process::Command::new("openssl").args(line.split(' ')).current_dir(&folder).output();
+        assert!(made.unwrap().status.success());
+    }
+    let (file, text) = (|name| url(folder.path().join(name)), |name| std::fs::read_to_string(folder.path().join(name)));
     let both = ["key.pem", "cert.pem"].map(|name| std::fs::read(folder.path().join(name)).unwrap()).concat();
     let login = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
     let options = BrokerOptions::new()
         .listener("SECURE", "SSL")
         .property("ssl.keystore.type", "PEM")
+        .listener("MUTUAL", "SSL")
+        .property("listener.name.mutual.ssl.client.auth", "required")
+        .property("ssl.truststore.type", "PEM")
+        .property("ssl.truststore.location", file("cert.pem"))
         .listener("LOGIN", "SASL_SSL")
         .property("sasl.enabled.mechanisms", "SCRAM-SHA-512")
         .property("listener.name.login.scram-sha-512.sasl.jaas.config", login)
@@ -348,6 +362,7 @@ async fn tls_checks_the_brokers_certificate_and_scram_the_password() {
         Broker::real_private(options.property("ssl.keystore.location", url(write(folder.path(), "both.pem", both))));
     let topic = broker.topic("orders", 1);
     fill(&topic, 3);
+    end_with_a_hole(&topic);
     let secure = || {
         KafkaSource::builder(broker.listener_address("SECURE"))
             .topic(topic.name())
@@ -357,6 +372,23 @@ async fn tls_checks_the_brokers_certificate_and_scram_the_password() {
     assert_says(&error_of(secure().build().unwrap()).await, &["certificate"]);
     let trusting = secure().option("ssl.ca.location", url(folder.path().join("cert.pem"))).build().unwrap();
     assert_exact(&read_all(trusting).await.unwrap(), 1, 0..3);
+
+    let authority = ("ssl.ca.location", file("cert.pem"));
+    for options in [
+        [authority, ("ssl.certificate.location", file("cert.pem")), ("ssl.key.location", file("locked.pem"))],
+        [("ssl.ca.pem", "cert.pem"), ("ssl.certificate.pem", "cert.pem"), ("ssl.key.pem", "key.pem")]
+            .map(|(key, name)| (key, text(name).unwrap())),
+        [
+            ("enable.ssl.certificate.verification", "false".into()),
+            ("ssl.keystore.location", file("both.p12")),
+            ("ssl.keystore.password", "hunter2".into()),
+        ],
+    ] {
+        let builder = KafkaSource::builder(broker.listener_address("MUTUAL")).topic(topic.name());
+        let builder = builder.option("security.protocol", "ssl").option("ssl.key.password", "hunter2");
+        let builder = options.into_iter().fold(builder, |builder, (key, value)| builder.option(key, value));
+        assert_exact(&read_all(builder.stop(KafkaStop::latest()).build().unwrap()).await.unwrap(), 1, 0..3);
+    }
 
     let as_ann = |password| {
         KafkaSource::builder(broker.listener_address("LOGIN"))

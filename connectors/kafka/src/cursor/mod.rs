@@ -17,9 +17,7 @@ use super::split::End;
 
 /// How long after a stop time a quiet partition still waits for messages stamped before it.
 pub(super) const STOP_GRACE_MILLIS: i64 = 2000;
-
-/// After so many aborted transactions, a hole of their width is taken for another.
-const MOST_ABORTS_READ: u32 = 16;
+const MEND_THE_LOG: &str = "make a sound replica the leader, or restore the segment";
 
 /// A committed record, as a fetch gave it.
 pub(super) trait Fetched {
@@ -47,13 +45,16 @@ pub(super) trait Surroundings {
 /// What lies between two committed records.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Hole {
-    Markers,
-    /// Aborted records, and markers.
-    Aborted,
+    /// Markers and aborted records.
+    Explained,
     /// Retention has taken it since it was fetched.
     Expired,
     /// The log has nothing at these offsets.
-    Unexplained(Range<i64>),
+    Empty(Range<i64>),
+    /// The batch that is stored in the place of these offsets claims others.
+    Damaged(Range<i64>),
+    /// The log has a committed record at this offset.
+    Records(i64),
 }
 
 /// What the fetcher does next.
@@ -99,14 +100,11 @@ pub(super) struct Cursor {
     /// Where the log is known to start.
     floor: i64,
     is_at_end: bool,
-    /// A look into a hole takes round trips, so one that is no wider than those that were explained gets none.
-    usual_hole: i64,
-    aborts_read: u32,
 }
 
 impl Cursor {
     pub(super) fn new(split: KafkaSplit) -> Self {
-        Self { split, proof: Proof::Given, floor: 0, is_at_end: false, usual_hole: 0, aborts_read: 0 }
+        Self { split, proof: Proof::Given, floor: 0, is_at_end: false }
     }
 
     /// Gives the offset from which to fetch.
@@ -173,38 +171,32 @@ impl Cursor {
     /// A hole may be what compaction has removed and an archive still has, or a batch whose first offset is damaged.
     fn check_hole(&mut self, hole: Range<i64>, around: &impl Surroundings) -> Result<()> {
         let mut rest = hole.start..hole.end.min(self.split.stop().unwrap_or(i64::MAX));
-        let width = rest.end - rest.start;
-        if width <= 0 {
-            return Ok(());
-        }
-        let may_hand_back = around.has_archive() && rest.start >= around.archive_tried_to();
-        // Compaction leaves holes of any width, and all the time.
-        let needs_a_look = if around.may_be_compacted()? { may_hand_back } else { width > self.usual_hole };
-        if !needs_a_look {
-            return Ok(());
-        }
         while !rest.is_empty() {
-            match around.look_into(rest.clone())? {
-                Hole::Unexplained(lost) if may_hand_back => {
-                    let reason = "compaction has removed them from Kafka's log".into();
-                    return Err(
-                        Gap::new(&self.split.partition, lost, reason, Gap::RESTORE).into_error(Error::position_lost)
-                    );
+            let partition = &self.split.partition;
+            let may_hand_back = around.has_archive() && rest.start >= around.archive_tried_to();
+            let (lost, reason, mend) = match around.look_into(rest.clone())? {
+                Hole::Explained | Hole::Expired => break,
+                Hole::Records(offset) => {
+                    return Err(Error::unavailable(format!("a fetch of {partition} has passed over offset {offset}")));
                 }
-                Hole::Unexplained(lost) => {
-                    let reason = "the log has no record and no marker there, so a broker's copy of it is damaged, \
-                                  or the topic was once compacted";
-                    let mend =
-                        "make a sound replica the leader; or, if the topic was once compacted, set `compacted = true`";
-                    rest.start = lost.end;
-                    around.policy().pass(vec![Gap::new(&self.split.partition, lost, reason.into(), mend)])?;
+                Hole::Empty(lost) | Hole::Damaged(lost) if may_hand_back => {
+                    let reason = "compaction or damage has removed them from Kafka's log".into();
+                    return Err(Gap::new(partition, lost, reason, Gap::RESTORE).into_error(Error::position_lost));
+                }
+                Hole::Empty(compacted) if around.may_be_compacted()? => {
+                    rest.start = compacted.end;
                     continue;
                 }
-                Hole::Expired => {}
-                Hole::Aborted if self.aborts_read < MOST_ABORTS_READ => self.aborts_read += 1,
-                Hole::Aborted | Hole::Markers => self.usual_hole = self.usual_hole.max(rest.end - rest.start),
-            }
-            break;
+                Hole::Empty(lost) => (
+                    lost,
+                    "so a broker's copy of it is damaged, or the topic was once compacted",
+                    "make a sound replica the leader; or, if the topic was once compacted, set `compacted = true`",
+                ),
+                Hole::Damaged(lost) => (lost, "but a batch whose offsets are damaged", MEND_THE_LOG),
+            };
+            let (end, reason) = (lost.end, format!("the log has no record and no marker there, {reason}"));
+            around.policy().pass(vec![Gap::new(partition, lost, reason, mend)])?;
+            (rest.start, self.split.whole_from) = (end, end);
         }
         Ok(())
     }
@@ -347,8 +339,7 @@ impl Cursor {
         let lost = start.max(self.split.next)..end;
         if !lost.is_empty() {
             let reason = format!("the batch at offset {start} fails its checksum, so a broker's copy of it is damaged");
-            let mend = "make a sound replica the leader, or restore the segment";
-            around.policy().pass(vec![Gap::new(&self.split.partition, lost, reason, mend)])?;
+            around.policy().pass(vec![Gap::new(&self.split.partition, lost, reason, MEND_THE_LOG)])?;
         }
         self.skip_to(end.max(self.split.next));
         Ok(Step::Refetch)
@@ -356,6 +347,7 @@ impl Cursor {
 
     fn skip_to(&mut self, next: i64) {
         (self.split.next, self.split.landmark, self.split.doubted_from) = (next, None, None);
+        self.split.whole_from = next;
         self.proof = Proof::Given;
     }
 
@@ -377,5 +369,5 @@ impl Cursor {
 
 /// A log that was cut back has a marker or an aborted record in the place of a record. Compaction leaves nothing.
 fn was_compacted(offset: i64, around: &impl Surroundings) -> Result<bool> {
-    Ok(around.may_be_compacted()? || matches!(around.look_into(offset..offset + 1)?, Hole::Unexplained(_)))
+    Ok(around.may_be_compacted()? || matches!(around.look_into(offset..offset + 1)?, Hole::Empty(_)))
 }

@@ -28,9 +28,9 @@ struct World {
     is_compacted: bool,
     has_archive: bool,
     policy: Handoff,
-    /// The log has nothing at these offsets. Its other holes are markers, unless it aborts.
+    /// The log has nothing at these offsets. Its other holes are markers.
     void: Range<i64>,
-    aborts: bool,
+    is_damaged: bool,
     archive_tried_to: i64,
     looks: Cell<u32>,
 }
@@ -51,10 +51,10 @@ impl Surroundings for World {
     fn look_into(&self, hole: Range<i64>) -> Result<Hole> {
         self.looks.set(self.looks.get() + 1);
         let lost = hole.start.max(self.void.start)..hole.end.min(self.void.end);
-        Ok(match (lost.is_empty(), self.aborts) {
-            (false, _) => Hole::Unexplained(lost),
-            (true, true) => Hole::Aborted,
-            (true, false) => Hole::Markers,
+        Ok(match (lost.is_empty(), self.is_damaged) {
+            (true, _) => Hole::Explained,
+            (false, true) => Hole::Damaged(lost),
+            (false, false) => Hole::Empty(lost),
         })
     }
 
@@ -79,7 +79,7 @@ impl Surroundings for World {
 /// | `next=N`, `fresh` | Its position; it has no landmark | `end=N`, `range`, `bad=N` | An end; a refused offset; three damaged offsets |
 /// | `stop=N`, `time=N` | Its stop | `now=N` | The clock is looked at |
 /// | `accept=A-B`, `compacted`, `archive` | | `restart` | A new run, from its split |
-/// | `void=A-B`, `aborts`, `tried=N` | What its holes have; how far the archive was asked | `looks` | Tells how many holes were looked into |
+/// | `void=A-B`, `damaged`, `tried=N` | What its holes have; how far the archive was asked | `looks` | Tells how many holes were looked into |
 fn play(settings: &str, answers: &str) -> String {
     let partition = TopicPartition::new("t", 0);
     let mut world = World {
@@ -88,7 +88,7 @@ fn play(settings: &str, answers: &str) -> String {
         has_archive: false,
         policy: Handoff::new(),
         void: 0..0,
-        aborts: false,
+        is_damaged: false,
         archive_tried_to: 0,
         looks: Cell::new(0),
     };
@@ -100,7 +100,7 @@ fn play(settings: &str, answers: &str) -> String {
             ("accept", first, last) => world.policy = Handoff::new().accept(partition.clone(), first..=last),
             ("void", first, last) => world.void = first..last,
             ("tried", end, _) => world.archive_tried_to = end,
-            ("aborts", ..) => world.aborts = true,
+            ("damaged", ..) => world.is_damaged = true,
             ("next", next, _) => split.next = next,
             ("stop", stop, _) => split.end = End::Offset(stop),
             ("time", stop, _) => split.end = End::Time(stop),
@@ -266,7 +266,9 @@ fn a_hole_must_be_explained_unless_the_topic_is_compacted() {
         ("void=6-9 stop=6", "4,5,9", "from 4, 5, done, at 6"),
         ("void=6-9 time=70", "4,5,9", "from 4, 5, gap 6..=8, at 6"),
         ("void=6-9 accept=6-8", "4,5,9", "from 4, 5, 9, at 10"),
-        ("void=6-9 compacted", "4,5,9 looks", "from 4, 5, 9, 0 looks, at 10"),
+        ("void=6-9 compacted", "4,5,9", "from 4, 5, 9, at 10"),
+        ("void=6-9 compacted damaged", "4,5,9", "from 4, 5, gap 6..=8, at 6"),
+        ("void=6-9 compacted damaged accept=6-8", "4,5,9", "from 4, 5, 9, at 10"),
     ]);
 }
 
@@ -284,12 +286,12 @@ fn what_compaction_has_removed_is_asked_of_the_archive_once() {
 }
 
 #[test]
-fn markers_make_holes_of_their_width_usual_and_a_few_aborts_do_not() {
+fn every_hole_gets_a_look_however_usual_its_width() {
     check(&[
         ("", "4,5,6 looks", "from 4, 5, 6, 0 looks, at 7"),
-        ("", "4,6,8,10 looks 13,16 looks", "from 4, 6, 8, 10, 1 looks, 13, 16, 2 looks, at 17"),
+        ("", "4,6,8,10 looks 13,16 looks", "from 4, 6, 8, 10, 3 looks, 13, 16, 5 looks, at 17"),
         ("void=9-11", "4,6,8,12", "from 4, 6, 8, gap 9..=10, at 9"),
-        ("aborts void=11-13", "4,10,13", "from 4, 10, gap 11..=12, at 11"),
+        ("void=9-10", "4,6,8,10", "from 4, 6, 8, gap 9..=9, at 9"),
     ]);
 }
 

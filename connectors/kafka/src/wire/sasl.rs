@@ -1,0 +1,98 @@
+//! Logging in, with PLAIN or SCRAM.
+
+use bytes::Bytes;
+use hybrid_source::{Error, Result};
+use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+
+use super::Wire;
+use crate::client::Connection;
+
+pub(super) fn log_in(wire: &mut Wire, connection: &Connection) -> Result<()> {
+    let option = |key| connection.option(key).unwrap_or_default();
+    let mechanism = connection.option("sasl.mechanism").unwrap_or(option("sasl.mechanisms"));
+    let (user, password) = (option("sasl.username"), option("sasl.password"));
+    let handshake = SaslHandshakeRequest::default().with_mechanism(mechanism.to_owned().into());
+    if wire.ask(&handshake, 1)?.error_code != 0 {
+        return Err(refused(wire, "it does not offer that mechanism"));
+    }
+    match mechanism {
+        "PLAIN" => say(wire, format!("\0{user}\0{password}")).map(drop),
+        #[cfg(feature = "tls")]
+        "SCRAM-SHA-256" => scram::log_in(wire, openssl::hash::MessageDigest::sha256(), user, password),
+        #[cfg(feature = "tls")]
+        "SCRAM-SHA-512" => scram::log_in(wire, openssl::hash::MessageDigest::sha512(), user, password),
+        other => Err(Error::config(format!("sasl.mechanism is `{other}`, which is not supported"))
+            .with_help("use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")),
+    }
+}
+
+fn say(wire: &mut Wire, message: String) -> Result<Bytes> {
+    let answer = wire.ask(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()), 1)?;
+    if answer.error_code != 0 {
+        return Err(refused(wire, answer.error_message.as_deref().unwrap_or("it gives no reason")));
+    }
+    Ok(answer.auth_bytes)
+}
+
+fn refused(wire: &Wire, reason: &str) -> Error {
+    Error::failed(format!("cannot log in to the broker at {}: {reason}", wire.name))
+        .with_help("check the sasl settings in `options`")
+}
+
+/// RFC 5802, without channel binding.
+#[cfg(feature = "tls")]
+mod scram {
+    use hybrid_source::{Error, Result};
+    use openssl::base64::{decode_block, encode_block};
+    use openssl::error::ErrorStack;
+    use openssl::hash::{MessageDigest, hash};
+    use openssl::pkey::PKey;
+    use openssl::sign::Signer;
+
+    use super::{Wire, refused, say};
+
+    /// Kafka allows 4,096 to 16,384.
+    const MOST_ROUNDS: usize = 1 << 20;
+
+    pub(super) fn log_in(wire: &mut Wire, digest: MessageDigest, user: &str, password: &str) -> Result<()> {
+        let mut random = [0; 24];
+        openssl::rand::rand_bytes(&mut random).map_err(Error::failed)?;
+        let own_nonce = encode_block(&random);
+        let greeting = format!("n={},r={own_nonce}", user.replace('=', "=3D").replace(',', "=2C"));
+        let challenge = String::from_utf8_lossy(&say(wire, format!("n,,{greeting}"))?).into_owned();
+
+        let part = |name: &str| challenge.split(',').find_map(|part| part.strip_prefix(name));
+        let nonce = part("r=").filter(|nonce| nonce.starts_with(&own_nonce));
+        let salt = part("s=").and_then(|salt| decode_block(salt).ok());
+        let rounds = part("i=").and_then(|rounds| rounds.parse().ok()).filter(|rounds| *rounds <= MOST_ROUNDS);
+        let (Some(nonce), Some(salt), Some(rounds)) = (nonce, salt, rounds) else {
+            return Err(refused(wire, "its challenge is not one of SCRAM"));
+        };
+
+        let reply = format!("c=biws,r={nonce}");
+        let exchange = format!("{greeting},{challenge},{reply}");
+        let (proof, expected) = sign(digest, password, &salt, rounds, &exchange).map_err(Error::failed)?;
+        if say(wire, format!("{reply},p={proof}"))? != format!("v={expected}") {
+            return Err(refused(wire, "it does not prove that it knows the password"));
+        }
+        Ok(())
+    }
+
+    /// Our proof, and the one that the broker must give.
+    fn sign(
+        digest: MessageDigest,
+        password: &str,
+        salt: &[u8],
+        rounds: usize,
+        exchange: &str,
+    ) -> Result<(String, String), ErrorStack> {
+        let hmac =
+            |key: &[u8], text: &str| Signer::new(digest, &*PKey::hmac(key)?)?.sign_oneshot_to_vec(text.as_bytes());
+        let mut salted = vec![0; digest.size()];
+        openssl::pkcs5::pbkdf2_hmac(password.as_bytes(), salt, rounds, digest, &mut salted)?;
+        let client_key = hmac(&salted, "Client Key")?;
+        let signature = hmac(&hash(digest, &client_key)?, exchange)?;
+        let proof: Vec<u8> = client_key.iter().zip(signature).map(|(key, signature)| key ^ signature).collect();
+        Ok((encode_block(&proof), encode_block(&hmac(&hmac(&salted, "Server Key")?, exchange)?)))
+    }
+}
