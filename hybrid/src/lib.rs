@@ -41,8 +41,8 @@ pub use hybrid_source_state::{Checkpoint, CheckpointStore, Encoded, StateError, 
 pub use reader_base::{BlockingSplitReader, FetchContext, SourceReaderBase, SplitReader};
 pub use sink::{Address, Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
 pub use source::{
-    Backlog, Batch, Boundedness, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Source, SourceContext,
-    SourceEvent, SourceReader, Split, SplitEnumerator, SplitId, StateOf,
+    Backlog, Batch, Boundedness, Coverage, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Source,
+    SourceContext, SourceEvent, SourceReader, Split, SplitEnumerator, SplitId, StateOf,
 };
 
 pub mod host {

@@ -110,6 +110,23 @@ impl CheckpointStore {
         Err(StateError::Fenced(self.to_string()).into())
     }
 
+    /// What [`write_cache`](Self::write_cache) last kept under this name.
+    pub async fn read_cache(&self, name: &str) -> Result<Option<bytes::Bytes>, StateError> {
+        let folder = self.open()?;
+        match async { folder.store.get(&folder.cache_path(name)).await?.bytes().await }.await {
+            Ok(bytes) => Ok(Some(bytes)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(folder.failed("read a cache in", self.to_string(), &error)),
+        }
+    }
+
+    /// Keeps bytes beside the checkpoints, for work that a later run could also do again. No run is fenced from it.
+    pub async fn write_cache(&self, name: &str, bytes: Vec<u8>) -> Result<(), StateError> {
+        let folder = self.open()?;
+        let written = folder.store.put(&folder.cache_path(name), bytes.into()).await;
+        written.map(drop).map_err(|error| folder.failed("write a cache in", self.to_string(), &error))
+    }
+
     fn refuse_url(&self, folder: &std::path::Path) -> Result<(), StateError> {
         match folder.to_string_lossy().contains("://") {
             true => Err(self.failed("keep checkpoints in", "it is a URL; give a local folder")),
@@ -200,6 +217,10 @@ impl Folder {
 
     fn path(&self, number: u64) -> Path {
         self.prefix.clone().join(file_name(number))
+    }
+
+    fn cache_path(&self, name: &str) -> Path {
+        self.prefix.clone().join(format!("{name}.cache"))
     }
 
     fn describe(&self, number: u64) -> String {

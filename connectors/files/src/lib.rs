@@ -5,6 +5,7 @@
 mod archive;
 mod file;
 mod format;
+mod index;
 mod sink;
 mod store;
 mod turns;

@@ -111,6 +111,12 @@ impl Cut {
         self.accepted_risk
     }
 
+    /// The offsets of which history has given every record. `None` if it has given none, or a setting let a loss pass.
+    pub fn unbroken_offsets(&self) -> Option<Range<i64>> {
+        let start = self.first.into_iter().chain(self.returned_from).min()?;
+        (!self.accepted_risk).then_some(start..self.offset)
+    }
+
     /// Why Kafka takes over before the archive's end, if it does.
     pub fn doubt(&self) -> Option<&str> {
         self.doubt.as_deref()
@@ -156,6 +162,25 @@ impl Landmark {
 /// One for each partition that has one.
 pub type Landmarks = BTreeMap<TopicPartition, Landmark>;
 
+/// Which topic history was archived from.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The cluster's id, if it is known.
+    pub cluster_id: Option<String>,
+    /// The topic's id, or 0.
+    pub topic_id: u128,
+}
+
+impl Origin {
+    /// False if the ids show that the two are different topics.
+    pub fn may_be(&self, other: &Self) -> bool {
+        if self.topic_id != 0 && other.topic_id != 0 {
+            return self.topic_id == other.topic_id;
+        }
+        self.cluster_id.as_ref().zip(other.cluster_id.as_ref()).is_none_or(|(own, other)| own == other)
+    }
+}
+
 /// All that one source tells the next.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Handover {
@@ -178,6 +203,12 @@ pub struct Handover {
     /// Nothing is missed at or past these.
     #[serde(skip)]
     pub stops: BTreeMap<TopicPartition, i64>,
+    /// History knows that the log had no record at these offsets, which follow its last row.
+    #[serde(skip)]
+    pub empty_ends: BTreeMap<TopicPartition, Range<i64>>,
+    /// The topics that history is known to have come from, by name.
+    #[serde(skip)]
+    pub origins: BTreeMap<String, Origin>,
     /// The user has said that the topic has holes.
     #[serde(skip)]
     pub sparse: bool,

@@ -17,7 +17,7 @@ mod switch;
 
 pub use by_time::{TimeCut, newest_time};
 pub use chain::{History, LiveSource, join, warn_of_own_start};
-pub use cut::{Cut, Dropped, Handover, Landmark, Landmarks, Within};
+pub use cut::{Cut, Dropped, Handover, Landmark, Landmarks, Origin, Within};
 pub use files_check::check_files;
 pub use from_files::{NO_OFFSETS, ReadFile, Span, after_files};
 pub use inquiry::{AbortedSearch, Inquiry};

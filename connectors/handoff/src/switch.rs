@@ -50,6 +50,11 @@ pub fn check_switch(
         if check.starts_in_the_log(&cut, log)? {
             cut.offset = log.start;
         }
+        if let Some(empty) = handover.empty_ends.get(partition)
+            && (empty.contains(&cut.offset) || !known.contains_key(partition))
+        {
+            cut.offset = cut.offset.max(empty.end.min(log.start));
+        }
         let mut inquiry = files.inquiry(&cut, Some((live.clone(), log.clone())))?;
         cut.verified = check.compare_last(&cut, log)?;
         check_end_is_committed(&cut, &mut inquiry)?;

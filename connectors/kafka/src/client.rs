@@ -80,6 +80,10 @@ impl Connection {
         self.options.get(key).map(String::as_str)
     }
 
+    pub(crate) fn reads_uncommitted(&self) -> bool {
+        self.option("isolation.level").is_some_and(|level| level.eq_ignore_ascii_case("read_uncommitted"))
+    }
+
     /// With these settings, where the user has given none.
     pub(crate) fn preferring(mut self, settings: &[(&str, &str)]) -> Self {
         for (key, value) in settings {

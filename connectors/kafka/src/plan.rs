@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use hybrid_source::{Error, Result};
-use hybrid_source_handoff::{Cut, Dropped, Gap, Handover, Isolation, Landmarks, LiveLog, TimeCut, check_switch};
+use hybrid_source_handoff::{
+    Cut, Dropped, Gap, Handover, Isolation, Landmarks, LiveLog, Origin, TimeCut, check_switch,
+};
 use hybrid_source_records::time::show_millis;
 use hybrid_source_records::{RecordSchema, TopicPartition};
 
@@ -64,10 +66,13 @@ impl Settings {
             }
         };
         let mut landmarks = self.landmarks(start, &starts, &logs)?;
+        let whole_from = |cut: &Cut| Some((cut.partition.clone(), cut.unbroken_offsets()?.start));
+        let whole_from: Offsets = state.cuts.iter().filter_map(whole_from).collect();
         for (partition, next) in starts {
+            let whole_from = whole_from.get(&partition).copied().unwrap_or(next);
             let (landmark, log_end) = (landmarks.remove(&partition), logs.get(&partition).map(|log| log.end));
             let end = ends.get(&partition).copied().unwrap_or(End::Offset(next));
-            state.add(KafkaSplit { landmark, log_end, ..KafkaSplit::new(partition, next, end) });
+            state.add(KafkaSplit { landmark, log_end, whole_from, ..KafkaSplit::new(partition, next, end) });
         }
         Ok(state)
     }
@@ -186,6 +191,7 @@ impl Settings {
         handover.stops = ends.iter().filter_map(stop).collect();
         let mut cuts = check_switch(&handover, logs, &(self.cluster.clone() as _), &self.handoff, schema)?;
         for cut in &mut cuts {
+            self.check_origin(cut, &handover, ids)?;
             if cut.returned_from == Some(cut.offset) {
                 self.archive_tried_to().insert(cut.partition.clone(), logs[&cut.partition].end);
             }
@@ -196,6 +202,26 @@ impl Settings {
             report(cut);
         }
         Ok(cuts)
+    }
+
+    /// A copy of a topic that kept its offsets has other ids, so they count only where no record could be compared.
+    fn check_origin(&self, cut: &Cut, handover: &Handover, ids: &BTreeMap<String, u128>) -> Result<()> {
+        let topic = cut.partition.topic();
+        let Some(origin) = handover.origins.get(topic) else { return Ok(()) };
+        let now = Origin { cluster_id: self.cluster.id(), topic_id: ids.get(topic).copied().unwrap_or(0) };
+        // The job has been reading this very topic.
+        let is_vouched_for = handover.topic_ids.contains_key(topic) && handover.stop_rule.is_some();
+        if !self.handoff.verify || cut.verified || cut.records == 0 || is_vouched_for || origin.may_be(&now) {
+            return Ok(());
+        }
+        Err(Error::handoff(format!(
+            "{} is not the log that history came from\nthe archive's index has the id of another topic",
+            cut.partition
+        ))
+        .with_help(
+            "the topic was made again, or this is another cluster; check `brokers`, or, if it is a copy that kept \
+             its offsets, set handoff.verify = false",
+        ))
     }
 
     fn cuts_by_time(&self, time: &TimeCut, logs: &Logs, schema: &RecordSchema) -> Result<Vec<Cut>> {

@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use hybrid_source::{
-    Address, Boundedness, Result, Source, SourceContext, SourceReaderBase, SourceSwitchContext, StoredSource,
+    Address, Boundedness, Coverage, Encoded, Result, Source, SourceContext, SourceReaderBase, SourceSwitchContext,
+    StoredSource,
 };
 use hybrid_source_handoff::{Handoff, Handover, LiveLog, LiveSource, TimeCut};
 use hybrid_source_records::blocking::unblock;
@@ -187,6 +188,23 @@ impl Source for KafkaSource {
         let Some(group) = self.settings.commit_group.clone() else { return Ok(()) };
         let offsets = group::offsets_of(positions)?;
         unblock(move || group.commit(&offsets)).await
+    }
+
+    fn coverage(&self, positions: &StoredSource) -> Result<Vec<Coverage>> {
+        // What such a job gives is not the log's committed records.
+        if self.settings.cluster.connection.reads_uncommitted() {
+            return Ok(Vec::new());
+        }
+        let state: KafkaState = positions.enumerator().decode()?;
+        let mut splits: Vec<KafkaSplit> = positions.splits().iter().map(Encoded::decode).collect::<Result<_, _>>()?;
+        splits.extend(state.unassigned().cloned());
+        let coverage = |split: KafkaSplit| {
+            let partition = &split.partition;
+            let mut coverage = Coverage::new(partition.topic(), partition.partition(), split.whole_from..split.next);
+            (coverage.cluster_id, coverage.log_id) = (state.cluster_id.clone(), split.topic_id);
+            coverage
+        };
+        Ok(splits.into_iter().map(coverage).collect())
     }
 
     fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {

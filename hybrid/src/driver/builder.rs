@@ -21,6 +21,7 @@ pub struct SourceStreamBuilder<S: Source> {
     pub(crate) source: Arc<S>,
     parallelism: Option<usize>,
     pub(crate) store: Option<CheckpointStore>,
+    cache: Option<CheckpointStore>,
     pub(crate) from_number: Option<u64>,
     pub(crate) given: Option<Checkpoint>,
     schema: Option<<S::Batch as Batch>::Schema>,
@@ -38,6 +39,7 @@ impl<S: Source> SourceStreamBuilder<S> {
             source: Arc::new(source),
             parallelism: None,
             store: None,
+            cache: None,
             from_number: None,
             given: None,
             schema: None,
@@ -60,6 +62,13 @@ impl<S: Source> SourceStreamBuilder<S> {
     /// Starting fences any earlier run that uses the same store.
     pub fn checkpoints(mut self, store: impl Into<CheckpointStore>) -> Self {
         self.store = Some(store.into());
+        self
+    }
+
+    /// Where sources keep what saves a later run some work, such as the scan of an archive. The default is
+    /// beside the [`checkpoints`](Self::checkpoints).
+    pub fn cache(mut self, store: impl Into<CheckpointStore>) -> Self {
+        self.cache = Some(store.into());
         self
     }
 
@@ -170,7 +179,7 @@ impl<S: Source> SourceStreamBuilder<S> {
         context: SourceContext<S::Batch>,
         saver: Option<Saver>,
     ) -> Result<SourceStream<S>> {
-        let context = context.timed_by(self.watermarks.as_ref());
+        let context = context.timed_by(self.watermarks.as_ref()).caching_in(self.cache.clone().or(self.store.clone()));
         let marks = state.get(sections::WATERMARK)?;
         // A run without watermarks would let these go stale.
         state.remove(sections::WATERMARK);

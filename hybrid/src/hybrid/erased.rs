@@ -11,8 +11,8 @@ use super::events::Signal;
 use super::{HybridSourceEnumerator, HybridSourceSplit};
 use crate::host::{BackgroundCall, Callback, EnumeratorAction};
 use crate::{
-    Address, Backlog, Batch, Boundedness, Encoded, EnumeratorContext, Outlook, ReaderContext, ReaderId, ReaderOutput,
-    Result, Source, SourceContext, SourceEvent, SourceReader, SplitEnumerator, SplitId, StoredSource,
+    Address, Backlog, Batch, Boundedness, Coverage, Encoded, EnumeratorContext, Outlook, ReaderContext, ReaderId,
+    ReaderOutput, Result, Source, SourceContext, SourceEvent, SourceReader, SplitEnumerator, SplitId, StoredSource,
 };
 
 pub(super) type ChainContext<B> = EnumeratorContext<HybridSourceEnumerator<B>>;
@@ -30,6 +30,7 @@ pub(super) trait AnySource<B: Batch>: Send + Sync {
     fn restore_enumerator<'a>(&'a self, state: &'a Encoded, context: &'a SourceContext<B>) -> Made<'a, B>;
     fn create_reader(&self, context: &SourceContext<B>, switch_count: u64) -> Result<AnyReader<B>>;
     fn notify_committed<'a>(&'a self, positions: &'a StoredSource) -> BoxFuture<'a, Result<()>>;
+    fn coverage(&self, positions: &StoredSource) -> Result<Vec<Coverage>>;
 }
 
 impl<S: Source> AnySource<S::Batch> for S {
@@ -75,6 +76,10 @@ impl<S: Source> AnySource<S::Batch> for S {
 
     fn notify_committed<'a>(&'a self, positions: &'a StoredSource) -> BoxFuture<'a, Result<()>> {
         Source::notify_committed(self, positions).boxed()
+    }
+
+    fn coverage(&self, positions: &StoredSource) -> Result<Vec<Coverage>> {
+        Source::coverage(self, positions)
     }
 }
 

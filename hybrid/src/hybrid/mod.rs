@@ -17,7 +17,7 @@ pub use reader::HybridSourceReader;
 pub use split::HybridSourceSplit;
 pub use switch::{SourceSwitchContext, Switch};
 
-use crate::{Address, Batch, Boundedness, Error, ErrorKind, Result, Source, SourceContext, StoredSource};
+use crate::{Address, Batch, Boundedness, Coverage, Error, ErrorKind, Result, Source, SourceContext, StoredSource};
 
 /// Reads its sources in order. A switch function says where each begins, from the splits that the
 /// one before it finished.
@@ -67,6 +67,17 @@ impl<B: Batch> HybridSource<B> {
     fn stage(&self, index: usize) -> Result<&Stage<B>> {
         let missing = || Error::new(ErrorKind::Checkpoint, format!("the chain has no source {}", index + 1));
         self.stages.get(index).ok_or_else(missing)
+    }
+
+    /// The source that is being read at these positions, and its own part of them.
+    fn current(&self, positions: &StoredSource) -> Result<(&dyn erased::AnySource<B>, StoredSource)> {
+        let state: HybridSourceState = positions.enumerator().decode()?;
+        let mut splits = Vec::new();
+        for split in positions.splits() {
+            splits.extend_from_slice(split.decode::<HybridSourceSplit>()?.wrapped());
+        }
+        let current = &*self.stage(state.source_index())?.source;
+        Ok((current, StoredSource::wrapped(current.identity(), state.enumerator().clone(), splits)))
     }
 
     fn is_last(&self, index: usize) -> bool {
@@ -147,12 +158,12 @@ impl<B: Batch> Source for HybridSource<B> {
     }
 
     async fn notify_committed(&self, positions: &StoredSource) -> Result<()> {
-        let state: HybridSourceState = positions.enumerator().decode()?;
-        let mut splits = Vec::new();
-        for split in positions.splits() {
-            splits.extend_from_slice(split.decode::<HybridSourceSplit>()?.wrapped());
-        }
-        let current = &self.stage(state.source_index())?.source;
-        current.notify_committed(&StoredSource::wrapped(current.identity(), state.enumerator().clone(), splits)).await
+        let (current, positions) = self.current(positions)?;
+        current.notify_committed(&positions).await
+    }
+
+    fn coverage(&self, positions: &StoredSource) -> Result<Vec<Coverage>> {
+        let (current, positions) = self.current(positions)?;
+        current.coverage(&positions)
     }
 }

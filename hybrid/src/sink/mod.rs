@@ -10,7 +10,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 pub use pipeline::{Pipeline, PipelineEvent};
 
-use crate::{Batch, Error, Executor, Result, SourceContext, Versioned};
+use crate::{Batch, Coverage, Error, Executor, Result, SourceContext, Versioned};
 
 /// Output that stays hidden until it is committed. A [`Pipeline`] makes the calls, one at a time.
 ///
@@ -18,7 +18,7 @@ use crate::{Batch, Error, Executor, Result, SourceContext, Versioned};
 /// |---|---|
 /// | A run starts | `check`, `is_ahead`, `open`, `is_ahead` again, `recover` if a commit is in doubt, and then a checkpoint with no records |
 /// | Records come | `write` |
-/// | A checkpoint | `prepare`; the state is saved with the source's positions; `commit` |
+/// | A checkpoint | `cover`; `prepare`; the state is saved with the source's positions; `commit` |
 /// | Any call fails | `abort`; then, if it was [`Unavailable`](crate::ErrorKind::Unavailable), all from `open` again |
 ///
 /// The process may die at any point, and an earlier run may still be alive. That run can save
@@ -74,6 +74,9 @@ pub trait Sink: Send + 'static {
 
     /// Takes records, in order. It may work on them in the background until the next `prepare`.
     fn write(&mut self, batch: Self::Batch) -> impl Future<Output = Result<()>> + Send;
+
+    /// Tells it which offsets the output will be complete for, once the next `prepare` is committed.
+    fn cover(&mut self, _coverage: Vec<Coverage>) {}
 
     /// Makes all that was written since the last call durable, and still hidden.
     fn prepare(&mut self) -> impl Future<Output = Result<Self::State>> + Send;

@@ -12,7 +12,7 @@ use super::journal::{Journal, SinkSection, behind_the_output};
 use super::{Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
 use crate::driver::sections::SINK;
 use crate::driver::{Backoff, notify_or_warn};
-use crate::{Batch, Checkpoint, Encoded, Error, Event, Result, Source, SourceStream, Task};
+use crate::{Batch, Checkpoint, Encoded, Error, Event, Result, Source, SourceStream, StoredSource, Task};
 
 const REPORT_EVERY: Duration = Duration::from_millis(250);
 
@@ -201,6 +201,9 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         let (began, snapshot) = (self.context.executor().now(), flow.stream.snapshot()?);
         while let Some(batch) = flow.transforming.next().await {
             self.write(batch?).await?;
+        }
+        if let Some(positions) = StoredSource::of(&snapshot)? {
+            self.pipeline.sink.cover(self.pipeline.settings.source.coverage(&positions)?);
         }
         let prepared = self.pipeline.sink.prepare().await?;
         let state = Encoded::new(&prepared)?;

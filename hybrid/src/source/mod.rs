@@ -1,6 +1,7 @@
 //! The traits that a connector implements.
 
 mod batch;
+mod coverage;
 mod enumerator;
 mod event;
 mod reader;
@@ -9,12 +10,13 @@ mod split;
 use std::sync::Arc;
 
 pub use batch::Batch;
+pub use coverage::Coverage;
 pub use enumerator::{BackgroundCall, Callback, EnumeratorAction, EnumeratorContext, SplitEnumerator};
 pub use event::SourceEvent;
 pub use reader::{ReaderAction, ReaderContext, ReaderId, ReaderOutput, SourceReader};
 pub use split::{Backlog, Split, SplitId};
 
-use crate::{Address, Executor, Result, SourceStreamBuilder, StoredSource, Watermarks};
+use crate::{Address, CheckpointStore, Executor, Result, SourceStreamBuilder, StoredSource, Watermarks};
 
 /// Whether a source comes to an end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -100,6 +102,11 @@ pub trait Source: Sized + Send + Sync + 'static {
         async { Ok(()) }
     }
 
+    /// What it has handed on without a gap, up to these positions. A sink may [record](crate::Sink::cover) that.
+    fn coverage(&self, _positions: &StoredSource) -> Result<Vec<Coverage>> {
+        Ok(Vec::new())
+    }
+
     /// Begins to configure a run of this source.
     fn stream(self) -> SourceStreamBuilder<Self> {
         SourceStreamBuilder::new(self)
@@ -114,6 +121,7 @@ pub struct SourceContext<B: Batch> {
     followed: bool,
     has_watermarks: bool,
     has_idleness: bool,
+    cache: Option<CheckpointStore>,
 }
 
 impl<B: Batch> SourceContext<B> {
@@ -126,6 +134,7 @@ impl<B: Batch> SourceContext<B> {
             followed: false,
             has_watermarks: false,
             has_idleness: false,
+            cache: None,
         }
     }
 
@@ -159,6 +168,15 @@ impl<B: Batch> SourceContext<B> {
         self.has_idleness
     }
 
+    /// Where it may [keep](CheckpointStore::write_cache) what saves a later run some work.
+    pub fn cache(&self) -> Option<&CheckpointStore> {
+        self.cache.as_ref()
+    }
+
+    pub(crate) fn caching_in(self, cache: Option<CheckpointStore>) -> Self {
+        Self { cache, ..self }
+    }
+
     pub(crate) fn timed_by(self, watermarks: Option<&Watermarks<B>>) -> Self {
         let has_idleness = watermarks.is_some_and(|watermarks| watermarks.idle_after.is_some());
         Self { has_watermarks: watermarks.is_some(), has_idleness, ..self }
@@ -171,6 +189,6 @@ impl<B: Batch> SourceContext<B> {
 
 impl<B: Batch> Clone for SourceContext<B> {
     fn clone(&self) -> Self {
-        Self { schema: self.schema.clone(), executor: self.executor.clone(), ..*self }
+        Self { schema: self.schema.clone(), executor: self.executor.clone(), cache: self.cache.clone(), ..*self }
     }
 }

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use hybrid_source::{Backlog, Batch, Error, Executor, Result};
 
 use super::inputs::{Arrival, Inputs};
-use super::{Engine, Progress, QueryState};
+use super::{Engine, Host, Progress, QueryState};
 use crate::Changes;
 use crate::functions::builtin::now;
 use crate::operators::{Clock, Emit, Operator, misfit};
@@ -77,7 +77,7 @@ impl Continuous {
     pub(super) async fn open(
         plan: Arc<Plan>,
         state: Option<QueryState>,
-        executor: Executor,
+        host: Host,
         progress: Progress,
     ) -> Result<Self> {
         let (steps, scans) = parts(&plan);
@@ -90,14 +90,14 @@ impl Continuous {
             let stateful = operators.iter_mut().zip(steps).filter(|(_, step)| step.layout.is_some());
             stateful.zip(stored).try_for_each(|((operator, _), (_, state))| operator.restore(state))?;
         }
-        let inputs = Inputs::open(scans, positions.as_deref(), &executor).await?;
+        let inputs = Inputs::open(scans, positions.as_deref(), &host).await?;
         progress.0.late_rows.store(operators.iter().map(|operator| operator.late_rows()).sum(), Ordering::Relaxed);
         Ok(Self {
             plan,
             inputs,
             operators,
             output: Vec::new(),
-            executor,
+            executor: host.executor,
             alarm: None,
             progress,
             failure: None,

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::task::{Context, Poll};
 
 use futures::StreamExt;
-use hybrid_source::{Backlog, Checkpoint, Event, Executor, HybridSource, Result, SourceStream};
+use hybrid_source::{Backlog, Checkpoint, Event, HybridSource, Result, SourceStream};
 use hybrid_source_connectors::Records;
 use serde_bytes::ByteBuf;
 
+use super::Host;
 use crate::operators::misfit;
 use crate::table::Scan;
 
@@ -30,14 +31,13 @@ pub(super) enum Arrival {
 }
 
 impl Inputs {
-    pub(super) async fn open(
-        scans: &[(Scan, usize)],
-        positions: Option<&[ByteBuf]>,
-        executor: &Executor,
-    ) -> Result<Self> {
+    pub(super) async fn open(scans: &[(Scan, usize)], positions: Option<&[ByteBuf]>, run: &Host) -> Result<Self> {
         let mut inputs = Vec::new();
         for (number, (scan, _)) in scans.iter().enumerate() {
-            let mut builder = scan.stream().executor(executor.clone());
+            let mut builder = scan.stream().executor(run.executor.clone());
+            if let Some(cache) = &run.cache {
+                builder = builder.cache(cache.clone());
+            }
             if let Some(positions) = positions {
                 builder = builder.restore(Checkpoint::from_bytes(positions.get(number).ok_or_else(misfit)?)?);
             }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 
-use hybrid_source::{Backlog, Executor, Result, Versioned};
+use hybrid_source::{Backlog, CheckpointStore, Executor, Result, Versioned};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 pub(crate) use source::Output;
@@ -76,14 +76,15 @@ trait Engine: Send {
     }
 }
 
-async fn open(
-    plan: Arc<Plan>,
-    state: Option<QueryState>,
+/// What the stream that runs a query lends to the streams of its tables.
+struct Host {
     executor: Executor,
-    progress: Progress,
-) -> Result<Box<dyn Engine>> {
+    cache: Option<CheckpointStore>,
+}
+
+async fn open(plan: Arc<Plan>, state: Option<QueryState>, host: Host, progress: Progress) -> Result<Box<dyn Engine>> {
     Ok(match plan.work {
-        Work::Continuous { .. } => Box::new(continuous::Continuous::open(plan, state, executor, progress).await?),
-        Work::Batch(..) => Box::new(batch::InBatch::open(plan, state, &executor)),
+        Work::Continuous { .. } => Box::new(continuous::Continuous::open(plan, state, host, progress).await?),
+        Work::Batch(..) => Box::new(batch::InBatch::open(plan, state, &host.executor)),
     })
 }

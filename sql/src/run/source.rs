@@ -10,7 +10,7 @@ use hybrid_source::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Progress, QueryState, open};
+use super::{Engine, Host, Progress, QueryState, open};
 use crate::Changes;
 use crate::plan::{Plan, Work};
 use crate::table::Scan;
@@ -59,7 +59,8 @@ impl<B: Batch> QuerySource<B> {
     }
 
     async fn open(&self, state: Option<QueryState>, context: &SourceContext<B>) -> Result<QueryEnumerator> {
-        let engine = open(self.plan.clone(), state, context.executor().clone(), self.progress.clone()).await?;
+        let host = Host { executor: context.executor().clone(), cache: context.cache().cloned() };
+        let engine = open(self.plan.clone(), state, host, self.progress.clone()).await?;
         Ok(QueryEnumerator {
             running: Shared(Arc::new(Mutex::new(Running { engine, lost: None }))),
             is_assigned: false,

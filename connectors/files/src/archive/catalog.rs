@@ -1,15 +1,18 @@
 //! One listing of an archive, as each partition's files in offset order.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_handoff::Origin;
 use hybrid_source_records::{RecordSchema, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::scan::{self, Scans};
 use super::{Archive, Layout};
 use crate::format::{FileReader, Request, Role};
+use crate::index::{Covered, Index, Share};
 use crate::store::Entry;
 
 pub(super) type FileId = u32;
@@ -23,6 +26,13 @@ pub(super) struct Catalog {
     pub(super) has_offsets: bool,
     /// What each file holds, where names do not say. The next listing scans only new files.
     pub(super) scans: Option<Scans>,
+    /// What the folder's index says, until that is part of `logs`.
+    pub(super) index: Index,
+    /// The index has every file, and every file of the index is there.
+    pub(super) is_indexed: bool,
+    /// For each partition, the offsets after its last row that the index shows to have had no record.
+    pub(super) empty_ends: BTreeMap<TopicPartition, Range<i64>>,
+    pub(super) origins: BTreeMap<String, Origin>,
     /// The topics of which some partition has a file that begins at offset 0.
     pub(super) begun_at_zero: BTreeSet<String>,
     /// Only a slice has any.
@@ -46,11 +56,15 @@ pub(super) struct Sides {
     pub(super) are_tombstones: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Log {
     pub(super) segments: Vec<Segment>,
     /// Whether each file holds all that was archived between its first and last offsets.
     pub(super) unbroken: bool,
+    /// The offsets whose records the index shows to be all in these files.
+    pub(super) covered: Covered,
+    /// Where the index says that the archiver began.
+    pub(super) beginning: Option<i64>,
 }
 
 /// A file's share of one partition.
@@ -61,9 +75,20 @@ pub(super) struct Segment {
     pub(super) last: Option<i64>,
     pub(super) newest_time: Option<i64>,
     pub(super) ascending: bool,
+    /// The index lists the file, and it is gone.
+    pub(super) is_missing: bool,
 }
 
 impl Segment {
+    pub(super) fn of(file: FileId, share: &Share, archive: &Archive, schema: &RecordSchema) -> Self {
+        // Neither a scan nor the index has looked at a time that the job takes from elsewhere.
+        let has_own_time =
+            schema.timestamp_field().is_some() || archive.read.columns.iter().any(|(role, _)| role == "timestamp");
+        let newest_time = if has_own_time { None } else { share.times.map(|(_, newest)| newest) };
+        let (first, last) = (Some(share.first), Some(share.last));
+        Self { file, first, last, newest_time, ascending: share.ascending, is_missing: false }
+    }
+
     /// What files are sorted by.
     pub(super) fn key(&self) -> i64 {
         self.first.or(self.last).unwrap_or(0)
@@ -84,6 +109,22 @@ impl Log {
         self.segments.windows(2).any(|pair| pair[0].last.zip(pair[1].first).is_some_and(|(last, next)| last + 1 < next))
     }
 
+    pub(super) fn is_wholly_covered(&self) -> bool {
+        let (first, last) =
+            (self.segments.first().and_then(|oldest| oldest.first), self.reach().and_then(|own| own.last));
+        first.zip(last).is_some_and(|(first, last)| self.covered.contains(&(first..last + 1)))
+    }
+
+    /// The covered offsets after its last row.
+    fn empty_end(&self) -> Option<Range<i64>> {
+        let from = match self.reach() {
+            Some(newest) => newest.last? + 1,
+            None => self.beginning?,
+        };
+        let end = self.covered.around(from).map_or(from, |covered| covered.end);
+        (from < end || self.segments.is_empty()).then_some(from..end)
+    }
+
     /// The highest offset that it is known to hold.
     pub(super) fn reach(&self) -> Option<&Segment> {
         self.segments.iter().max_by_key(|segment| segment.last.or(segment.first))
@@ -93,7 +134,8 @@ impl Log {
 impl Catalog {
     /// Sorts the files by their names alone. Blocks.
     pub(super) fn list(archive: &Archive, schema: &RecordSchema) -> Result<Self> {
-        let mut catalog = Self { files: archive.store.list()?, ..Self::default() };
+        let (files, index) = archive.list_with_index()?;
+        let mut catalog = Self { files, index, ..Self::default() };
         if archive.layout.has_side_files() {
             catalog.attach_sides();
         }
@@ -117,7 +159,7 @@ impl Catalog {
             let log = catalog
                 .logs
                 .entry(TopicPartition::new(topic, name.partition))
-                .or_insert(Log { segments: Vec::new(), unbroken: true });
+                .or_insert(Log { unbroken: true, ..Log::default() });
             log.unbroken &= name.is_unbroken;
             log.segments.push(Segment {
                 file,
@@ -125,6 +167,7 @@ impl Catalog {
                 last: name.last,
                 newest_time: name.newest_time,
                 ascending: true,
+                is_missing: false,
             });
         }
         archive.require_a_topic(catalog.logs.is_empty(), topics.keys().map(String::as_str))?;
@@ -167,8 +210,8 @@ impl Catalog {
                 log.segments.windows(2).any(|pair| pair[0].last.is_none() && pair[0].first == pair[1].first);
             let folder =
                 |segment: &Segment| self.files[segment.file as usize].path.rsplit_once('/').map(|(folder, _)| folder);
-            let is_in_one_folder = log.segments.windows(2).all(|pair| folder(&pair[0]) == folder(&pair[1]));
-            let looks_unbroken = log.unbroken && is_in_one_folder && !shares_a_start;
+            let is_in_one_folder = || log.segments.windows(2).all(|pair| folder(&pair[0]) == folder(&pair[1]));
+            let looks_unbroken = log.unbroken && !shares_a_start && is_in_one_folder();
             log.unbroken = archive.interleaved.map_or(looks_unbroken, |interleaved| !interleaved);
         }
         let begun_at_zero =
@@ -195,7 +238,7 @@ impl Catalog {
         &mut self,
         archive: &Archive,
         schema: &RecordSchema,
-        earlier: Option<Scans>,
+        earlier: Option<&Scans>,
         needs_ends: bool,
     ) -> Result<()> {
         let placed = self.oldest_to_newest(&archive.layout);
@@ -224,30 +267,40 @@ impl Catalog {
             None if archive.layout.names_offsets() && !wants_ends => return Ok(()),
             _ => {}
         }
+        self.look_inside(archive, schema, earlier)
+    }
+
+    /// Takes each file's offsets from the index, or else from a scan.
+    fn look_inside(&mut self, archive: &Archive, schema: &RecordSchema, earlier: Option<&Scans>) -> Result<()> {
+        let listed = self.files.len() as FileId;
+        let places = self.place_indexed_files(archive)?;
+        let mut is_indexed = vec![false; self.files.len()];
+        places.iter().flatten().for_each(|&file| is_indexed[file as usize] = true);
+        self.is_indexed = !places.is_empty() && self.files.len() == listed as usize && !is_indexed.contains(&false);
+
         let owners: HashMap<FileId, &TopicPartition> =
-            self.logs.iter().flat_map(|(owner, log)| log.segments.iter().map(move |s| (s.file, owner))).collect();
-        let wanted =
-            (0..).zip(&self.files).filter(|(file, _)| !archive.layout.has_names() || owners.contains_key(file));
-        let scans = scan::scan_all(
-            archive,
-            schema,
-            wanted.map(|(file, entry)| (entry, owners.get(&file).copied())).collect(),
-            earlier,
-        )?;
+            self.logs.iter().flat_map(|(owner, log)| log.segments.iter().map(move |own| (own.file, owner))).collect();
+        let is_wanted =
+            |file: &FileId| !is_indexed[*file as usize] && (!archive.layout.has_names() || owners.contains_key(file));
+        let wanted: Vec<FileId> = (0..listed).filter(is_wanted).collect();
+        let with_owner = |file: &FileId| (&self.files[*file as usize], owners.get(file).copied());
+        let scans = scan::scan_all(archive, schema, wanted.iter().map(with_owner).collect(), earlier)?;
+
         let mut logs: BTreeMap<TopicPartition, Log> = BTreeMap::new();
-        for (file, entry) in (0..).zip(&self.files) {
-            for (partition, segment) in
-                scans.of(entry).iter().filter(|(partition, _)| archive.selects(partition.topic()))
-            {
-                let unbroken = self.logs.get(partition).is_some_and(|named| named.unbroken);
-                let log = logs.entry(partition.clone()).or_insert(Log { segments: Vec::new(), unbroken });
-                log.segments.push(Segment { file, ..*segment });
+        for file in wanted {
+            for (partition, share) in scans.of(&self.files[file as usize]) {
+                let log = logs.entry(partition.clone()).or_default();
+                log.unbroken = self.logs.get(partition).is_some_and(|named| named.unbroken);
+                log.segments.push(Segment::of(file, share, archive, schema));
             }
         }
-        archive.require_a_topic(
-            logs.is_empty(),
-            self.files.iter().flat_map(|entry| scans.of(entry)).map(|(partition, _)| partition.topic()),
-        )?;
+        self.add_index(archive, schema, &mut logs, (&places, listed));
+
+        let others: BTreeMap<_, _> = logs.extract_if(.., |partition, _| !archive.selects(partition.topic())).collect();
+        archive.require_a_topic(logs.is_empty(), others.keys().map(TopicPartition::topic))?;
+        let empty_end = |(partition, log): (&TopicPartition, &Log)| Some((partition.clone(), log.empty_end()?));
+        self.empty_ends = logs.iter().filter_map(empty_end).collect();
+        logs.retain(|_, log| !log.segments.is_empty());
         (self.logs, self.scans) = (logs, Some(scans));
         self.sort(archive);
         Ok(())

@@ -10,6 +10,7 @@ use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use super::Archive;
 use super::catalog::{Catalog, Log, Segment};
+use crate::index::Covered;
 
 /// How far ahead of the reader the log is searched for an aborted record.
 const SEARCH_AHEAD: i64 = 1_000_000;
@@ -19,6 +20,9 @@ pub(super) struct Checks {
     pub(super) partition: TopicPartition,
     pub(super) unbroken: bool,
     pub(super) inquiry: Inquiry,
+    covered: Covered,
+    /// Where the index says that the archiver began.
+    beginning: Option<i64>,
     others_begin_at_zero: bool,
     /// A setting has let something pass that is not the judge's to rule on.
     has_accepted_risk: bool,
@@ -58,15 +62,20 @@ impl Checks {
             can_cut_early: true,
         };
         let inquiry = Inquiry::new(partition.clone(), terms, log, schema)?;
-        let open_transaction = inquiry.open_transaction()?.filter(|&open| inquiry.judge().log_has_all_from(open));
+        // Our own sink has only committed records, if it had all of them from Kafka or from history that Kafka judged.
+        let is_committed = catalog.origins.contains_key(partition.topic()) && own.is_some_and(Log::is_wholly_covered);
+        let open_transaction = if is_committed { None } else { inquiry.open_transaction()? };
+        let open_transaction = open_transaction.filter(|&open| inquiry.judge().log_has_all_from(open));
         Ok(Self {
             unbroken: own.is_some_and(|own| own.unbroken),
             inquiry,
             open_transaction,
+            covered: own.map(|own| own.covered.clone()).unwrap_or_default(),
+            beginning: own.and_then(|own| own.beginning),
             others_begin_at_zero: archive.start.is_none() && catalog.begun_at_zero.contains(partition.topic()),
             has_accepted_risk: false,
             may_have_transactions: archive.sparse || own.is_some_and(Log::has_a_hole_between_files),
-            searched_to: None,
+            searched_to: is_committed.then_some(i64::MAX),
             end: own.and_then(|own| own.reach()?.last).map_or(i64::MAX, |last| last + 1),
             archive,
             partition,
@@ -101,12 +110,17 @@ impl Checks {
 
     /// The archive begins at `first`, and no offset was asked for.
     pub(super) fn beginning(&mut self, first: i64, file: &str) -> Result<Option<EarlyCut>> {
-        let finding = Finding::Beginning { first, others_begin_at_zero: self.others_begin_at_zero };
+        let is_vouched_for = self.beginning.is_some_and(|beginning| self.covered.contains(&(beginning..first)));
+        let finding = Finding::Beginning { first, others_begin_at_zero: self.others_begin_at_zero && !is_vouched_for };
         self.inquiry.decide(&finding, &|| format!("before {file}"))
     }
 
     pub(super) fn deleted(&mut self, offsets: Range<i64>) -> Result<()> {
         self.inquiry.decide(&Finding::Deleted(offsets), &String::new).map(drop)
+    }
+
+    pub(super) fn missing_file(&mut self, offsets: Range<i64>, file: &str) -> Result<Option<EarlyCut>> {
+        self.inquiry.decide(&Finding::MissingFile(offsets), &|| format!("with {file}, which the index lists"))
     }
 
     pub(super) fn hole(
@@ -116,8 +130,8 @@ impl Checks {
         place: Place<'_>,
     ) -> Result<Option<EarlyCut>> {
         self.may_have_transactions = true;
-        let finding =
-            if is_inside_a_file && self.unbroken { Finding::HoleInUnbrokenRun(hole) } else { Finding::Hole(hole) };
+        let is_the_archivers = (is_inside_a_file && self.unbroken) || self.covered.contains(&hole);
+        let finding = if is_the_archivers { Finding::HoleInUnbrokenRun(hole) } else { Finding::Hole(hole) };
         self.inquiry.decide(&finding, place)
     }
 
@@ -149,7 +163,7 @@ impl Checks {
     /// A resumed reader searches again among the rows that it has given, so that a refusal holds.
     pub(super) fn resume_after(&mut self, cut: &Cut) {
         if let Some(first) = cut.first.filter(|_| cut.records > 0 && cut.returned_from.is_none()) {
-            self.searched_to = Some(first);
+            self.searched_to.get_or_insert(first);
             self.may_have_transactions |= cut.records < cut.offset.abs_diff(first);
         }
     }

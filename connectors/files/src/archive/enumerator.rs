@@ -1,11 +1,13 @@
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
 
 use hybrid_source::{
     Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
     SplitEnumerator, SplitId, StateError, Unread, Versioned,
 };
 use hybrid_source_handoff::{Cut, Handover, Landmarks, as_time, check_files};
-use hybrid_source_records::Records;
+use hybrid_source_records::{Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
@@ -14,8 +16,9 @@ use super::position::Start;
 use super::split::{ArchiveSplit, Cursor};
 
 /// Gives each reader that asks the next partition. With watermarks, it deals them all at once.
-#[derive(Debug)]
 pub struct ArchiveEnumerator {
+    archive: Arc<Archive>,
+    finished: Vec<(TopicPartition, Range<i64>)>,
     queue: QueueEnumerator<ArchiveSplit>,
     carried: Handover,
     is_restored: bool,
@@ -28,11 +31,15 @@ pub struct ArchiveEnumerator {
 pub struct ArchiveState {
     queue: QueueState,
     carried: Handover,
-    /// Files may have come since some partitions ended, so they have not yet had their last chance.
+    /// A partition that had finished is listed once more before a gap is named, as the archiver may have added files.
     is_restored: bool,
     /// How early Kafka's records may be, in the partitions that no split stands for.
     live_from: i64,
     landmarks: Landmarks,
+    /// At the last listing, the folder's index had every file, and all were there.
+    pub(super) is_indexed: bool,
+    /// The offsets that finished splits have given without a gap.
+    pub(super) finished: Vec<(TopicPartition, Range<i64>)>,
 }
 
 impl Versioned for ArchiveState {
@@ -41,7 +48,8 @@ impl Versioned for ArchiveState {
 
     fn migrate(stored: &Encoded) -> Result<Self, StateError> {
         let StateV1 { queue, carried, is_restored, live_from } = stored.decode()?;
-        Ok(Self { queue, carried, is_restored, live_from, landmarks: Landmarks::new() })
+        let (landmarks, finished) = Default::default();
+        Ok(Self { queue, carried, is_restored, live_from, landmarks, is_indexed: false, finished })
     }
 }
 
@@ -86,7 +94,7 @@ impl ArchiveState {
 impl ArchiveEnumerator {
     /// Blocks.
     pub(super) fn plan(
-        archive: &Archive,
+        archive: &Arc<Archive>,
         catalog: &Catalog,
         start: Start,
         run: &SourceContext<Records>,
@@ -164,13 +172,15 @@ impl ArchiveEnumerator {
             ArchiveSplit { bytes: files.into_iter().map(|file| catalog.files[file as usize].size).sum(), cursors }
         };
         let (queue, live_from) = (QueueEnumerator::new(groups.into_values().map(split)), as_time(live_from));
-        Ok(Self { queue, carried, is_restored: false, live_from, has_watermarks: run.has_watermarks() })
+        let (archive, has_watermarks) = (archive.clone(), run.has_watermarks());
+        Ok(Self { archive, finished: Vec::new(), queue, carried, is_restored: false, live_from, has_watermarks })
     }
 
-    pub(super) fn restore(state: ArchiveState, run: &SourceContext<Records>) -> Result<Self> {
-        let ArchiveState { queue, carried, live_from, landmarks, .. } = state;
+    pub(super) fn restore(archive: &Arc<Archive>, state: ArchiveState, run: &SourceContext<Records>) -> Result<Self> {
+        let ArchiveState { queue, carried, live_from, landmarks, finished, .. } = state;
         let (queue, carried) = (QueueEnumerator::restore(queue)?, Handover { landmarks, ..carried });
-        Ok(Self { queue, carried, is_restored: true, live_from, has_watermarks: run.has_watermarks() })
+        let (archive, has_watermarks) = (archive.clone(), run.has_watermarks());
+        Ok(Self { archive, finished, queue, carried, is_restored: true, live_from, has_watermarks })
     }
 
     /// The largest go first, each to the reader that has least.
@@ -214,6 +224,11 @@ impl SplitEnumerator for ArchiveEnumerator {
         Ok(())
     }
 
+    fn handle_finished_split(&mut self, split: ArchiveSplit, _: &mut EnumeratorContext<Self>) -> Result<()> {
+        self.finished.extend(split.unbroken_offsets());
+        Ok(())
+    }
+
     fn pending_splits(&self) -> Vec<SplitId> {
         self.queue.pending_splits()
     }
@@ -225,6 +240,8 @@ impl SplitEnumerator for ArchiveEnumerator {
             is_restored: self.is_restored,
             live_from: self.live_from,
             landmarks: self.carried.landmarks.clone(),
+            is_indexed: self.archive.catalog().is_ok_and(|catalog| catalog.is_indexed),
+            finished: self.finished.clone(),
         })
     }
 

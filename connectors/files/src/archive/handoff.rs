@@ -30,13 +30,11 @@ impl History for ArchiveSource {
         if live.has_own_start() {
             return chain.followed_by(live).without_back();
         }
-        let (sparse, recall) = (self.is_sparse(), self.recall());
+        let archive = self.clone();
         chain
             .then(live.handing_back(), move |switch| {
-                let mut handover = switch.previous_state().handover(switch.previous_splits());
-                handover.sparse = sparse;
+                let mut handover = archive.vouch_for(switch.previous_state().handover(switch.previous_splits()));
                 handover.can_go_back = true;
-                handover.recall = recall.clone();
                 ready(Ok(Live::start_after(handover)))
             })
             .or_back(|switch| ready(Ok(ArchiveStart::returning(Live::positions(&switch)))))

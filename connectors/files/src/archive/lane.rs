@@ -119,6 +119,9 @@ impl Lane {
             return Ok(needs);
         };
         let file = match (unopened, best) {
+            (Some((lowest, segment)), _) if lowest == offset && segment.is_missing => {
+                return self.pass_missing(&segment, cursor, files).map(|()| None);
+            }
             (Some((lowest, segment)), _) if lowest == offset => return Ok(Some(segment.file)),
             (_, Some((_, true, file))) => file,
             (_, best) => return Ok(best.map(|(.., file)| file)),
@@ -135,6 +138,27 @@ impl Lane {
         let limit = others.filter(|&other| other > offset).fold(self.until.offset, i64::min);
         let limit = limit.min(self.checks.trusted_to().max(offset + 1));
         self.take_run(file, limit, cursor, picks, files).map(|()| None)
+    }
+
+    /// The next of the waiting files is gone.
+    fn pass_missing(&mut self, segment: &Segment, cursor: &mut Cursor, files: &Files) -> Result<()> {
+        let name = files.name(segment.file);
+        let from = segment.key().min(self.until.offset).max(cursor.cut.offset);
+        let lost = from..segment.last.map_or(from, |last| last + 1).min(self.until.offset);
+        let mut early_cut = match cursor.is_started {
+            _ if cursor.cut.offset == from => None,
+            false => self.checks.beginning(from, &name)?,
+            true => self.checks.hole(cursor.cut.offset..from, false, &|| format!("before {name}"))?,
+        };
+        if early_cut.is_none() && !lost.is_empty() {
+            early_cut = self.checks.missing_file(lost, &name)?;
+        }
+        match early_cut {
+            Some(cut) => cursor.cut_early(cut),
+            None => cursor.move_to(from),
+        }
+        self.waiting.pop_front();
+        Ok(())
     }
 
     /// The head of `file` is about to give `offset`.
@@ -252,7 +276,8 @@ fn file_with(files: &Files, partition: &TopicPartition, offset: i64) -> Result<O
     let Some(log) = files.catalog.logs.get(partition) else { return Ok(None) };
     let may_hold = |index: &usize| {
         let segment = &log.segments[*index];
-        segment.first.unwrap_or(catalog::lowest(&log.segments, *index)) <= offset
+        !segment.is_missing
+            && segment.first.unwrap_or(catalog::lowest(&log.segments, *index)) <= offset
             && segment.last.is_none_or(|last| last >= offset)
     };
     let most = if log.unbroken { RESTARTS + 1 } else { MOST_READ };

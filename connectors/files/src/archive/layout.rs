@@ -128,6 +128,10 @@ impl Layout {
         }
     }
 
+    pub(super) fn is_columns(&self) -> bool {
+        self.archiver == Archiver::Columns
+    }
+
     pub(super) fn has_names(&self) -> bool {
         !self.patterns.is_empty()
     }

@@ -40,7 +40,7 @@ impl Merger {
     pub(super) fn new(files: Files, executor: Executor, lanes: Vec<Lane>) -> Self {
         let (mut unopened, mut turns) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for (place, lane) in lanes.iter().enumerate() {
-            for (turn, (lowest, segment)) in lane.waiting.iter().enumerate() {
+            for (turn, (lowest, segment)) in lane.waiting.iter().filter(|(_, own)| !own.is_missing).enumerate() {
                 let readers = unopened.entry(segment.file).or_insert_with(|| Vec::with_capacity(1));
                 turns.extend((readers.is_empty() && *lowest < lane.until.offset).then_some((turn, segment.file)));
                 readers.push((place, *lowest, *segment));

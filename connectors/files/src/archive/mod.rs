@@ -13,6 +13,7 @@ mod enumerator;
 mod handoff;
 mod head;
 mod heads;
+mod indexed;
 mod lane;
 mod layout;
 mod loader;
@@ -35,12 +36,16 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use builder::ArchiveSourceBuilder;
 use catalog::{Catalog, Segment};
 pub use enumerator::{ArchiveEnumerator, ArchiveState};
-use hybrid_source::{Address, Boundedness, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase};
-use hybrid_source_handoff::{Cut, Handoff, LiveLog};
+use hybrid_source::{
+    Address, Boundedness, CheckpointStore, Coverage, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase,
+    StoredSource,
+};
+use hybrid_source_handoff::{Cut, Handoff, Handover, LiveLog};
 use hybrid_source_records::blocking::unblock;
 use hybrid_source_records::{RecordSchema, Records, TopicPartition, ValueOptions};
 pub use layout::Layout;
 pub use position::{ArchiveStart, ArchiveStop};
+use scan::Scans;
 pub use slices::Listing;
 pub use split::ArchiveSplit;
 use split::Until;
@@ -109,6 +114,15 @@ impl ArchiveSource {
         }))
     }
 
+    /// Adds to `handover` what the archive knows beside its cuts.
+    pub fn vouch_for(&self, mut handover: Handover) -> Handover {
+        (handover.sparse, handover.recall) = (self.0.sparse, self.recall());
+        if let Some(catalog) = &self.0.listed().current {
+            (handover.empty_ends, handover.origins) = (catalog.empty_ends.clone(), catalog.origins.clone());
+        }
+        handover
+    }
+
     /// Whether it was told that the topic has holes.
     pub fn is_sparse(&self) -> bool {
         self.0.sparse
@@ -139,16 +153,37 @@ impl Archive {
 
     /// Blocks.
     fn relist(&self, schema: &RecordSchema) -> Result<Arc<Catalog>> {
-        self.list_with(schema, false)
+        self.list_with(schema, None, false)
     }
 
     /// `needs_ends` also scans the files that a reader could not otherwise pass over. Blocks.
-    fn list_with(&self, schema: &RecordSchema, needs_ends: bool) -> Result<Arc<Catalog>> {
-        let Listed { sampled, current } = std::mem::take(&mut *self.listed());
-        let scans = current.and_then(Arc::into_inner).and_then(|catalog| catalog.scans);
+    fn list_with(
+        &self,
+        schema: &RecordSchema,
+        cache: Option<&CheckpointStore>,
+        needs_ends: bool,
+    ) -> Result<Arc<Catalog>> {
+        let (sampled, current) = {
+            let mut listed = self.listed();
+            (listed.sampled.take(), listed.current.clone())
+        };
         let mut catalog = sampled.map_or_else(|| Catalog::list(self, schema), Ok)?;
-        catalog.complete(self, schema, scans, needs_ends)?;
+        let kept = if current.is_none() { cache.and_then(|cache| Scans::load(self, cache)) } else { None };
+        let earlier = current.as_ref().and_then(|current| current.scans.as_ref()).or(kept.as_ref());
+        catalog.complete(self, schema, earlier, needs_ends)?;
+        if let Some((scans, cache)) = catalog.scans.as_ref().zip(cache) {
+            scans.save(self, cache);
+        }
         Ok(self.listed().current.insert(Arc::new(catalog)).clone())
+    }
+
+    /// An index that had every file at the last listing stands for the next. Blocks.
+    fn list_again(&self, was_indexed: bool, run: &SourceContext<Records>) -> Result<()> {
+        if was_indexed && let Some(catalog) = Catalog::of_index(self, run.schema())? {
+            self.listed().current = Some(Arc::new(catalog));
+            return Ok(());
+        }
+        self.list_with(run.schema(), run.cache(), false).map(drop)
     }
 
     fn live_for(&self, partition: &TopicPartition) -> Option<&(dyn LiveLog + 'static)> {
@@ -269,7 +304,7 @@ impl Source for ArchiveSource {
                 archive.listed().current = Some(window.clone());
                 return ArchiveEnumerator::plan(&archive, window, start, &run);
             }
-            let catalog = archive.relist(run.schema())?;
+            let catalog = archive.list_with(run.schema(), run.cache(), false)?;
             if catalog.logs.is_empty() {
                 tracing::warn!("there are no files to read in {}", archive.store.name(""));
             }
@@ -290,8 +325,20 @@ impl Source for ArchiveSource {
             );
         }
         let (archive, run) = (self.0.clone(), context.clone());
-        context.executor().spawn_blocking(move || archive.relist(run.schema())).await?;
-        ArchiveEnumerator::restore(state, context)
+        let was_indexed = state.is_indexed;
+        context.executor().spawn_blocking(move || archive.list_again(was_indexed, &run)).await?;
+        ArchiveEnumerator::restore(&self.0, state, context)
+    }
+
+    fn coverage(&self, positions: &StoredSource) -> Result<Vec<Coverage>> {
+        let mut unbroken = positions.enumerator().decode::<ArchiveState>()?.finished;
+        for split in positions.splits() {
+            unbroken.extend(split.decode::<ArchiveSplit>()?.unbroken_offsets());
+        }
+        let coverage = |(partition, offsets): (TopicPartition, _)| {
+            Coverage::new(partition.topic(), partition.partition(), offsets)
+        };
+        Ok(unbroken.into_iter().map(coverage).collect())
     }
 
     fn create_reader(&self, context: &SourceContext<Records>) -> Result<Self::Reader> {

@@ -11,6 +11,7 @@ use super::loader::Files;
 use super::merge::Merger;
 use super::split::{ArchiveSplit, Cursor};
 use super::values::ValueReader;
+use crate::store::Gone;
 use crate::turns::Turns;
 
 type Context = FetchContext<ArchiveSplit, Records>;
@@ -50,6 +51,16 @@ impl ArchiveSplitReader {
                 None => Unread::Nothing,
             });
         }
+    }
+
+    /// An index knows what a file held that has gone since the listing, so a new reader can bring that before the judge.
+    fn after_a_new_listing(&self, error: Error) -> Error {
+        let is_indexed =
+            self.archive.window.is_none() && self.archive.catalog().is_ok_and(|catalog| catalog.is_indexed);
+        if error.payload::<Gone>().is_none() || !is_indexed {
+            return error;
+        }
+        self.archive.relist(self.run.schema()).err().unwrap_or_else(|| Error::unavailable(error.message()))
     }
 
     fn begin(&self, split: &mut ArchiveSplit, context: &Context) -> Result<Work> {
@@ -142,7 +153,7 @@ impl BlockingSplitReader for ArchiveSplitReader {
                 context.emit(after, records);
                 emitted = true;
             }
-            stepped?;
+            stepped.map_err(|error| self.after_a_new_listing(error))?;
             if context.is_woken() {
                 break;
             }

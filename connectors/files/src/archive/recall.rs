@@ -14,7 +14,7 @@ use crate::format::Want;
 
 impl ArchiveSource {
     /// None for a slice, whose planner has compared the records.
-    pub fn recall(&self) -> Option<Recall> {
+    pub(super) fn recall(&self) -> Option<Recall> {
         let source = self.clone();
         self.0.window.is_none().then(|| Recall::new(move |wanted, schema| source.last_records(wanted, schema)))
     }

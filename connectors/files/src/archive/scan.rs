@@ -1,66 +1,98 @@
 //! Finds which offsets a file holds, where its name does not say.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::Array;
-use hybrid_source::{Error, Result};
+use hybrid_source::{CheckpointStore, Error, Result, Versioned};
 use hybrid_source_records::assemble::Assembler;
+use hybrid_source_records::blocking::block_on;
 use hybrid_source_records::fault::Fault;
 use hybrid_source_records::notes::Origin;
 use hybrid_source_records::{RecordSchema, TopicPartition};
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
 
-use super::catalog::Segment;
 use super::{Archive, Layout};
 use crate::file::NO_PARTITION;
 use crate::format::{FileReader, Request, Role, Want};
+use crate::index::{Share, Shares, seal, unseal};
 use crate::store::Entry;
 
-type Shares = Box<[(TopicPartition, Segment)]>;
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Scans {
+    /// Those that decide what a scan finds.
+    settings: String,
+    files: HashMap<Entry, Scan>,
+    #[serde(skip)]
+    has_news: bool,
+}
 
-#[derive(Default)]
-pub(super) struct Scans(HashMap<Entry, Shares>);
+#[derive(Clone, Serialize, Deserialize)]
+struct Scan {
+    shares: Arc<[(TopicPartition, Share)]>,
+    /// Some rows were skipped, which a later run must judge for itself.
+    has_faults: bool,
+}
 
-impl Segment {
-    fn extend(&mut self, offsets: &[i64], times: Option<&[i64]>) {
-        let (Some(first), Some(last)) = (offsets.first().copied(), offsets.last().copied()) else { return };
-        let is_sorted = offsets.is_sorted();
-        self.ascending &= is_sorted && Some(first) >= self.last;
-        let extremes =
-            || offsets.iter().fold((first, last), |(low, high), &offset| (low.min(offset), high.max(offset)));
-        let (low, high) = if is_sorted { (first, last) } else { extremes() };
-        (self.first, self.last) = (Some(self.first.map_or(low, |known| known.min(low))), self.last.max(Some(high)));
-        self.newest_time =
-            self.newest_time.zip(times).map(|(newest, times)| times.iter().copied().fold(newest, i64::max));
-    }
+impl Versioned for Scans {
+    const KIND: &'static str = "archive-scans";
 }
 
 impl Scans {
-    pub(super) fn of(&self, entry: &Entry) -> &[(TopicPartition, Segment)] {
-        self.0.get(entry).map_or(&[], |shares| shares)
+    pub(super) fn of(&self, entry: &Entry) -> &[(TopicPartition, Share)] {
+        self.files.get(entry).map_or(&[], |scan| &scan.shares)
+    }
+
+    /// What an earlier run has kept. A cache that cannot be read only costs a scan.
+    pub(super) fn load(archive: &Archive, cache: &CheckpointStore) -> Option<Self> {
+        let bytes = block_on(cache.read_cache(&cache_name(archive))).ok()?.ok()??;
+        let mut scans: Self = unseal(&bytes).ok()?;
+        scans.files.retain(|_, scan| !scan.has_faults);
+        Some(scans)
+    }
+
+    pub(super) fn save(&self, archive: &Archive, cache: &CheckpointStore) {
+        let save = || Ok::<_, Error>(block_on(cache.write_cache(&cache_name(archive), seal(self)?))??);
+        if self.has_news
+            && let Err(error) = save()
+        {
+            tracing::warn!("{}; the next start scans the archive again", error.message());
+        }
     }
 }
 
+fn cache_name(archive: &Archive) -> String {
+    format!("scan-{:016x}", XxHash64::oneshot(0, archive.identity.as_bytes()))
+}
+
+/// Scans only the files that `earlier` does not have as they are now.
 pub(super) fn scan_all(
     archive: &Archive,
     schema: &RecordSchema,
-    mut files: Vec<(&Entry, Option<&TopicPartition>)>,
-    earlier: Option<Scans>,
+    files: Vec<(&Entry, Option<&TopicPartition>)>,
+    earlier: Option<&Scans>,
 ) -> Result<Scans> {
-    let (mut earlier, mut scans) = (earlier.unwrap_or_default().0, HashMap::with_capacity(files.len()));
-    files.retain(|(entry, _)| earlier.remove(entry).map(|shares| scans.insert((*entry).clone(), shares)).is_none());
-    drop(earlier);
-    let scans = Mutex::new(scans);
+    let settings = format!("{:?} {:?} {:?}", archive.read, schema.default_topic(), schema.timestamp_field());
+    let earlier = earlier.filter(|earlier| earlier.settings == settings);
+    let (mut scans, mut unscanned) = (HashMap::with_capacity(files.len()), Vec::new());
+    for (entry, owner) in files {
+        match earlier.and_then(|earlier| earlier.files.get(entry)) {
+            Some(known) => _ = scans.insert(entry.clone(), known.clone()),
+            None => unscanned.push((entry, owner)),
+        }
+    }
+    tracing::debug!("scanning {} files for their offsets", unscanned.len());
+    let (has_news, scans) = (!unscanned.is_empty(), Mutex::new(scans));
     let worker = || {
         let (mut assembler, mut topics, scans) = (Assembler::new(schema)?, Vec::new(), &scans);
         Ok(move |(entry, owner): (&Entry, _)| {
-            let shares = scan(archive, &mut assembler, entry, owner, &mut topics)?;
-            scans.lock().unwrap_or_else(PoisonError::into_inner).insert(entry.clone(), shares);
+            let found = scan(archive, &mut assembler, entry, owner, &mut topics)?;
+            scans.lock().unwrap_or_else(PoisonError::into_inner).insert(entry.clone(), found);
             Ok(())
         })
     };
-    archive.store.in_parallel(files.into_iter(), worker)?;
-    Ok(Scans(scans.into_inner().unwrap_or_else(PoisonError::into_inner)))
+    archive.store.in_parallel(unscanned.into_iter(), worker)?;
+    Ok(Scans { settings, files: scans.into_inner().unwrap_or_else(PoisonError::into_inner), has_news })
 }
 
 fn scan(
@@ -69,7 +101,7 @@ fn scan(
     entry: &Entry,
     owner: Option<&TopicPartition>,
     topics: &mut Vec<Arc<str>>,
-) -> Result<Shares> {
+) -> Result<Scan> {
     let schema = assembler.schema().clone();
     let request = Request { want: Want::Positions, owner, ..Request::whole(&archive.read, &schema) };
     let mut file = FileReader::open(&archive.store, entry, &request)?;
@@ -81,7 +113,7 @@ fn scan(
     if !file.has_partitions() {
         return Err(Error::config(format!("{} has offsets, but no partition", file.name())).with_help(NO_PARTITION));
     }
-    let mut shares: BTreeMap<TopicPartition, Segment> = BTreeMap::new();
+    let mut shares = Shares::default();
     while let Some(chunk) = file.next(assembler)? {
         let records = &chunk.records;
         // No partition will read these rows, so this is the time to name them.
@@ -94,25 +126,13 @@ fn scan(
         for fault in faults {
             fault.skip_or_fail(&schema, &file.place(&chunk, fault.row))?;
         }
-        // The time of a `timestamp_field` is in the value, which is not read here.
-        let has_times = records.timestamps().null_count() == 0 && schema.timestamp_field().is_none();
-        let (offsets, times) = (records.offsets().values(), records.timestamps().values());
-        for (partition, rows) in records.by_partition() {
-            let fresh = Segment { file: 0, first: None, last: None, newest_time: Some(i64::MIN), ascending: true };
-            let segment = shares.entry(partition).or_insert(fresh);
-            let own = |all: &[i64]| rows.iter().flatten().map(|&row| all[row as usize]).collect::<Vec<_>>();
-            match rows {
-                Some(_) => segment.extend(&own(offsets), has_times.then(|| own(times)).as_deref()),
-                None => segment.extend(offsets, has_times.then_some(times)),
-            }
-        }
+        shares.add(records);
     }
     let mut shared = |topic: &str| {
         let known = topics.iter().find(|known| ***known == *topic).cloned();
         known.unwrap_or_else(|| topics.push_mut(topic.into()).clone())
     };
-    Ok(shares
-        .into_iter()
-        .map(|(owner, segment)| (TopicPartition::new(shared(owner.topic()), owner.partition()), segment))
-        .collect())
+    let own = shares.by_partition.into_iter();
+    let own = own.map(|(owner, share)| (TopicPartition::new(shared(owner.topic()), owner.partition()), share));
+    Ok(Scan { shares: own.collect(), has_faults: shares.has_unplaced_rows })
 }

@@ -41,7 +41,7 @@ struct Front<'a> {
 impl ArchiveSource {
     /// Lists the archive, to divide it among machines. Blocks.
     pub fn listing(&self, schema: &RecordSchema) -> Result<Listing> {
-        let catalog = self.0.list_with(schema, true)?;
+        let catalog = self.0.list_with(schema, None, true)?;
         let highest = |reach: &mut i64, segment: &Segment| {
             *reach = segment.last.unwrap_or(segment.key()).max(*reach);
             Some(*reach)
@@ -136,7 +136,8 @@ impl Listing {
             let keys = segments[start.min(last)].key()..=segments[end.min(last)].key();
             let start = segments.partition_point(|segment| segment.key() < *keys.start());
             let segments = segments[start..].iter().take_while(|segment| keys.contains(&segment.key()));
-            logs.push((span.partition.clone(), Log { segments: segments.copied().collect(), unbroken: log.unbroken }));
+            let own = Log { segments: segments.copied().collect(), covered: log.covered.clone(), ..*log };
+            logs.push((span.partition.clone(), own));
         }
         Ok(Window::of(&self.catalog, logs))
     }

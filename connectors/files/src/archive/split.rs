@@ -4,8 +4,8 @@ use arrow::array::Array;
 use hybrid_source::{Backlog, Error, Outlook, Result, Split, SplitId, Unread, Versioned};
 use hybrid_source_handoff::judge::EarlyCut;
 use hybrid_source_handoff::{Cut, as_time};
-use hybrid_source_records::Records;
 use hybrid_source_records::fingerprint::Fingerprint;
+use hybrid_source_records::{Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 /// A partition, or the partitions that share files, and the offset reached in each. It names no
@@ -41,6 +41,10 @@ impl ArchiveSplit {
     /// How far each of its partitions has been read. For a finished split, these are the cuts.
     pub fn cuts(&self) -> impl Iterator<Item = &Cut> {
         self.cursors.iter().map(|cursor| &cursor.cut)
+    }
+
+    pub(super) fn unbroken_offsets(&self) -> impl Iterator<Item = (TopicPartition, Range<i64>)> {
+        self.cuts().filter_map(|cut| Some((cut.partition.clone(), cut.unbroken_offsets()?)))
     }
 
     fn slowest(&self) -> Unread {

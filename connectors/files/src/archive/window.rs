@@ -1,6 +1,7 @@
 //! The few files that one slice of an archive needs, so that its reader lists nothing.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use hybrid_source::{HybridSource, Result};
@@ -37,6 +38,7 @@ pub struct Window {
     logs: Vec<(TopicPartition, Log)>,
     has_offsets: bool,
     is_scanned: bool,
+    empty_ends: Vec<(TopicPartition, Range<i64>)>,
     pub(super) assumed_ends: Vec<(TopicPartition, AssumedEnd)>,
 }
 
@@ -51,8 +53,12 @@ impl Window {
                 files.len() as FileId - 1
             });
         }
+        let empty_end = |(partition, _): &(TopicPartition, Log)| {
+            Some((partition.clone(), catalog.empty_ends.get(partition)?.clone()))
+        };
         Self {
             files,
+            empty_ends: logs.iter().filter_map(empty_end).collect(),
             logs,
             has_offsets: catalog.has_offsets,
             is_scanned: catalog.scans.is_some(),
@@ -68,9 +74,10 @@ impl Window {
             logs: self.logs.into_iter().collect(),
             has_offsets: self.has_offsets,
             scans: self.is_scanned.then(Default::default),
-            // The planner has judged where each partition begins.
-            begun_at_zero: Default::default(),
             assumed_ends: self.assumed_ends.into_iter().collect(),
+            empty_ends: self.empty_ends.into_iter().collect(),
+            // The planner has judged where each partition begins, and which topic it came from.
+            ..Catalog::default()
         }
     }
 }

@@ -30,7 +30,7 @@ const MEND: &str = "mend the folder's permissions or free some space, and run th
 pub(super) struct Place {
     pub(super) name: String,
     backend: Backend,
-    location: Location,
+    pub(super) location: Location,
 }
 
 /// How far the output has come. A commit is later once it is shown.
@@ -132,12 +132,12 @@ impl Folder {
         }
     }
 
+    pub(super) fn has_owner(&self) -> Result<bool> {
+        Ok(self.size(OWNER)?.is_some())
+    }
+
     pub(super) fn take_ownership(&self, job: u128) -> Result<()> {
-        match block_on(self.store.put_opts(&self.path(OWNER), owner_text(job).into(), PutMode::Create.into()))? {
-            Ok(_) => Ok(()),
-            Err(StoreError::AlreadyExists { .. }) => self.check_owner(job, false),
-            Err(error) => Err(self.error("write", OWNER, &error)),
-        }
+        if self.create_whole(OWNER, owner_text(job).into())? { Ok(()) } else { self.check_owner(job, false) }
     }
 
     pub(super) fn last_commit(&self) -> Result<Option<Commit>> {
@@ -156,13 +156,39 @@ impl Folder {
 
     pub(super) fn note_commit(&self, last_file: &str, is_shown: bool) -> Result<()> {
         let text = if is_shown { format!("{last_file}\n{SHOWN}\n") } else { format!("{last_file}\n") };
-        let noted = block_on(self.store.put(&self.path(LAST), text.into()))?;
-        noted.map(drop).map_err(|error| self.error("write", LAST, &error))
+        self.write_whole(LAST, text.into())
+    }
+
+    pub(super) fn read(&self, file: &str) -> Result<bytes::Bytes> {
+        let read = block_on(async { self.store.get(&self.path(file)).await?.bytes().await })?;
+        read.map_err(|error| self.error("read", file, &error))
+    }
+
+    pub(super) fn write_whole(&self, file: &str, bytes: Vec<u8>) -> Result<()> {
+        let written = block_on(self.store.put(&self.path(file), bytes.into()))?;
+        written.map(drop).map_err(|error| self.error("write", file, &error))
+    }
+
+    /// False if there is a file of that name.
+    pub(super) fn create_whole(&self, file: &str, bytes: Vec<u8>) -> Result<bool> {
+        match block_on(self.store.put_opts(&self.path(file), bytes.into(), PutMode::Create.into()))? {
+            Ok(_) => Ok(true),
+            Err(StoreError::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.error("write", file, &error)),
+        }
     }
 
     pub(super) fn list(&self) -> Result<Vec<String>> {
+        self.list_at(&self.prefix)
+    }
+
+    pub(super) fn list_below(&self, subfolder: &str) -> Result<Vec<String>> {
+        self.list_at(&self.path(subfolder))
+    }
+
+    fn list_at(&self, prefix: &Path) -> Result<Vec<String>> {
         let below = |path: &Path| path.as_ref()[self.prefix.as_ref().len()..].trim_start_matches('/').to_owned();
-        let files = self.store.list(Some(&self.prefix)).map_ok(|object| below(&object.location));
+        let files = self.store.list(Some(prefix)).map_ok(|object| below(&object.location));
         block_on(files.try_collect())?.map_err(|error| self.error("list", "", &error))
     }
 

@@ -4,7 +4,9 @@ mod builder;
 mod columns;
 mod encode;
 mod folder;
+mod indexing;
 mod names;
+mod rebuild;
 mod staging;
 mod state;
 mod time_folders;
@@ -19,18 +21,21 @@ use columns::Columns;
 use encode::{Chunk, Format};
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
-use hybrid_source::{Address, Batch, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
+use hybrid_source::{Address, Batch, Coverage, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
 use hybrid_source_records::Records;
 use names::Number;
 use staging::Staging;
 pub use state::FileSinkState;
 pub use time_folders::TimeFolders;
 
+use crate::index::Shares;
+
 /// What a record costs beside its key, value and headers.
 const RECORD_OVERHEAD: usize = 32;
 
 /// Writes Parquet or JSON lines, each record once. A file has a hidden name until its checkpoint is
-/// saved. The folder is an archive with [`Layout::columns`](crate::Layout::columns).
+/// saved. The folder is an archive with [`Layout::columns`](crate::Layout::columns), whose index shows
+/// that nothing is missing from it.
 ///
 /// ```
 /// use hybrid_source_connectors::{FileSink, TimeFolders};
@@ -58,7 +63,8 @@ struct Run {
     schemas: (SchemaRef, SchemaRef),
     /// By subfolder, the records that wait to fill a chunk, and their size.
     gathered: BTreeMap<String, (Vec<Records>, u64)>,
-    encoding: FuturesOrdered<Task<(String, Chunk)>>,
+    encoding: FuturesOrdered<Task<(String, Chunk, Shares)>>,
+    coverage: Vec<Coverage>,
     staging: Arc<Mutex<Staging>>,
 }
 
@@ -126,7 +132,11 @@ impl Run {
                 break;
             };
             let (format, columns, schema) = (self.settings.format, self.settings.columns, self.schemas.1.clone());
-            let encode = move || Ok((subfolder, format.encode(&schema, columns, &batches)?));
+            let encode = move || {
+                let mut shares = Shares::default();
+                batches.iter().for_each(|batch| shares.add(batch));
+                Ok((subfolder, format.encode(&schema, columns, &batches)?, shares))
+            };
             self.encoding.push_back(self.context.executor().spawn_blocking(encode));
             self.append_down_to(self.context.parallelism().min(crate::cores())).await?;
         }
@@ -135,8 +145,8 @@ impl Run {
 
     async fn append_down_to(&mut self, chunks: usize) -> Result<()> {
         while self.encoding.len() > chunks {
-            let Some((subfolder, chunk)) = self.encoding.next().await.transpose()? else { break };
-            self.stage(|staging| staging.append(subfolder, chunk)).await?;
+            let Some((subfolder, chunk, shares)) = self.encoding.next().await.transpose()? else { break };
+            self.stage(|staging| staging.append(subfolder, chunk, shares)).await?;
         }
         Ok(())
     }
@@ -201,14 +211,15 @@ impl Sink for FileSink {
             schemas: (records, schema),
             gathered: BTreeMap::new(),
             encoding: FuturesOrdered::new(),
+            coverage: Vec::new(),
             staging: Arc::new(Mutex::new(staging)),
         });
         Ok(())
     }
 
     async fn recover(&mut self, prepared: &FileSinkState) -> Result<Recovery> {
-        let files = prepared.files.clone();
-        self.run()?.stage(move |staging| staging.publish(&files)).await
+        let prepared = prepared.clone();
+        self.run()?.stage(move |staging| staging.publish(&prepared)).await
     }
 
     async fn write(&mut self, batch: Records) -> Result<()> {
@@ -233,10 +244,17 @@ impl Sink for FileSink {
         run.encode_down_to(limit).await
     }
 
+    fn cover(&mut self, coverage: Vec<Coverage>) {
+        if let Some(run) = &mut self.run {
+            run.coverage = coverage;
+        }
+    }
+
     async fn prepare(&mut self) -> Result<FileSinkState> {
         let run = self.run()?;
         run.flush().await?;
-        run.stage(Staging::prepare).await
+        let coverage = std::mem::take(&mut run.coverage);
+        run.stage(|staging| staging.prepare(coverage)).await
     }
 
     async fn commit(&mut self, prepared: &FileSinkState) -> Result<()> {

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use hybrid_source::{Error, Recovery, Result};
+use hybrid_source::{Coverage, Error, Recovery, Result};
 
 use super::encode::{Chunk, Joiner};
 use super::folder::{Commit, Folder, Upload};
+use super::indexing::{self, Frontier};
 use super::names::{Number, staged_name};
-use super::{FileSinkState, Settings};
+use super::{Columns, FileSinkState, Settings};
+use crate::index::{Index, Shares};
 
 const MOST_OPEN_FILES: usize = 16;
 
@@ -26,12 +28,17 @@ pub(super) struct Staging {
     open: Vec<OpenFile>,
     /// The final names of the files begun since the last checkpoint, oldest first.
     unprepared: Vec<String>,
+    /// Those of them that have ended, each with its size.
+    closed: Vec<(String, u64, Shares)>,
+    frontier: Frontier,
     is_tidy: bool,
 }
 
 struct OpenFile {
     subfolder: String,
+    name: String,
     staged: String,
+    shares: Shares,
     joiner: Joiner,
     upload: Upload,
     size: u64,
@@ -50,18 +57,31 @@ impl Staging {
         let last =
             committed.map(|commit| commit.last).max(state.as_ref().and_then(|state| state.last)).unwrap_or_default();
         // Checkpoints that were restored from a backup count from a lower number, and no name may be used twice.
-        let highest = last.claim.max(state.map_or(0, |state| state.claim));
+        let highest = last.claim.max(state.as_ref().map_or(0, |state| state.claim));
         let next = Number { claim: claim.max(highest.saturating_add(1)), count: 0 };
-        let (open, unprepared) = (Vec::new(), Vec::new());
-        Ok(Self { settings, folder, schema, job, next, last, committed, open, unprepared, is_tidy: false })
+        Ok(Self {
+            settings,
+            folder,
+            schema,
+            job,
+            next,
+            last,
+            committed,
+            open: Vec::new(),
+            unprepared: Vec::new(),
+            closed: Vec::new(),
+            frontier: state.map(|state| state.frontier).unwrap_or_default(),
+            is_tidy: false,
+        })
     }
 
     /// `subfolder` is empty, or ends in `/`.
-    pub(super) fn append(&mut self, subfolder: String, chunk: Chunk) -> Result<()> {
+    pub(super) fn append(&mut self, subfolder: String, chunk: Chunk, shares: Shares) -> Result<()> {
         let mut file = match self.open.iter().position(|file| file.subfolder == subfolder) {
             Some(place) => self.open.remove(place),
             None => self.begin(subfolder)?,
         };
+        file.shares.append(shares);
         let bytes = file.joiner.join(chunk)?;
         file.size += bytes.len() as u64;
         self.folder.append(&file.staged, &mut file.upload, bytes)?;
@@ -83,14 +103,28 @@ impl Staging {
     }
 
     /// From here on the files may be in a checkpoint, so this run never deletes them.
-    pub(super) fn prepare(&mut self) -> Result<FileSinkState> {
+    pub(super) fn prepare(&mut self, coverage: Vec<Coverage>) -> Result<FileSinkState> {
         self.close_all()?;
-        Ok(FileSinkState { files: std::mem::take(&mut self.unprepared), claim: self.next.claim, last: Some(self.last) })
+        let (files, closed) = (std::mem::take(&mut self.unprepared), std::mem::take(&mut self.closed));
+        let entry = if self.settings.columns == Columns::Fields {
+            self.frontier = Frontier::after_uncounted_rows();
+            Index::default()
+        } else {
+            self.frontier.advance(closed, coverage)
+        };
+        Ok(FileSinkState {
+            files,
+            claim: self.next.claim,
+            last: Some(self.last),
+            entry,
+            frontier: self.frontier.clone(),
+        })
     }
 
-    pub(super) fn publish(&mut self, files: &[String]) -> Result<Recovery> {
+    /// The index comes after the files, so that it never lists one which is yet to be shown.
+    pub(super) fn publish(&mut self, FileSinkState { files, entry, .. }: &FileSinkState) -> Result<Recovery> {
         let Some((name, last)) = files.last().and_then(|name| Some((name, Number::of(name)?))) else {
-            return Ok(Recovery::Committed);
+            return self.index(entry).map(|()| Recovery::Committed);
         };
         let (begun, shown) = (Commit { last, is_shown: false }, Commit { last, is_shown: true });
         // A reader may have taken the files away since.
@@ -107,9 +141,14 @@ impl Staging {
             }
         }
         if matches!(outcome, Recovery::Committed) {
+            self.index(entry)?;
             self.note(name, shown)?;
         }
         Ok(outcome)
+    }
+
+    fn index(&self, entry: &Index) -> Result<()> {
+        if entry.is_empty() { Ok(()) } else { indexing::append(&self.folder, entry) }
     }
 
     fn note(&mut self, last_file: &str, commit: Commit) -> Result<()> {
@@ -147,13 +186,16 @@ impl Staging {
         let staged = staged_name(&name);
         self.last = self.next;
         self.next.count += 1;
-        self.unprepared.push(name);
+        self.unprepared.push(name.clone());
         let upload = self.folder.create(&staged)?;
-        Ok(OpenFile { subfolder, staged, joiner: Joiner::new(self.schema.clone()), upload, size: 0 })
+        let (joiner, shares) = (Joiner::new(self.schema.clone()), Shares::default());
+        Ok(OpenFile { subfolder, name, staged, shares, joiner, upload, size: 0 })
     }
 
-    fn close(&self, mut file: OpenFile) -> Result<()> {
-        self.folder.append(&file.staged, &mut file.upload, file.joiner.finish()?)?;
+    fn close(&mut self, mut file: OpenFile) -> Result<()> {
+        let footer = file.joiner.finish()?;
+        self.closed.push((file.name, file.size + footer.len() as u64, file.shares));
+        self.folder.append(&file.staged, &mut file.upload, footer)?;
         self.folder.close(&file.staged, file.upload)
     }
 }

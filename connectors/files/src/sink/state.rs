@@ -1,7 +1,9 @@
 use hybrid_source::{Encoded, StateError, Versioned};
 use serde::{Deserialize, Serialize};
 
+use super::indexing::Frontier;
 use super::names::Number;
+use crate::index::Index;
 
 /// The files that a checkpoint commits.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -11,6 +13,9 @@ pub struct FileSinkState {
     pub(super) claim: u64,
     /// The last file of this checkpoint or an earlier one. Version 1 knew it only where it had files.
     pub(super) last: Option<Number>,
+    /// What the commit adds to the folder's index.
+    pub(super) entry: Index,
+    pub(super) frontier: Frontier,
 }
 
 impl Versioned for FileSinkState {
@@ -19,7 +24,8 @@ impl Versioned for FileSinkState {
 
     fn migrate(stored: &Encoded) -> Result<Self, StateError> {
         let StateV1 { files } = stored.decode()?;
-        Ok(Self { last: files.last().and_then(|file| Number::of(file)), files, claim: 0 })
+        let last = files.last().and_then(|file| Number::of(file));
+        Ok(Self { last, files, claim: 0, entry: Index::default(), frontier: Frontier::after_uncounted_rows() })
     }
 }
 

@@ -1,4 +1,4 @@
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use chrono::{DateTime, Utc};
@@ -9,20 +9,28 @@ use object_store::path::Path as ObjectPath;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::cloud::{UNREADABLE, store_error};
-use super::object::{local_version, remote_version};
+use super::object::{join, local_version, remote_version};
 use super::{Backend, Entry, OWNER, Store, manifests, tables};
+use crate::index;
 
 const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
 
 impl Store {
     /// The data files in order of path, with digits compared as numbers.
     pub(crate) fn list(&self) -> Result<Vec<Entry>> {
+        self.list_with_indexes().map(|(entries, _)| entries)
+    }
+
+    /// Also the folders that have a sink's index. Each is empty, or ends in `/`.
+    pub(crate) fn list_with_indexes(&self) -> Result<(Vec<Entry>, BTreeSet<String>)> {
         let mut has_links = false;
         let mut entries = match &self.backend {
             Backend::Local(root) => self.list_local(root, &mut has_links),
             Backend::Objects(store, prefix) => block_on(list_objects(store, prefix))?,
         }
         .map_err(|error| error.context(format!("cannot list {}", self.name(""))))?;
+        let indexed = entries.iter().filter_map(|entry| Some(tables::around(&entry.path, index::FOLDER)?.0));
+        let indexed = indexed.filter(|folder| is_data(folder)).map(str::to_owned).collect();
         if self.only.is_none() {
             let is_wanted = |entry: &Entry| is_data(&entry.path) && self.is_selected(&entry.path);
             tables::refuse_tables(self, &entries, is_wanted)?;
@@ -36,7 +44,23 @@ impl Store {
         if let (Backend::Local(root), true) = (&self.backend, has_links) {
             keep_each_file_once(&Path::new(".").join(root), &mut entries);
         }
-        Ok(entries)
+        Ok((entries, indexed))
+    }
+
+    /// The objects of the index in `folder`, if it has one.
+    pub(crate) fn list_index(&self, folder: &str) -> Result<Vec<Entry>> {
+        let folder = format!("{folder}{}", index::FOLDER);
+        let entries = match &self.backend {
+            _ if self.only.is_some() => Ok(Vec::new()),
+            Backend::Local(root) if !root.join(&folder).is_dir() => Ok(Vec::new()),
+            Backend::Local(root) => self.list_local(&root.join(&folder), &mut false),
+            Backend::Objects(store, prefix) => block_on(list_objects(store, &join(prefix, &folder)?))?,
+        };
+        let entries = entries.map_err(|error| error.context(format!("cannot list {}", self.name(&folder))))?;
+        Ok(entries
+            .into_iter()
+            .map(|entry| Entry { path: format!("{folder}/{}", entry.path).into(), ..entry })
+            .collect())
     }
 
     fn refuse_unreadable(&self, entries: &[Entry]) -> Result<()> {
@@ -65,7 +89,7 @@ impl Store {
     }
 
     /// A pattern that matches a folder selects all that is in it.
-    pub(super) fn is_selected(&self, path: &str) -> bool {
+    pub(crate) fn is_selected(&self, path: &str) -> bool {
         let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
         self.pattern.as_ref().is_none_or(|pattern| ends.any(|end| pattern.is_match(&path[..end])))
     }
@@ -84,7 +108,11 @@ impl Store {
         }
         let enter = |found: &walkdir::DirEntry| {
             let name = found.file_name().to_string_lossy();
-            found.depth() == 0 || !is_hidden(&name) || tables::is_marker(&name) || name == OWNER
+            found.depth() == 0
+                || !is_hidden(&name)
+                || tables::is_marker(&name)
+                || name == OWNER
+                || name == index::FOLDER
         };
         let mut entries = Vec::new();
         for found in walkdir::WalkDir::new(start).follow_links(true).into_iter().filter_entry(enter) {

@@ -20,7 +20,7 @@ pub use cloud::open_cloud;
 pub(crate) use cloud::{parse_path, store_error};
 use globset::{GlobBuilder, GlobMatcher};
 use hybrid_source::{Address, Error, Result};
-pub(crate) use object::{Object, ObjectReader, changed};
+pub(crate) use object::{Gone, Object, ObjectReader, changed};
 use object_store::ObjectStore;
 use object_store::path::Path as ObjectPath;
 pub(crate) use own_output::{OWNER, owner_text};
@@ -39,6 +39,19 @@ pub(crate) struct Entry {
     /// In milliseconds, as a listing gave it. It is no part of the pin.
     #[serde(skip)]
     pub(crate) modified: i64,
+}
+
+impl Entry {
+    const ANY_VERSION: u64 = u64::MAX;
+
+    /// A file that an index lists. Only its size pins it, since a copy of the folder has other versions.
+    pub(crate) fn unlisted(path: Arc<str>, size: u64) -> Self {
+        Self { path, size, version: Self::ANY_VERSION, modified: 0 }
+    }
+
+    fn is_still(&self, size: u64, version: u64) -> bool {
+        size == self.size && [version, Self::ANY_VERSION].contains(&self.version)
+    }
 }
 
 impl PartialEq for Entry {
@@ -181,8 +194,11 @@ impl Store {
         let threads = if self.is_remote() { REMOTE_THREADS } else { crate::cores() }.min(items.len());
         let items = Mutex::new(Some(items));
         let rest = || items.lock().unwrap_or_else(PoisonError::into_inner);
-        let work =
-            || std::iter::from_fn(|| rest().as_mut()?.next()).try_for_each(worker()?).inspect_err(|_| *rest() = None);
+        let span = tracing::Span::current();
+        let work = || {
+            let _inside = span.enter();
+            std::iter::from_fn(|| rest().as_mut()?.next()).try_for_each(worker()?).inspect_err(|_| *rest() = None)
+        };
         std::thread::scope(|scope| {
             let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
             workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)))

@@ -128,7 +128,7 @@ impl Object {
                 }
                 Err(error) => return Err(store_error(&error).context(self.name())),
             };
-            if (found.meta.size, remote_version(&found.meta)) != (self.size(), self.0.entry.version) {
+            if !self.0.entry.is_still(found.meta.size, remote_version(&found.meta)) {
                 return Err(changed(self.name()));
             }
             match found.bytes().await {
@@ -194,7 +194,7 @@ impl Read for ObjectReader {
     }
 }
 
-fn join(prefix: &Path, path: &str) -> Result<Path> {
+pub(super) fn join(prefix: &Path, path: &str) -> Result<Path> {
     parse_path(&format!("{prefix}/{path}"))
 }
 
@@ -216,7 +216,7 @@ pub(super) fn remote_version(meta: &ObjectMeta) -> u64 {
 
 fn check_local(file: &File, entry: &Entry, name: &str) -> Result<()> {
     let metadata = file.metadata().map_err(|error| local_error(name, &error))?;
-    if (metadata.len(), local_version(&metadata)) == (entry.size, entry.version) { Ok(()) } else { Err(changed(name)) }
+    if entry.is_still(metadata.len(), local_version(&metadata)) { Ok(()) } else { Err(changed(name)) }
 }
 
 fn local_error(name: &str, error: &io::Error) -> Error {
@@ -227,8 +227,11 @@ fn local_error(name: &str, error: &io::Error) -> Error {
     }
 }
 
+/// The payload of the error for a file that was listed, and is no longer there.
+pub(crate) struct Gone;
+
 fn gone(name: &str) -> Error {
-    Error::failed(format!("{name} was deleted before it was read to its end")).with_help(PUT_BACK)
+    Error::failed(format!("{name} was deleted before it was read to its end")).with_help(PUT_BACK).with_payload(Gone)
 }
 
 pub(crate) fn changed(name: &str) -> Error {

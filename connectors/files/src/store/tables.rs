@@ -15,7 +15,7 @@ pub(super) fn is_marker(name: &str) -> bool {
 }
 
 /// The folder that holds `name`, with its last slash, and what follows `name`.
-fn around<'a>(path: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
+pub(super) fn around<'a>(path: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
     let parts = path.match_indices(name).map(|(at, _)| (&path[..at], &path[at + name.len()..]));
     let is_whole = |(folder, rest): &(&str, &str)| {
         (folder.is_empty() || folder.ends_with('/')) && (rest.is_empty() || rest.starts_with('/'))

@@ -11,7 +11,8 @@
 //! |---|---|
 //! | In the log, which has no record there | Read on: they are markers or aborted records |
 //! | In the log, which has a record or an open transaction there | Cut here. A gap, if the cut cannot move or the log may be compacted. |
-//! | Expired or perhaps compacted, and inside an unbroken run | Read on: no other file can have had them |
+//! | Expired or perhaps compacted, and inside an unbroken run or what an index covers | Read on: no other file can have had them |
+//! | The same, in a file that an index lists and that is gone | A gap |
 //! | The same, before the first file | Read on, unless the topic's other partitions begin at 0 |
 //! | The same, anywhere else | A gap, unless `sparse` |
 
@@ -31,6 +32,8 @@ pub(crate) const USE_ARCHIVE: &str =
     "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
 const RESTORE_OR_START: &str =
     "restore the missing files, or give the archive start = \"earliest\" if its history really begins there";
+const RESTORE_OR_REINDEX: &str =
+    "restore the file; or, if the oldest files were removed on purpose, run `hybrid reindex` on the folder";
 const RESTORE_OR_UNBROKEN: &str =
     "restore the missing files, or set `interleaved = false` if each file is an unbroken run";
 
@@ -69,8 +72,10 @@ pub enum Finding {
     },
     /// No row has these offsets.
     Hole(Range<i64>),
-    /// The same, inside a file that holds all that was archived between its ends.
+    /// The same, inside a file that holds all that was archived between its ends, or a range that an index covers.
     HoleInUnbrokenRun(Range<i64>),
+    /// An index lists a file from the first of these offsets to the last, and it is gone.
+    MissingFile(Range<i64>),
     /// The files of these offsets were there when the job began, and have gone unread.
     Deleted(Range<i64>),
     /// A file with no offsets has fewer rows than the names imply, and it is too late to cut before it.
@@ -145,6 +150,8 @@ enum Expired {
     Harmless,
     /// A gap with this help, unless `sparse`.
     Suspect(&'static str),
+    /// It is known to have had records.
+    Lost,
 }
 
 impl Judge {
@@ -221,6 +228,7 @@ impl Judge {
             Finding::Beginning { first, .. } => self.hole(self.log_start().min(first)..first, Expired::Harmless, place),
             Finding::Hole(offsets) => self.hole(offsets, Expired::Suspect(Gap::RESTORE_OR_SPARSE), place),
             Finding::HoleInUnbrokenRun(offsets) => self.hole(offsets, Expired::Harmless, place),
+            Finding::MissingFile(offsets) => self.hole(offsets, Expired::Lost, place),
             Finding::Deleted(offsets) => self.deleted(offsets),
             Finding::ShortFile { offsets, rows, is_unbroken } => self.short_file(offsets, rows, is_unbroken, place),
             Finding::Unordered(start) => self.unordered(start, place),
@@ -251,7 +259,8 @@ impl Judge {
             _ if unknown.is_empty() => {}
             Expired::Harmless => self.passed += count(&unknown),
             Expired::Suspect(_) if self.terms.is_sparse => self.excuse(&unknown, count(&unknown), place),
-            Expired::Suspect(mend) => {
+            Expired::Suspect(_) | Expired::Lost => {
+                let mend = if let Expired::Suspect(mend) = expired { mend } else { RESTORE_OR_REINDEX };
                 let reason = format!("they are missing {}, and {}", place(), self.why_log_lacks(hole.start));
                 gaps.push(Gap::new(&self.partition, unknown, reason, mend));
             }

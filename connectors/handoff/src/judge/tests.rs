@@ -137,6 +137,20 @@ fn files_that_were_deleted_are_a_gap_even_under_sparse() {
 }
 
 #[test]
+fn a_file_that_an_index_lists_comes_from_the_log_or_is_a_gap_even_under_sparse() {
+    check(
+        Finding::MissingFile(2..5),
+        &[
+            ("rrr.rr", "", "ask 2, cut 2"),
+            ("", "sparse", "t/0:2-4"),
+            ("-----r", "sparse", "t/0:2-4"),
+            ("----rr", "accept-2-3", "ask 4, cut 4 at a risk"),
+            ("rr..rr", "compacted", "ask 2, t/0:2-3, t/0:4-4"),
+        ],
+    );
+}
+
+#[test]
 fn a_short_file_passes_only_as_an_unbroken_run_under_sparse() {
     let short = |is_unbroken| Finding::ShortFile { offsets: 0..3, rows: 2, is_unbroken };
     check(short(true), &[("---r", "", "t/0:0-2"), ("---r", "sparse", "read at a risk")]);

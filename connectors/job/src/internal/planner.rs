@@ -184,8 +184,7 @@ impl Planner {
 
     fn first_position(&mut self) -> Result<Position> {
         let (mut places, mut history) = (BTreeMap::new(), None);
-        if let Some((sparse, recall)) = self.job.archive.as_ref().map(|archive| (archive.is_sparse(), archive.recall()))
-        {
+        if let Some(archive) = self.job.archive.clone() {
             let listing = self.listing()?;
             let spans = listing.history();
             let cuts = listing.cuts(&spans)?;
@@ -198,7 +197,7 @@ impl Planner {
                     Place { partition, next, cut: cut.offset, stop: None, oldest_file, newest_file, landmark: None };
                 places.insert(cut.partition.clone(), place);
             }
-            history = Some(Handover { cuts, sparse, recall, ..Handover::default() });
+            history = Some(archive.vouch_for(Handover { cuts, ..Handover::default() }));
         }
         let schema = &self.job.schema;
         let mut position =
@@ -281,8 +280,7 @@ impl Planner {
         let cuts = listing.cuts(&spans)?.into_iter().zip(&places).map(at_least).collect();
         let stops = spans.into_iter().map(|span| (span.partition, span.to)).collect();
         let (Some(archive), Some(live)) = (&self.job.archive, &self.job.live) else { return Ok(()) };
-        let handover =
-            Handover { cuts, stops, sparse: archive.is_sparse(), recall: archive.recall(), ..Handover::default() };
+        let handover = archive.vouch_for(Handover { cuts, stops, ..Handover::default() });
         let mut logs = live.logs()?;
         logs.retain(|partition, _| handover.stops.contains_key(partition));
         let cuts = check_switch(&handover, &logs, &live.log(), live.handoff(), &self.job.schema)?;

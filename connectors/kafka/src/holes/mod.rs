@@ -121,7 +121,7 @@ impl Log for Leader<'_> {
             .with_fetch_offset(from)
             .with_partition_max_bytes(most_bytes);
         let topic = FetchTopic::default().with_topic(TopicName(partition.topic().to_owned().into()));
-        let is_committed = cluster.connection.option("isolation.level") != Some("read_uncommitted");
+        let is_committed = !cluster.connection.reads_uncommitted();
         let request = FetchRequest::default()
             .with_max_wait_ms(WAIT_MILLIS)
             .with_min_bytes(1)
