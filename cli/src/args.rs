@@ -1,8 +1,8 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use hybrid_source_cli::exit::EXIT_CODES;
-use hybrid_source_cli::messages::Messages;
+use hybrid_source_shell::exit::EXIT_CODES;
+use hybrid_source_shell::messages::Messages;
 
 /// Reads history from files, then carries on from live Kafka, with no gap and no duplicate.
 #[derive(Parser)]
@@ -38,6 +38,11 @@ pub(crate) enum Command {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
+    },
+    /// Rebuild the index of a files sink's folder from the files that it has now
+    Reindex {
+        /// The folder or URL, or the job file whose sink writes it
+        url: String,
     },
     /// Show the newest checkpoint
     State {

@@ -1,14 +1,10 @@
 //! Turns the arguments of `hybrid cat` into a job.
 
 use hybrid_source::{Error, Result};
-use hybrid_source_connectors::job::Job;
+use hybrid_source_connectors::job::{Connectors, Job, JobSpec};
 use toml::{Table, Value};
 
 use crate::args::Cat;
-
-/// The keys of `--set` that are the whole job's, and those that are a Kafka source's. The rest are the files'.
-const OF_THE_JOB: [&str; 6] = ["value", "handoff", "event_time", "parallelism", "rate", "retry_for"];
-const OF_KAFKA: [&str; 4] = ["compacted", "discover", "drop_deleted_topics", "group"];
 
 pub(crate) fn job(cat: Cat) -> Result<Job> {
     let mut sources: Vec<Table> = cat
@@ -37,27 +33,28 @@ pub(crate) fn job(cat: Cat) -> Result<Job> {
             // Only an archive knows where an offset or a time is.
             source.insert("type".into(), "archive".into());
         }
-        source.insert(key.into(), offsets(position, &topics)?.map_or_else(|| text(position), Value::Table));
+        source.insert(key.into(), offsets(position, &topics)?.map_or_else(|| position.as_str().into(), Value::Table));
     }
     let mut job = Table::new();
     if let Some(format) = &cat.value_format {
-        job.insert("value".into(), Table::from_iter([("format".to_owned(), text(format))]).into());
+        job.insert("value".into(), Table::from_iter([("format".to_owned(), format.as_str().into())]).into());
     }
     cat.settings.iter().try_for_each(|setting| set(setting, &mut job, &mut sources))?;
-    job.insert("source".into(), sources.into());
-    Job::parse(&job.to_string(), "")
+    Job::builder(JobSpec { sources, sink: None, settings: job }).build()
 }
 
 fn set(setting: &str, job: &mut Table, sources: &mut [Table]) -> Result<()> {
     // The setting is not shown, since it may hold a password.
-    let keys: Table = setting.replace("${", "$${").parse().map_err(|_| {
+    let keys: Table = setting.parse().map_err(|_| {
         Error::config("--set takes a line of a job file")
             .with_help("quote it for the shell, as in --set 'null = \"NA\"'")
     })?;
     for (key, value) in keys {
-        let is_for_kafka = OF_KAFKA.contains(&key.as_str());
+        // Where both kinds of source take a key, it is the files', since Kafka's have flags. So is one that none takes.
+        let takes = |kind| Connectors::default().source_keys(kind).is_some_and(|keys| keys.all.contains(&key.as_str()));
+        let is_for_kafka = takes("kafka") && !takes("archive");
         let is_own = |source: &&mut Table| (source["type"].as_str() == Some("kafka")) == is_for_kafka;
-        let tables: Vec<_> = if OF_THE_JOB.contains(&key.as_str()) {
+        let tables: Vec<_> = if JobSpec::READING_KEYS.contains(&key.as_str()) {
             vec![&mut *job]
         } else {
             sources.iter_mut().filter(is_own).collect()
@@ -79,11 +76,6 @@ fn merge(table: &mut Table, key: String, value: Value) {
     }
 }
 
-/// The shell has already expanded what the user meant to be.
-fn text(argument: &str) -> Value {
-    argument.replace("${", "$${").into()
-}
-
 fn files(url: &str, cat: &Cat) -> Table {
     let kind = if cat.layout.is_some() { "archive" } else { "files" };
     let given = [
@@ -93,7 +85,8 @@ fn files(url: &str, cat: &Cat) -> Table {
         ("format", cat.file_format.as_deref()),
         ("bytes", cat.bytes.as_deref()),
     ];
-    let mut source: Table = given.into_iter().filter_map(|(key, value)| Some((key.to_owned(), text(value?)))).collect();
+    let mut source: Table =
+        given.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.into()))).collect();
     source.insert("sparse".into(), cat.sparse.into());
     source
 }
@@ -103,13 +96,13 @@ fn kafka(address: &str, cat: &Cat) -> Result<Table> {
         return Err(Error::config("a Kafka source is written kafka://HOST:PORT/TOPIC"));
     };
     let option = |option: &String| match option.split_once('=') {
-        Some((key, value)) => Ok((key.to_owned(), text(value))),
+        Some((key, value)) => Ok((key.to_owned(), value.into())),
         None => Err(Error::config("-X takes KEY=VALUE")),
     };
     let options: Table = cat.kafka_options.iter().map(option).collect::<Result<_>>()?;
-    let topics: Vec<_> = topics.split(',').map(text).collect();
+    let topics: Vec<_> = topics.split(',').collect();
     let source =
-        [("type", "kafka".into()), ("brokers", text(brokers)), ("topics", topics.into()), ("options", options.into())];
+        [("type", "kafka".into()), ("brokers", brokers.into()), ("topics", topics.into()), ("options", options.into())];
     Ok(source.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
 }
 

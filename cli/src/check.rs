@@ -4,11 +4,10 @@ use std::io::Write;
 
 use anyhow::Result;
 use hybrid_source_connectors::TopicPartition;
-use hybrid_source_connectors::job::internal::{check_json, partition_status};
 use hybrid_source_connectors::job::{CheckReport, Job, PartitionReport};
+use hybrid_source_shell::exit::Exit;
 
 use crate::state::{offsets_text, write_table};
-use hybrid_source_cli::exit::Exit;
 
 pub(crate) async fn run(job: &Job, as_json: bool) -> Result<Exit> {
     let report = match job.check().await {
@@ -21,7 +20,7 @@ pub(crate) async fn run(job: &Job, as_json: bool) -> Result<Exit> {
         Err(error) => return Err(error.into()),
     };
     let shown = if as_json {
-        writeln!(std::io::stdout(), "{}", check_json(&report))
+        writeln!(std::io::stdout(), "{}", report.to_json())
     } else {
         write_text(&report, &mut std::io::stdout())
     };
@@ -38,7 +37,7 @@ fn write_text(report: &CheckReport, out: &mut impl Write) -> std::io::Result<()>
             cut.map_or(0, |cut| cut.records()).to_string(),
             offsets_text(found.log.clone()),
             cut.map_or("-".into(), |cut| cut.offset().to_string()),
-            partition_status(report, partition, found).into(),
+            report.status(partition).into(),
         ]
     };
     write_table(
@@ -51,7 +50,7 @@ fn write_text(report: &CheckReport, out: &mut impl Write) -> std::io::Result<()>
             writeln!(out, "{partition}: Kafka takes over early, because {doubt}")?;
         }
     }
-    if report.partitions.iter().any(|(partition, found)| partition_status(report, partition, found) == "unverified") {
+    if report.partitions.keys().any(|partition| report.status(partition) == "unverified") {
         writeln!(out, "unverified: the offsets fit, but history's last record was not compared with Kafka's")?;
     }
     writeln!(out, "history has {} records left to give", report.records)?;

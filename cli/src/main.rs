@@ -5,19 +5,18 @@ mod cat;
 mod cat_advice;
 mod check;
 mod demo;
-mod listen;
 mod output;
-mod print;
 mod progress;
+mod reindex;
 mod run;
 mod state;
-mod status;
 
 use args::{Arguments, Command};
 use clap::Parser;
-use hybrid_source_cli::exit::{self, Exit};
-use hybrid_source_cli::messages;
-use hybrid_source_connectors::job::Job;
+use hybrid_source_connectors::job::{self, Job};
+use hybrid_source_shell::exit::{self, Exit};
+use hybrid_source_shell::messages;
+use tracing::Instrument;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -26,9 +25,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 async fn main() {
     let arguments = Arguments::parse();
     let bar = messages::install(arguments.messages);
-    let outcome = execute(arguments.command, &bar).await;
+    let span = match &arguments.command {
+        Command::Run { job, .. } | Command::Check { job, .. } => job::run::span(&job.display().to_string()),
+        Command::Cat(_) => job::run::span("cat"),
+        _ => tracing::Span::none(),
+    };
+    let outcome = execute(arguments.command, &bar).instrument(span.clone()).await;
     bar.finish_and_clear();
-    exit::leave(outcome)
+    span.in_scope(|| exit::leave(outcome))
 }
 
 async fn execute(command: Command, bar: &indicatif::ProgressBar) -> anyhow::Result<Exit> {
@@ -43,6 +47,7 @@ async fn execute(command: Command, bar: &indicatif::ProgressBar) -> anyhow::Resu
             outcome.await.map_err(cat_advice::with_flags)
         }
         Command::Check { job, json } => check::run(&Job::load(job)?, json).await,
+        Command::Reindex { url } => reindex::run(&url).await,
         Command::State { url, json } => state::run(&url, json).await,
     }
 }

@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 
+use hybrid_source::{Error, Result};
 use hybrid_source_connectors::Records;
-use hybrid_source_connectors::job::internal::stdout;
+use hybrid_source_connectors::job::run::Output;
+use hybrid_source_connectors::job::stdout;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
@@ -18,22 +20,34 @@ enum Request {
     Flush(oneshot::Sender<()>),
 }
 
-pub(crate) struct Output {
+pub(crate) struct Lines {
     requests: mpsc::Sender<Request>,
     failure: oneshot::Receiver<io::Error>,
+    /// How many more records to print.
+    left: u64,
 }
 
-impl Output {
+impl Lines {
     /// `must_arrive` is for a job that will not give its records again.
-    pub(crate) fn new(must_arrive: bool) -> io::Result<Self> {
-        let stdout = stdout::open()?;
+    pub(crate) fn open(must_arrive: bool, limit: Option<u64>) -> Result<Self> {
+        let stdout = stdout::open().map_err(stdout::failed)?;
         let ((requests, queue), (failed, failure)) = (mpsc::channel(BATCHES_IN_FLIGHT), oneshot::channel());
-        std::thread::Builder::new()
-            .spawn(move || write_all(stdout, queue, must_arrive).map_err(|error| failed.send(error)))?;
-        Ok(Self { requests, failure })
+        let write = move || write_all(stdout, queue, must_arrive).map_err(|error| failed.send(error));
+        std::thread::Builder::new().spawn(write).map_err(stdout::failed)?;
+        Ok(Self { requests, failure, left: limit.unwrap_or(u64::MAX) })
     }
 
-    pub(crate) async fn write(&mut self, records: Records) -> io::Result<()> {
+    async fn send(&mut self, request: Request) -> Result<()> {
+        if self.requests.send(request).await.is_ok() { Ok(()) } else { Err(self.failed().await) }
+    }
+}
+
+impl Output<Records> for Lines {
+    async fn write(&mut self, mut records: Records) -> Result<()> {
+        if self.left < records.len() as u64 {
+            records = records.slice(0, self.left as usize);
+        }
+        self.left -= records.len() as u64;
         self.send(match records.len() {
             ..FEW_ROWS => Request::Write(records),
             _ => Request::WriteEncoded(tokio::task::spawn_blocking(move || encode(&records))),
@@ -41,21 +55,19 @@ impl Output {
         .await
     }
 
-    /// Completes once all that was written is out. If it must arrive, it is also on the disk, or out of the pipe.
-    pub(crate) async fn flush(&mut self) -> io::Result<()> {
+    /// If it must arrive, all that was written is then on the disk, or out of the pipe.
+    async fn flush(&mut self) -> Result<()> {
         let (sender, flushed) = oneshot::channel();
         self.send(Request::Flush(sender)).await?;
         if flushed.await.is_ok() { Ok(()) } else { Err(self.failed().await) }
     }
 
-    /// Completes when a write has failed.
-    pub(crate) async fn failed(&mut self) -> io::Error {
-        let error = (&mut self.failure).await.unwrap_or_else(io::Error::other);
-        io::Error::new(error.kind(), format!("cannot write to standard output: {error}"))
+    fn is_full(&self) -> bool {
+        self.left == 0
     }
 
-    async fn send(&mut self, request: Request) -> io::Result<()> {
-        if self.requests.send(request).await.is_ok() { Ok(()) } else { Err(self.failed().await) }
+    async fn failed(&mut self) -> Error {
+        stdout::failed((&mut self.failure).await.unwrap_or_else(io::Error::other))
     }
 }
 

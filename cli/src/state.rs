@@ -5,12 +5,10 @@ use std::ops::Range;
 
 use anyhow::Result;
 use hybrid_source::Error;
-use hybrid_source_connectors::job::internal::cut_json;
-use hybrid_source_connectors::job::{Job, JobState, checkpoints_at};
+use hybrid_source_connectors::job::{Job, JobState, checkpoints_at, cut_json};
 use hybrid_source_connectors::{Cut, FileSplit, KafkaSplit};
+use hybrid_source_shell::exit::Exit;
 use serde_json::{Value, json};
-
-use hybrid_source_cli::exit::Exit;
 
 const MOST_FILES_SHOWN: usize = 20;
 

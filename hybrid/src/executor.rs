@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{AbortHandle, BoxFuture, abortable};
+use tracing::{Instrument, Span};
 
 use crate::{Error, Result};
 
@@ -23,7 +24,7 @@ pub trait Runtime: Send + Sync + 'static {
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()>;
 }
 
-/// A shared [`Runtime`], with tasks that return results.
+/// A shared [`Runtime`], with tasks that return results. Each logs in the span that it was spawned in.
 #[derive(Clone)]
 pub struct Executor {
     runtime: Arc<dyn Runtime>,
@@ -56,14 +57,16 @@ impl Executor {
             let outcome = AssertUnwindSafe(work).catch_unwind().await;
             let _ = sender.send(outcome.unwrap_or_else(|panic| Err(panicked(&*panic))));
         });
-        self.runtime.spawn(task.map(drop).boxed());
+        self.runtime.spawn(task.map(drop).in_current_span().boxed());
         Task { result, abort: Some(abort) }
     }
 
     /// Runs blocking work in the background. Once begun, it runs to its end.
     pub fn spawn_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
         let (sender, result) = oneshot::channel();
+        let span = Span::current();
         self.runtime.spawn_blocking(Box::new(move || {
+            let _inside = span.enter();
             if !sender.is_canceled() {
                 let outcome = catch_unwind(AssertUnwindSafe(work));
                 let _ = sender.send(outcome.unwrap_or_else(|panic| Err(panicked(&*panic))));

@@ -35,11 +35,11 @@ pub use event_time::{Outlook, Timed, TimedBatch, Unread, Watermarks};
 pub use executor::{Executor, Runtime, Task};
 pub use hybrid::{
     HybridSource, HybridSourceBuilder, HybridSourceEnumerator, HybridSourceReader, HybridSourceSplit,
-    HybridSourceState, SourceSwitchContext, Switch,
+    HybridSourceState, Join, Link, SourceSwitchContext, Switch,
 };
 pub use hybrid_source_state::{Checkpoint, CheckpointStore, Encoded, StateError, Versioned, may_pass};
 pub use reader_base::{BlockingSplitReader, FetchContext, SourceReaderBase, SplitReader};
-pub use sink::{Address, Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
+pub use sink::{Address, BoxSink, Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
 pub use source::{
     Backlog, Batch, Boundedness, Coverage, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Source,
     SourceContext, SourceEvent, SourceReader, Split, SplitEnumerator, SplitId, StateOf,

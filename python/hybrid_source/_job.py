@@ -18,7 +18,7 @@ _MOST_NESTING = 32
 
 def job_text(job: Job) -> JobText:
     if isinstance(job, Mapping):
-        return JobText.of_json(json.dumps(_plain(job, ())), os.getcwd())
+        return JobText(json.dumps(_plain(job, ())), os.getcwd(), None)
     if not isinstance(job, str | os.PathLike):
         raise TypeError(f"a job is a path or a dict, not {type(job).__name__}")
     # A message shows the path, so a job's own text, with its secrets, must not pass for one.

@@ -13,10 +13,9 @@ PlainSplit: TypeAlias = tuple[str | None, int, tuple[int, int] | None, list[tupl
 PlainSwitch: TypeAlias = Callable[[list[PlainSplit]], int | list[tuple[str, int, int]]]
 
 class JobText:
+    def __init__(self, json: str, base: str, name: str | None) -> None: ...
     @staticmethod
     def load(path: str | os.PathLike[str]) -> JobText: ...
-    @staticmethod
-    def of_json(json: str, base: str) -> JobText: ...
 
 class Reader(Generic[_Batch]):
     schema: pa.Schema

@@ -7,6 +7,7 @@ use hybrid_source::Error;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Runtime};
+use tracing::{Instrument, Span};
 
 use crate::errors::Outcome;
 use crate::logs;
@@ -20,15 +21,16 @@ pub(crate) struct Host {
     runtime: Option<Runtime>,
     switch: Option<Switch>,
     process: u32,
+    span: Span,
 }
 
 impl Host {
-    pub(crate) fn new(py: Python<'_>, switch: Option<Switch>) -> Outcome<Self> {
+    pub(crate) fn new(py: Python<'_>, switch: Option<Switch>, span: Span) -> Outcome<Self> {
         logs::follow_level(py)?;
         // Reading and decoding have threads beside these.
         let runtime = Builder::new_multi_thread().worker_threads(2).thread_name("hybrid").enable_all().build();
         let runtime = runtime.map_err(|error| Error::failed(format!("cannot start threads: {error}")))?;
-        Ok(Self { runtime: Some(runtime), switch, process: std::process::id() })
+        Ok(Self { runtime: Some(runtime), switch, process: std::process::id(), span })
     }
 
     pub(crate) fn is_inherited(&self) -> bool {
@@ -49,6 +51,7 @@ impl Host {
         py.check_signals()?;
         self.switch.iter_mut().try_for_each(|switch| switch.answer(py))?;
         let runtime = self.runtime.as_ref().ok_or_else(|| PyRuntimeError::new_err("the job's threads have stopped"))?;
+        let work = work.instrument(self.span.clone());
         Ok(py.detach(|| runtime.block_on(async { tokio::time::timeout(patience.min(TICK), work).await.ok() })))
     }
 

@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use hybrid_source::{Error, Result};
-use hybrid_source_connectors::job::Job;
-use hybrid_source_connectors::job::internal::{check_json, parse_with_fixed_schema, read_text};
+use hybrid_source_connectors::job::{Job, JobSpec};
 use pyo3::prelude::*;
 
 use crate::errors::{Outcome, exception};
 use crate::host::Host;
 
-/// Its variables are not yet filled in.
-#[pyclass(frozen, get_all, module = "hybrid_source._native")]
+/// Its variables are not yet filled in, so that each machine takes them from its own environment.
+#[pyclass(frozen, module = "hybrid_source._native")]
 pub(crate) struct JobText {
-    text: String,
+    spec: JobSpec,
     base: PathBuf,
     name: Option<String>,
 }
@@ -21,37 +20,40 @@ pub(crate) struct JobText {
 #[pymethods]
 impl JobText {
     #[new]
-    fn new(text: String, base: PathBuf, name: Option<String>) -> Self {
-        Self { text, base, name }
+    fn new(json: &str, base: PathBuf, name: Option<String>) -> Outcome<Self> {
+        let spec = serde_json::from_str(json).map_err(|error| Error::config(error).context("the job"))?;
+        Ok(Self { spec, base, name })
     }
 
-    fn __getnewargs__(&self) -> (&str, &Path, Option<&str>) {
-        (&self.text, &self.base, self.name.as_deref())
+    fn __getnewargs__(&self) -> Outcome<(String, &Path, Option<&str>)> {
+        Ok((serde_json::to_string(&self.spec).map_err(Error::config)?, &self.base, self.name.as_deref()))
     }
 
     /// The script may change its folder while the job runs.
     #[staticmethod]
     fn load(path: PathBuf) -> Outcome<Self> {
-        let text = read_text(&path)?;
+        let spec = JobSpec::load(&path)?;
         let whole = std::path::absolute(&path).map_err(Error::config)?;
-        Ok(Self::new(text, whole.parent().unwrap_or(&whole).into(), Some(path.display().to_string())))
-    }
-
-    #[staticmethod]
-    fn of_json(json: &str, base: PathBuf) -> Outcome<Self> {
-        let table: toml::Table = serde_json::from_str(json).map_err(|error| Error::config(error).context("the job"))?;
-        Ok(Self::new(table.to_string(), base, None))
+        Ok(Self { spec, base: whole.parent().unwrap_or(&whole).into(), name: Some(path.display().to_string()) })
     }
 }
 
 impl JobText {
     pub(crate) fn parse(&self) -> Result<Job> {
-        Job::parse(&self.text, &self.base).map_err(|error| self.name.iter().fold(error, Error::context))
+        self.build(self.spec.clone())
     }
 
     /// For Arrow batches, which must all have one schema.
     pub(crate) fn parse_fixed(&self) -> Result<Job> {
-        parse_with_fixed_schema(&self.text, &self.base).map_err(|error| self.name.iter().fold(error, Error::context))
+        self.build(self.spec.clone().with_fixed_schema())
+    }
+
+    fn build(&self, spec: JobSpec) -> Result<Job> {
+        let builder = spec.with_variables().map(|spec| Job::builder(spec).base(&self.base));
+        match &self.name {
+            Some(name) => builder.and_then(|builder| builder.name(name).build()).map_err(|error| error.context(name)),
+            None => builder?.build(),
+        }
     }
 }
 
@@ -59,6 +61,6 @@ impl JobText {
 #[pyfunction]
 pub(crate) fn check(py: Python<'_>, job: &JobText) -> Outcome<(String, Option<PyErr>)> {
     let job = job.parse()?;
-    let report = Host::new(py, None)?.wait(py, job.check())??;
-    Ok((check_json(&report).to_string(), report.error.map(|error| exception(py, &error)).transpose()?))
+    let report = Host::new(py, None, job.span())?.wait(py, job.check())??;
+    Ok((report.to_json().to_string(), report.error.map(|error| exception(py, &error)).transpose()?))
 }

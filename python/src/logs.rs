@@ -5,23 +5,42 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
 use tracing::field::Field;
+use tracing::span::{Attributes, Id};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::registry::LookupSpan;
 
 const DEBUG: u8 = 10;
 
-static WAITING: Mutex<Vec<(u8, String)>> = Mutex::new(Vec::new());
+static WAITING: Mutex<Vec<Message>> = Mutex::new(Vec::new());
 static WANTS_DEBUG: AtomicBool = AtomicBool::new(false);
 
-fn waiting() -> MutexGuard<'static, Vec<(u8, String)>> {
+fn waiting() -> MutexGuard<'static, Vec<Message>> {
     WAITING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+struct Message {
+    level: u8,
+    text: String,
+    job: Option<String>,
+}
+
+struct JobName(String);
+
 struct Collector;
 
-impl<S: Subscriber> Layer<S> for Collector {
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Collector {
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        attributes.record(&mut |field: &Field, value: &dyn Debug| {
+            if let Some(span) = context.span(id).filter(|_| field.name() == "job") {
+                span.extensions_mut().insert(JobName(format!("{value:?}")));
+            }
+        });
+    }
+
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, S>) {
         let level = match *event.metadata().level() {
             Level::ERROR => 40,
             Level::WARN => 30,
@@ -29,8 +48,11 @@ impl<S: Subscriber> Layer<S> for Collector {
             _ if WANTS_DEBUG.load(Ordering::Relaxed) => DEBUG,
             _ => return,
         };
+        let job = context.event_span(event).and_then(|span| Some(span.extensions().get::<JobName>()?.0.clone()));
         event.record(&mut |field: &Field, value: &dyn Debug| {
-            waiting().extend((field.name() == "message").then(|| (level, format!("{value:?}"))));
+            if field.name() == "message" {
+                waiting().push(Message { level, text: format!("{value:?}"), job: job.clone() });
+            }
         });
     }
 }
@@ -57,5 +79,9 @@ pub(crate) fn follow_level(py: Python<'_>) -> PyResult<()> {
 
 pub(crate) fn forward(py: Python<'_>) -> PyResult<()> {
     let messages = std::mem::take(&mut *waiting());
-    messages.into_iter().try_for_each(|message| logger(py)?.call_method1("log", message).map(drop))
+    for Message { level, text, job } in messages {
+        let options = [("extra", [("job", job)].into_py_dict(py)?)].into_py_dict(py)?;
+        logger(py)?.call_method("log", (level, text), Some(&options))?;
+    }
+    Ok(())
 }

@@ -8,7 +8,6 @@ use futures::TryStreamExt;
 use hybrid_source::{Boundedness, Checkpoint, Error, Event, HybridSource, Source, SourceStream, SourceStreamBuilder};
 use hybrid_source_connectors::Records;
 use hybrid_source_connectors::job::Job;
-use hybrid_source_connectors::job::internal::{keeps_its_place, without_sink};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -61,16 +60,23 @@ pub(crate) fn read(
     restore: Option<&[u8]>,
     from_checkpoint: Option<u64>,
 ) -> Outcome<Reader> {
-    let (job, switch) = Switch::attach(without_sink(job.parse_fixed()?), switch)?;
-    let mut builder = from_checkpoint.into_iter().fold(job.stream(), SourceStreamBuilder::from_checkpoint);
+    let (job, switch) = Switch::attach(job.parse_fixed()?.without_sink(), switch)?;
+    let mut builder = stream_of(&job, from_checkpoint);
     if let Some(bytes) = restore {
         let help = "give it the bytes of a `snapshot()`, whole and unchanged";
         let unfit = |error| Error::from(error).context("`restore`").with_help(help);
         builder = builder.restore(Checkpoint::from_bytes(bytes).map_err(unfit)?);
     }
-    let mut reader = Reader::start(py, builder, switch)?.of(&job);
+    let mut reader = Reader::start(py, builder, switch, job.span())?.of(&job);
     reader.export_to_arrow(py)?;
     Ok(reader)
+}
+
+pub(crate) fn stream_of(job: &Job, from_checkpoint: Option<u64>) -> SourceStreamBuilder<HybridSource<Records>> {
+    match from_checkpoint {
+        Some(number) => job.stream().from_checkpoint(number),
+        None => job.stream(),
+    }
 }
 
 fn open(stream: &mut Mutex<Option<Stream>>) -> Result<&mut Stream, Error> {
@@ -83,8 +89,9 @@ impl Reader {
         py: Python<'_>,
         builder: SourceStreamBuilder<HybridSource<Records>>,
         switch: Option<Switch>,
+        span: tracing::Span,
     ) -> Outcome<Self> {
-        let mut host = Host::new(py, switch)?;
+        let mut host = Host::new(py, switch, span)?;
         let stream = Mutex::new(Some(host.wait(py, builder.start())??));
         let (records, skipped, late) = (0, 0, 0);
         Ok(Self {
@@ -107,7 +114,7 @@ impl Reader {
 
     pub(crate) fn of(mut self, job: &Job) -> Self {
         self.has_store = job.checkpoints().is_some();
-        self.keeps_its_place = keeps_its_place(job);
+        self.keeps_its_place = job.keeps_its_place();
         self.is_bounded = job.source().boundedness() == Boundedness::Bounded;
         self
     }

@@ -1,11 +1,10 @@
 //! Runs a job into its sink.
 
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
 
-use hybrid_source::{Error, HybridSource, Pipeline, PipelineEvent, Sink, SourceStreamBuilder};
-use hybrid_source_connectors::job::JobSink;
-use hybrid_source_connectors::{RecordSchema, Records};
+use hybrid_source::{BoxSink, HybridSource};
+use hybrid_source_connectors::Records;
+use hybrid_source_connectors::job::run::Runner;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tokio::sync::oneshot;
@@ -13,19 +12,11 @@ use tokio::sync::oneshot;
 use crate::errors::Outcome;
 use crate::host::{Host, TICK};
 use crate::job::JobText;
-use crate::reader::Reader;
+use crate::reader::{Reader, stream_of};
 use crate::switch::Switch;
 
 /// Whether the job came to its end, and the records that were written, skipped and late.
 type Summary = (bool, u64, u64, u64);
-
-#[derive(Default)]
-struct Counts {
-    committed: u64,
-    written: u64,
-    late: u64,
-    schema: RecordSchema,
-}
 
 /// Gives a summary. If the job has no sink, it gives a reader of JSON lines instead.
 #[pyfunction]
@@ -37,31 +28,24 @@ pub(crate) fn run(
     should_stop: &Bound<'_, PyAny>,
 ) -> Outcome<Py<PyAny>> {
     let (job, switch) = Switch::attach(job.parse()?, switch)?;
-    let builder = from_checkpoint.into_iter().fold(job.stream(), SourceStreamBuilder::from_checkpoint);
-    let Some(sink) = job.sink() else { return Ok(Reader::start(py, builder, switch)?.of(&job).into_py_any(py)?) };
-    if job.checkpoints().is_none() {
-        tracing::warn!("the job has no [checkpoint], so it cannot resume if it stops");
-    }
-    let host = Host::new(py, switch)?;
-    let summary = match sink {
-        JobSink::Files(sink) => write(host, builder.sink(sink), should_stop),
-        JobSink::Kafka(sink) => write(host, builder.sink(sink), should_stop),
-        _ => Err(Error::config("this package cannot run the job's sink").into()),
+    let Some(sink) = job.sink() else {
+        let reader = Reader::start(py, stream_of(&job, from_checkpoint), switch, job.span())?;
+        return Ok(reader.of(&job).into_py_any(py)?);
     };
-    Ok(summary?.into_py_any(py)?)
+    let (host, runner) = (Host::new(py, switch, job.span())?, job.runner().from_checkpoint(from_checkpoint));
+    Ok(write(host, runner, sink.boxed(), should_stop)?.into_py_any(py)?)
 }
 
 /// The first Ctrl-C commits what has been read. A second one leaves at once, which is as safe as a crash.
 fn write(
     mut host: Host,
-    pipeline: Pipeline<HybridSource<Records>, impl Sink<Batch = Records>>,
+    runner: Runner<HybridSource<Records>>,
+    sink: BoxSink<Records>,
     should_stop: &Bound<'_, PyAny>,
 ) -> Outcome<Summary> {
-    let (py, counts) = (should_stop.py(), Arc::new(Mutex::new(Counts::default())));
-    let observed = counts.clone();
-    let pipeline = pipeline.observe(move |event| observed.lock().unwrap_or_else(PoisonError::into_inner).add(event));
+    let (py, status) = (should_stop.py(), runner.status());
     let (stop, stopped) = oneshot::channel::<()>();
-    let mut running = pin!(pipeline.run_until(stopped));
+    let mut running = pin!(runner.write(sink, stopped));
     let mut until_asked = || -> PyResult<_> {
         while !should_stop.call0()?.is_truthy()? {
             if let Some(outcome) = host.wait_for(py, TICK, running.as_mut())? {
@@ -83,18 +67,6 @@ fn write(
         }
     };
     crate::logs::forward(py)?;
-    let counts = counts.lock().unwrap_or_else(PoisonError::into_inner);
-    Ok((outcome?.is_none(), counts.committed, counts.schema.skipped(), counts.late))
-}
-
-impl Counts {
-    fn add(&mut self, event: PipelineEvent<'_, Records>) {
-        match event {
-            PipelineEvent::Started { schema, .. } => (self.written, self.schema) = (0, schema.clone()),
-            PipelineEvent::Written { records, .. } => self.written += records as u64,
-            PipelineEvent::Committed { .. } => self.committed += std::mem::take(&mut self.written),
-            PipelineEvent::Late(records) => self.late += records,
-            _ => {}
-        }
-    }
+    let progress = status.progress();
+    Ok((outcome?.is_none(), progress.committed, progress.skipped, progress.late))
 }

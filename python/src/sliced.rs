@@ -1,7 +1,7 @@
 //! What the Spark data source calls, on the driver and on executors.
 
 use hybrid_source::Result;
-use hybrid_source_connectors::job::internal::{self, Position};
+use hybrid_source_connectors::job::slices::{self, Position};
 use pyo3::prelude::*;
 
 use crate::errors::Outcome;
@@ -11,13 +11,17 @@ use crate::logs;
 use crate::reader::Reader;
 
 #[pyclass(frozen, module = "hybrid_source._native")]
-pub(crate) struct SlicedJob(internal::SlicedJob);
+pub(crate) struct SlicedJob(slices::SlicedJob);
 
 #[pyclass(module = "hybrid_source._native")]
-pub(crate) struct Planner(internal::Planner);
+pub(crate) struct Planner(slices::Planner);
+
+fn span() -> tracing::Span {
+    hybrid_source_connectors::job::run::span("spark")
+}
 
 fn blocking<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> Outcome<T> {
-    let outcome = py.detach(work);
+    let outcome = py.detach(|| span().in_scope(work));
     logs::forward(py)?;
     Ok(outcome?)
 }
@@ -26,7 +30,7 @@ fn blocking<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) ->
 impl SlicedJob {
     #[new]
     fn new(py: Python<'_>, job: &JobText, schema: Option<&str>) -> Outcome<Self> {
-        blocking(py, || internal::SlicedJob::new(&job.parse_fixed()?, schema)).map(Self)
+        blocking(py, || slices::SlicedJob::new(&job.parse_fixed()?, schema)).map(Self)
     }
 
     fn schema_json(&self) -> Outcome<String> {
@@ -38,11 +42,11 @@ impl SlicedJob {
     }
 
     fn planner(&self, slice_bytes: u64, slice_offsets: u64) -> Planner {
-        Planner(internal::Planner::new(self.0.clone(), slice_bytes, slice_offsets))
+        Planner(slices::Planner::new(self.0.clone(), slice_bytes, slice_offsets))
     }
 
     fn read(&self, py: Python<'_>, task: &str) -> Outcome<Reader> {
-        let mut reader = Reader::start(py, blocking(py, || self.0.stream(task))?, None)?;
+        let mut reader = Reader::start(py, blocking(py, || self.0.stream(task))?, None, span())?;
         reader.export_to_arrow(py).map(|()| reader)
     }
 }

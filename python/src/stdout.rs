@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use hybrid_source_connectors::job::internal::stdout;
+use hybrid_source_connectors::job::stdout;
 use pyo3::prelude::*;
 
 #[pyclass(frozen, module = "hybrid_source._native")]

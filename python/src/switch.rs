@@ -1,8 +1,7 @@
 //! A script's switch function. It is called on the script's own thread.
 
 use hybrid_source::{Error, Result};
-use hybrid_source_connectors::job::Job;
-use hybrid_source_connectors::job::internal::{FinishedSplit, with_switch};
+use hybrid_source_connectors::job::{FinishedSplit, Job};
 use hybrid_source_connectors::{KafkaStart, OffsetRange, TopicPartition};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -25,7 +24,7 @@ impl Switch {
     pub(crate) fn attach(job: Job, function: Option<Py<PyAny>>) -> Result<(Job, Option<Self>)> {
         let Some(function) = function else { return Ok((job, None)) };
         let (sender, calls) = mpsc::unbounded_channel();
-        let job = with_switch(job, move |splits| {
+        let job = job.with_switch(move |splits| {
             let (reply, answer) = oneshot::channel();
             drop(sender.send((splits, reply)));
             async { answer.await.unwrap_or_else(|_| Err(Error::failed("the switch function was interrupted"))) }

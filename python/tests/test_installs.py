@@ -43,7 +43,7 @@ def test_cargo_install_from_git(shop, run):
 def test_the_packaged_crates(shop, run):
     run("cargo", "package", "--workspace", "--locked", "--no-verify", "--allow-dirty", cwd=ROOT)
     version = run("cargo", "pkgid", "-p", "hybrid-source", cwd=ROOT).strip().rsplit("@")[-1]
-    for name in *LIBRARIES, *CONNECTORS_PARTS, "hybrid-source-cli", "hybrid-source-testkit":
+    for name in *LIBRARIES, *CONNECTORS_PARTS, "hybrid-source-shell", "hybrid-source-cli", "hybrid-source-testkit":
         with tarfile.open(BUILD.parent / f"package/{name}-{version}.crate") as crate:
             crate.extractall(shop.folder, filter="data")
     # A package's files all have one old date, so cargo would take an earlier build for theirs.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use hybrid_source::{Batch, CheckpointStore, Error, Result, Source, SourceStreamBuilder};
-use hybrid_source_connectors::job::JobSink;
+use hybrid_source::{Batch, BoxSink, CheckpointStore, Error, Result, Source, SourceStreamBuilder};
+use hybrid_source_connectors::Records;
+use hybrid_source_connectors::job::run::{self, Runner};
 
 use crate::columns::json_objects;
 use crate::insert::Insert;
@@ -120,22 +121,40 @@ impl Query {
     /// Runs an `INSERT INTO` until it ends or `stop` completes, and commits what it has by then. The
     /// result is the output of `stop`, if that came first.
     pub async fn insert_until<T: Send>(&self, stop: impl Future<Output = T> + Send) -> Result<Option<T>> {
+        let (runner, sink) = self.insert_runner()?;
+        runner.write(sink, stop).await
+    }
+
+    /// One run of a `SELECT`, with a status.
+    pub fn runner(&self) -> Runner<QuerySource> {
+        with_status(self.stream())
+    }
+
+    /// One run of an `INSERT INTO`, with a status, and the sink to write to.
+    pub fn insert_runner(&self) -> Result<(Runner<QuerySource<Records>>, BoxSink<Records>)> {
         let insert =
             self.insert.as_ref().ok_or_else(|| Error::config("the query is a SELECT; read it with `stream`"))?;
         let builder = self.builder(Arc::new(insert.encoder(&self.plan, self.changelog)?));
-        match insert.sink()? {
-            JobSink::Files(sink) => builder.sink(sink).run_until(stop).await,
-            JobSink::Kafka(sink) => builder.sink(sink).run_until(stop).await,
-            _ => Err(Error::config("SQL cannot write to a table of this type")),
-        }
+        Ok((with_status(builder), insert.sink()?.boxed()))
     }
 
     fn builder<B: Batch>(&self, output: Arc<dyn Output<B>>) -> SourceStreamBuilder<QuerySource<B>> {
-        let builder = QuerySource { plan: self.plan.clone(), output, progress: self.progress.clone() }.stream();
-        let builder = self.plan.settings.interval.into_iter().fold(builder, SourceStreamBuilder::checkpoint_interval);
-        let builder = self.from_number.into_iter().fold(builder, SourceStreamBuilder::from_checkpoint);
-        self.store.clone().into_iter().fold(builder, SourceStreamBuilder::checkpoints)
+        let mut builder = QuerySource { plan: self.plan.clone(), output, progress: self.progress.clone() }.stream();
+        if let Some(interval) = self.plan.settings.interval {
+            builder = builder.checkpoint_interval(interval);
+        }
+        if let Some(number) = self.from_number {
+            builder = builder.from_checkpoint(number);
+        }
+        if let Some(store) = &self.store {
+            builder = builder.checkpoints(store.clone());
+        }
+        builder
     }
+}
+
+fn with_status<S: Source>(builder: SourceStreamBuilder<S>) -> Runner<S> {
+    Runner::new(builder, vec!["the query's tables".into()], run::span("sql"))
 }
 
 pub(crate) fn not_allowed(changelog: Changelog) -> Error {

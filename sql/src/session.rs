@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_connectors::job::Connectors;
 
 use crate::functions::Functions;
 use crate::insert::Insert;
@@ -24,6 +25,7 @@ pub struct Session {
     relations: BTreeMap<String, Relation>,
     catalogs: Vec<Box<dyn Catalog>>,
     base: PathBuf,
+    connectors: Connectors,
 }
 
 #[derive(Clone)]
@@ -50,6 +52,11 @@ impl Session {
     /// The folder from which tables' relative paths start. The default is the current one.
     pub fn base(self, folder: impl Into<PathBuf>) -> Self {
         Self { base: folder.into(), ..self }
+    }
+
+    /// The kinds of source and sink that a table's `type` may name.
+    pub fn connectors(self, connectors: Connectors) -> Self {
+        Self { connectors, ..self }
     }
 
     /// Asks `catalog` for each table that no script has created, and no earlier catalog has.
@@ -86,7 +93,7 @@ impl Session {
         match syntax {
             Syntax::Set { key, value } => self.settings.set(&key, &value)?,
             Syntax::Table { name, definition, options } => {
-                let options = Options { pairs: options, base: self.base.clone() };
+                let options = Options { pairs: options, base: self.base.clone(), connectors: self.connectors.clone() };
                 self.create(name, Relation::Table(Table::of(definition, Backing::Options(Arc::new(options))).into()))?;
             }
             Syntax::View { name, select } => {

@@ -11,10 +11,9 @@ use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
 use hybrid_source::{Event, Source};
 use hybrid_source_connectors::{FileSource, KafkaSource};
+use hybrid_source_shell::exit::Exit;
 use indicatif::HumanCount;
 use shop::{Shop, TOPIC};
-
-use hybrid_source_cli::exit::Exit;
 
 const ARCHIVED: i64 = 20_000;
 const WRITTEN_BEFORE: i64 = 26_000;

@@ -57,7 +57,7 @@ fn the_lag_of_each_partition_grows_while_the_job_is_held_back() {
     let (mut running, address) = listen(&project, &format!("rate = '1B/s'\n{}", kafka(&topic, "never")));
     running.read(3);
     fill(&topic, 50);
-    let own = format!("partition_lag_records{{topic=\"{topic}\",partition=\"0\"}} 47");
+    let own = format!("partition_lag_records{{partition=\"0\",topic=\"{topic}\"}} 47");
     assert!(running.wait_until(|_| has_metrics(&address, &["lag_records 47", &own])));
 }
 

@@ -15,17 +15,33 @@ pub struct Cut {
     pub partition: TopicPartition,
     /// The first offset that is Kafka's to give.
     pub offset: i64,
-    /// The first offset that history gave, and how many records.
+    /// What history gave before that.
+    pub given: Given,
+    /// Why the cut lies before the archive's end.
+    pub doubt: Option<String>,
+    /// What each source must know to go on from here.
+    pub bounds: Bounds,
+    /// What the cut rests on.
+    pub proof: Proof,
+}
+
+/// What history has given of one partition.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Given {
+    /// The first offset.
     pub first: Option<i64>,
-    /// How many records history gave.
+    /// How many records.
     pub records: u64,
     /// The file that gave the last record.
     pub file: Option<String>,
     /// The last record and its offset, to compare with Kafka's.
     pub last: Option<(i64, Fingerprint)>,
-    /// Why the cut lies before the archive's end.
-    pub doubt: Option<String>,
-    /// Set where `offset` was counted from a file's rows, so that handing back can find its place again.
+}
+
+/// Where a partition's reading begins and ends, beside its offset.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    /// Set where the offset was counted from a file's rows, so that handing back can find its place again.
     pub within: Option<Within>,
     /// The job starts at this time, and history had no record so late.
     pub seeking: Option<i64>,
@@ -35,6 +51,11 @@ pub struct Cut {
     pub stop: Option<i64>,
     /// Kafka's stop, where that is a time which had not yet come.
     pub stop_time: Option<i64>,
+}
+
+/// What was checked at a cut.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
     /// The offsets that Kafka held at the switch.
     pub log: Option<Range<i64>>,
     /// Whether Kafka had the same record as history's last.
@@ -57,23 +78,13 @@ pub struct Within {
 impl Cut {
     /// A cut at `offset`, with no history before it.
     pub fn new(partition: TopicPartition, offset: i64) -> Self {
-        Self {
-            partition,
-            offset,
-            first: None,
-            records: 0,
-            file: None,
-            last: None,
-            doubt: None,
-            within: None,
-            seeking: None,
-            returned_from: None,
-            stop: None,
-            stop_time: None,
-            log: None,
-            verified: false,
-            accepted_risk: false,
-        }
+        let (given, bounds, proof) = Default::default();
+        Self { partition, offset, given, doubt: None, bounds, proof }
+    }
+
+    /// The beginning of a partition, for a job that may start at a time.
+    pub fn at_start(partition: TopicPartition, seeking: Option<i64>) -> Self {
+        Self { bounds: Bounds { seeking, ..Bounds::default() }, ..Self::new(partition, 0) }
     }
 
     /// The partition.
@@ -88,33 +99,33 @@ impl Cut {
 
     /// The first offset that history gave.
     pub fn first(&self) -> Option<i64> {
-        self.first
+        self.given.first
     }
 
     /// How many records history gave.
     pub fn records(&self) -> u64 {
-        self.records
+        self.given.records
     }
 
     /// The offsets that Kafka held at the switch.
     pub fn log(&self) -> Option<Range<i64>> {
-        self.log.clone()
+        self.proof.log.clone()
     }
 
     /// Whether the last archived record was still in Kafka, and was found to be the same there.
     pub fn is_verified(&self) -> bool {
-        self.verified
+        self.proof.verified
     }
 
     /// Whether `sparse` or a [`Handoff`](crate::Handoff) setting let a possible loss or repeat pass.
     pub fn has_accepted_risk(&self) -> bool {
-        self.accepted_risk
+        self.proof.accepted_risk
     }
 
     /// The offsets of which history has given every record. `None` if it has given none, or a setting let a loss pass.
     pub fn unbroken_offsets(&self) -> Option<Range<i64>> {
-        let start = self.first.into_iter().chain(self.returned_from).min()?;
-        (!self.accepted_risk).then_some(start..self.offset)
+        let start = self.given.first.into_iter().chain(self.bounds.returned_from).min()?;
+        (!self.proof.accepted_risk).then_some(start..self.offset)
     }
 
     /// Why Kafka takes over before the archive's end, if it does.

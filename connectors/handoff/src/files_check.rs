@@ -44,7 +44,8 @@ pub fn check_files(
 
 impl<'a> FilesCheck<'a> {
     pub(crate) fn new(handover: &'a Handover, policy: &'a Handoff, schema: &'a RecordSchema) -> Self {
-        let begun_at_zero = handover.cuts.iter().filter(|cut| cut.first == Some(0)).map(|cut| cut.partition.topic());
+        let begun_at_zero =
+            handover.cuts.iter().filter(|cut| cut.given.first == Some(0)).map(|cut| cut.partition.topic());
         Self { handover, policy, schema, begun_at_zero: begun_at_zero.collect(), holes: BTreeMap::new() }
     }
 
@@ -60,7 +61,7 @@ impl<'a> FilesCheck<'a> {
         for overlap in overlaps {
             self.policy.pass_overlap(&cut.partition, overlap, USE_ARCHIVE)?;
         }
-        let first = cut.first.unwrap_or(0);
+        let first = cut.given.first.unwrap_or(0);
         let others_begin_at_zero = self.begun_at_zero.contains(cut.partition.topic());
         let beginning = Finding::Beginning { first, others_begin_at_zero };
         inquiry.decide_among(&beginning, &|| "before the first file".into(), gaps)?;
@@ -99,7 +100,7 @@ impl<'a> FilesCheck<'a> {
             }
         }
         inquiry.judge().report();
-        cut.accepted_risk |= !overlaps.is_empty() || inquiry.judge().has_accepted_risk();
+        cut.proof.accepted_risk |= !overlaps.is_empty() || inquiry.judge().has_accepted_risk();
         Ok(())
     }
 

@@ -160,7 +160,7 @@ fn survey(partition: &TopicPartition, files: Vec<(&str, Span)>) -> (Cut, Finding
             last_path = if other.offsets.end >= span.offsets.end { path } else { last_path };
             span.absorb(&other);
         }
-        if let Some(before) = cut.file.as_ref().filter(|_| cut.offset < span.offsets.start) {
+        if let Some(before) = cut.given.file.as_ref().filter(|_| cut.offset < span.offsets.start) {
             findings.between.push((cut.offset..span.offsets.start, format!("between {before} and {first_path}")));
         }
         let (first, last, rows) = (span.offsets.start, span.offsets.end - 1, span.rows);
@@ -176,9 +176,9 @@ fn survey(partition: &TopicPartition, files: Vec<(&str, Span)>) -> (Cut, Finding
                 "{first_path} and {second} overlap, and the {rows} rows of offsets {first}..={last} are not each offset once"
             )),
         }
-        cut.first.get_or_insert(first);
-        (cut.offset, cut.records, cut.file, cut.last) =
-            (last + 1, cut.records + rows, Some(last_path.into()), span.last);
+        cut.given.first.get_or_insert(first);
+        (cut.offset, cut.given.records, cut.given.file, cut.given.last) =
+            (last + 1, cut.given.records + rows, Some(last_path.into()), span.last);
     }
     (cut, findings)
 }

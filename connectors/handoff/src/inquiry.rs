@@ -66,7 +66,7 @@ impl Inquiry {
             match self.judge.rule(finding, place) {
                 Verdict::Read => return Ok(None),
                 Verdict::Cut(cut) => return Ok(Some(cut)),
-                Verdict::Refuse(error) => return Err(error),
+                Verdict::Refuse(error) => return Err(error.with_payload(self.judge.partition().clone())),
                 Verdict::Gaps(found) => {
                     gaps.extend(found);
                     return Ok(None);

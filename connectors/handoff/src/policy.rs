@@ -180,7 +180,7 @@ impl Handoff {
         Err(Error::handoff(format!("{partition} has no cut that is sure to repeat nothing\n{reason}"))
             .with_help(format!(
                 "{other_way}, or set handoff.on_overlap = \"repeat\" to accept duplicates, and that a missing file goes unseen"
-            )))
+            )).with_payload(partition.clone()))
     }
 }
 

@@ -37,13 +37,12 @@ pub fn check_switch(
     let mut files = FilesCheck::new(handover, policy, schema);
     let (mut cuts, mut gaps) = (Vec::new(), Vec::new());
     for (partition, log) in logs {
-        let mut cut = known
-            .get(partition)
-            .map_or_else(|| Cut { seeking: handover.seeking, ..Cut::new(partition.clone(), 0) }, |&cut| cut.clone());
+        let mut cut =
+            known.get(partition).map_or_else(|| Cut::at_start(partition.clone(), handover.seeking), |&cut| cut.clone());
         if cut.offset > log.end {
-            return Err(beyond_the_log(partition, cut.offset - 1, cut.file.as_deref(), Some(log)));
+            return Err(beyond_the_log(partition, cut.offset - 1, cut.given.file.as_deref(), Some(log)));
         }
-        if let Some((last, _)) = cut.last.as_ref().filter(|(last, _)| *last >= cut.offset) {
+        if let Some((last, _)) = cut.given.last.as_ref().filter(|(last, _)| *last >= cut.offset) {
             let message = format!("{partition} was delivered up to offset {last}, but its cut is {}", cut.offset);
             return Err(Error::new(ErrorKind::Bug, message));
         }
@@ -56,23 +55,23 @@ pub fn check_switch(
             cut.offset = cut.offset.max(empty.end.min(log.start));
         }
         let mut inquiry = files.inquiry(&cut, Some((live.clone(), log.clone())))?;
-        cut.verified = check.compare_last(&cut, log)?;
+        cut.proof.verified = check.compare_last(&cut, log)?;
         check_end_is_committed(&cut, &mut inquiry)?;
         files.judge(&mut cut, &mut inquiry, &mut gaps)?;
 
         let missing = cut.offset..handover.stops.get(partition).map_or(log.start, |&stop| stop.min(log.start));
-        let may_have_more = handover.can_go_back && cut.returned_from.is_none_or(|from| from < cut.offset);
+        let may_have_more = handover.can_go_back && cut.bounds.returned_from.is_none_or(|from| from < cut.offset);
         if !missing.is_empty() && !may_have_more {
-            match &cut.file {
+            match &cut.given.file {
                 Some(file) => {
                     _ = inquiry.decide_among(&Finding::EndsEarly(missing.clone()), &|| file.clone(), &mut gaps)?
                 }
                 None => gaps.extend(policy.refused_among(vec![gap_with_no_files(&cut, missing.clone(), log)])),
             }
-            (cut.offset, cut.within, cut.accepted_risk) = (missing.end, None, true);
+            (cut.offset, cut.bounds.within, cut.proof.accepted_risk) = (missing.end, None, true);
         }
-        cut.accepted_risk |= inquiry.judge().has_accepted_risk();
-        cut.log = Some(log.clone());
+        cut.proof.accepted_risk |= inquiry.judge().has_accepted_risk();
+        cut.proof.log = Some(log.clone());
         cuts.push(cut);
     }
     Gap::refuse(gaps).map(|()| cuts)
@@ -81,15 +80,17 @@ pub fn check_switch(
 /// No hole in history shows a transaction whose marker lies past the cut.
 fn check_end_is_committed(cut: &Cut, inquiry: &mut Inquiry) -> Result<()> {
     const LOOK_BACK: i64 = 1000;
-    let Some((first, &(last, _))) = cut.first.zip(cut.last.as_ref()) else { return Ok(()) };
+    let Some((first, &(last, _))) = cut.given.first.zip(cut.given.last.as_ref()) else { return Ok(()) };
     if let Some(Next::NoneBelow(open)) = inquiry.first_in(&(last..last + 1))? {
         let partition = &cut.partition;
         let message =
             format!("{partition} has an open transaction at offset {open}, and history has records from after that");
-        return Err(Error::unavailable(message).with_help("run again once the transaction has ended"));
+        return Err(Error::unavailable(message)
+            .with_help("run again once the transaction has ended")
+            .with_payload(partition.clone()));
     }
     // With no hole, history has a row of every offset.
-    let has_every_offset = cut.records == last.abs_diff(first) + 1;
+    let has_every_offset = cut.given.records == last.abs_diff(first) + 1;
     let from = if has_every_offset { first.max(last - LOOK_BACK) } else { last };
     if let Some(aborted) = inquiry.first_aborted(&(from..last + 1))? {
         inquiry.decide(&Finding::Aborted { offset: aborted.offset(), position: cut.offset }, &|| "history".into())?;
@@ -112,6 +113,7 @@ pub fn beyond_the_log(partition: &TopicPartition, offset: i64, file: Option<&str
     let file = file.map(|file| format!(" ({file})")).unwrap_or_default();
     Error::handoff(format!("{partition} is not the log that history came from\nhistory reaches offset {offset}{file}, and {kafka}"))
         .with_help("the topic was made again, or this is another cluster; check `brokers` and `topics`, or give the Kafka source a `start`")
+        .with_payload(partition.clone())
 }
 
 /// A topic under another name would be read from 0, on top of its history.
@@ -137,7 +139,7 @@ fn check_names(cuts: &[Cut], logs: &BTreeMap<TopicPartition, Range<i64>>) -> Res
         (None, _) => {}
     }
     match cuts.iter().find(|cut| live.contains(cut.partition.topic()) && !logs.contains_key(&cut.partition)) {
-        Some(cut) => Err(beyond_the_log(&cut.partition, cut.offset - 1, cut.file.as_deref(), None)),
+        Some(cut) => Err(beyond_the_log(&cut.partition, cut.offset - 1, cut.given.file.as_deref(), None)),
         None => Ok(()),
     }
 }
@@ -145,7 +147,7 @@ fn check_names(cuts: &[Cut], logs: &BTreeMap<TopicPartition, Range<i64>>) -> Res
 impl Check<'_> {
     /// Whether all that has expired since the cut lies before the job's start time.
     fn starts_in_the_log(&self, cut: &Cut, log: &Range<i64>) -> Result<bool> {
-        let Some(start) = cut.seeking.filter(|_| cut.offset < log.start) else { return Ok(false) };
+        let Some(start) = cut.bounds.seeking.filter(|_| cut.offset < log.start) else { return Ok(false) };
         let oldest = self.live.next(&cut.partition, log.start, Isolation::Uncommitted, self.schema)?;
         Ok(oldest.time().is_some_and(|time| time < start))
     }
@@ -153,7 +155,7 @@ impl Check<'_> {
     /// False if there is nothing left to compare with.
     fn compare_last(&mut self, cut: &Cut, log: &Range<i64>) -> Result<bool> {
         let Some((offset, archived)) =
-            cut.last.as_ref().filter(|(offset, _)| self.policy.verify && log.contains(offset))
+            cut.given.last.as_ref().filter(|(offset, _)| self.policy.verify && log.contains(offset))
         else {
             return Ok(false);
         };
@@ -174,12 +176,13 @@ impl Check<'_> {
             _ if self.live.may_be_compacted(cut.partition.topic())? => return Ok(false),
             _ => "no record".into(),
         };
-        let file = cut.file.as_deref().unwrap_or("the archive");
+        let file = cut.given.file.as_deref().unwrap_or("the archive");
         Err(Error::handoff(format!(
             "{} is not the log that history came from\nat offset {offset}, Kafka has {difference} where {file} has its last",
             cut.partition
         ))
-        .with_help("the topic was made again, or this is another cluster; if you know that the archiver changed the values, set handoff.verify = false to take its version of them"))
+        .with_help("the topic was made again, or this is another cluster; if you know that the archiver changed the values, set handoff.verify = false to take its version of them")
+        .with_payload(cut.partition.clone()))
     }
 
     /// A fingerprint has only the fields that the job reads, and cannot tell a null from a field that was left out.
@@ -190,10 +193,11 @@ impl Check<'_> {
         if self.last_records.is_none() {
             let want = |cut: &Cut| {
                 let (offset, _) = cut
+                    .given
                     .last
                     .as_ref()
                     .filter(|(offset, _)| self.logs.get(&cut.partition).is_some_and(|log| log.contains(offset)))?;
-                Some(Wanted { partition: cut.partition.clone(), offset: *offset, file: cut.file.clone()? })
+                Some(Wanted { partition: cut.partition.clone(), offset: *offset, file: cut.given.file.clone()? })
             };
             let mut wanted: Vec<_> = self.handover.cuts.iter().filter_map(want).collect();
             wanted.sort_by(|a, b| a.partition.cmp(&b.partition));

@@ -1,144 +1,99 @@
 //! Joins a job's sources, each to the one before it.
 
-use hybrid_source::{Error, HybridSource, HybridSourceBuilder, Result, Source};
-use hybrid_source_files::{ArchiveSource, ArchiveStart, FileSource, FileStart};
-use hybrid_source_handoff::{Handoff, Handover, History, LiveSource};
-use hybrid_source_kafka::{KafkaSource, KafkaStart};
+use std::future::ready;
+
+use hybrid_source::{Error, HybridSource, Join, Link, Result};
+use hybrid_source_files::{FileSource, FileStart};
+use hybrid_source_handoff::Handoff;
 use hybrid_source_records::Records;
 
-use crate::sources::AnySource;
+use crate::JobSource;
+use crate::source::{Role, Told, start_of};
 
-pub(crate) enum Chain {
-    Files(HybridSourceBuilder<FileSource>, FileSource),
-    Archive(HybridSourceBuilder<ArchiveSource>, ArchiveSource),
-    Kafka(HybridSourceBuilder<KafkaSource>),
+pub(crate) type Links = Vec<(Join, Link<Records, Told>)>;
+
+pub(crate) fn build(links: Links) -> Result<HybridSource<Records>> {
+    let mut links = links.into_iter();
+    let (_, first) = links.next().ok_or_else(|| Error::config("the job has no [[source]]"))?;
+    Ok(HybridSource::linked(first, links))
 }
 
-pub(crate) fn join(sources: Vec<AnySource>, handoff: &Handoff) -> Result<HybridSource<Records>> {
-    Ok(match link(sources, handoff)? {
-        Chain::Files(chain, _) => chain.build(),
-        Chain::Archive(chain, _) => chain.build(),
-        Chain::Kafka(chain) => chain.build(),
-    })
-}
-
-pub(crate) fn link(mut sources: Vec<AnySource>, handoff: &Handoff) -> Result<Chain> {
-    prepare(&mut sources, handoff)?;
-    let mut sources = sources.into_iter();
-    let mut chain = match sources.next().ok_or_else(|| Error::config("the job has no [[source]]"))? {
-        AnySource::Files(files) => Chain::Files(HybridSource::builder(files.clone()), files),
-        AnySource::Archive(archive) => Chain::Archive(HybridSource::builder(archive.clone()), archive),
-        AnySource::Kafka(kafka) => Chain::Kafka(HybridSource::builder(kafka)),
-    };
-    for source in sources {
-        chain = match source {
-            AnySource::Files(mut files) => {
-                if let Chain::Files(_, previous) = &chain {
-                    files = files.following(previous);
-                }
-                Chain::Files(then_files(chain, files.clone()), files)
-            }
-            AnySource::Archive(archive) => Chain::Archive(then_archive(chain, archive.clone()), archive),
-            AnySource::Kafka(kafka) => Chain::Kafka(then_kafka(chain, kafka)),
-        };
-    }
-    Ok(chain)
-}
-
-/// Tells history which Kafka source it leads to.
-fn prepare(sources: &mut [AnySource], handoff: &Handoff) -> Result<()> {
-    let mut is_by_time = false;
-    for index in 1..sources.len() {
-        let (history, [AnySource::Kafka(live), ..]) = sources.split_at_mut(index) else { continue };
-        if let [.., AnySource::Archive(archive)] = history {
-            *archive = archive.clone().leading_to(live);
+/// Refuses a source that cannot be told where to begin. `place` puts the source at an index before an error.
+pub(crate) fn check(sources: &[JobSource], handoff: &Handoff, place: impl Fn(usize, Error) -> Error) -> Result<()> {
+    let mut has_whole_history = false;
+    for (index, source) in sources.iter().enumerate().skip(1) {
+        let (role, before) = (source.0.role(), &sources[..index]);
+        let whole = before.iter().rev().take_while(|own| own.0.role() == Role::Whole).count();
+        has_whole_history |= role == Role::Live && whole > 0;
+        if source.0.has_own_start() || matches!(role, Role::Plain | Role::Whole) {
             continue;
         }
-        let others = history.iter().rposition(|source| !matches!(source, AnySource::Files(_)));
-        let files = &mut history[others.map_or(0, |last| last + 1)..];
-        if others.is_some() && !files.is_empty() && !live.has_own_start() {
-            return Err(Error::config(format!(
-                "source {}: the files before it cannot tell where the sources before them ended",
-                index + 1
-            ))
-            .with_help("read those files with type = \"archive\", or give this source a `start`"));
+        if before[index - 1].0.role() == Role::Plain {
+            let error = Error::config("the source before it cannot tell where it ends");
+            return Err(place(index, error.with_help("give this source a `start`")));
         }
-        for source in files {
-            if let AnySource::Files(files) = source {
-                (*files, is_by_time) = (files.clone().leading_to(live), true);
+        let are_all_files = before.iter().all(|own| own.get::<FileSource>().is_some());
+        if role == Role::Live && whole > 0 && index > 1 && !are_all_files {
+            let error = Error::config("the files before it cannot tell where the sources before them ended");
+            return Err(place(
+                index,
+                error.with_help("read those files with type = \"archive\", or give this source a `start`"),
+            ));
+        }
+    }
+    if handoff.at.is_some() && !has_whole_history {
+        return Err(Error::config("handoff.at needs a source of type \"files\" with a Kafka source after it"));
+    }
+    Ok(())
+}
+
+/// Tells each history which live source it leads to, and plain files which files come before them.
+pub(crate) fn introduce(mut sources: Vec<JobSource>) -> Vec<JobSource> {
+    for index in 1..sources.len() {
+        if let Some((previous, files)) = sources[index - 1].get::<FileSource>().zip(sources[index].get::<FileSource>())
+        {
+            sources[index] = JobSource::history(files.clone().following(previous));
+        }
+        let Some(live) = sources[index].0.sequel() else { continue };
+        let whole = sources[..index].iter().rev().take_while(|own| own.0.role() == Role::Whole).count();
+        for history in &mut sources[index - whole.max(1)..index] {
+            if let Some(led) = history.0.leading_to(&live) {
+                *history = led;
             }
         }
     }
-    match handoff.at.is_some() && !is_by_time {
-        true => Err(Error::config("handoff.at needs a source of type \"files\" with a Kafka source after it")),
-        false => Ok(()),
+    sources
+}
+
+pub(crate) fn links(sources: &[JobSource]) -> Links {
+    let mut links = Links::new();
+    for (index, source) in sources.iter().enumerate() {
+        let join = index.checked_sub(1).map_or(Join::Apart, |before| join_of(&sources[before], source));
+        let next_files = sources.get(index + 1).and_then(JobSource::get::<FileSource>);
+        let link = match source.get::<FileSource>() {
+            // One handoff answers for the files of both.
+            Some(files) if next_files.is_some() => Link::new(files.clone(), start_of(files), |switch| {
+                ready(FileStart::after(&switch).map(|start| Told::Start(Box::new(start))))
+            }),
+            _ => source.0.link(join == Join::AfterAndBack),
+        };
+        links.push((join, link));
+    }
+    links
+}
+
+fn join_of(previous: &JobSource, next: &JobSource) -> Join {
+    let are_files = previous.get::<FileSource>().is_some() && next.get::<FileSource>().is_some();
+    match (previous.0.role(), next.0.role()) {
+        _ if next.0.has_own_start() => Join::Apart,
+        (Role::Resumable, Role::Live) => Join::AfterAndBack,
+        (_, Role::Resumable | Role::Live) => Join::After,
+        _ if are_files => Join::After,
+        _ => Join::Apart,
     }
 }
 
 /// The numbers of the sources that begin at a `start` of their own, and not where the one before ended.
-pub(crate) fn unjoined(sources: &[AnySource]) -> impl Iterator<Item = usize> {
-    let has_own_start = |source: &AnySource| match source {
-        AnySource::Kafka(live) => live.has_own_start(),
-        AnySource::Archive(archive) => archive.has_own_start(),
-        AnySource::Files(_) => false,
-    };
-    sources.iter().zip(1..).skip(1).filter(move |(source, _)| has_own_start(source)).map(|(_, number)| number)
-}
-
-fn plainly<Next: Source<Batch = Records>>(chain: Chain, next: Next) -> HybridSourceBuilder<Next> {
-    match chain {
-        Chain::Files(chain, _) => chain.followed_by(next).without_back(),
-        Chain::Archive(chain, _) => chain.followed_by(next).without_back(),
-        Chain::Kafka(chain) => chain.followed_by(next).without_back(),
-    }
-}
-
-fn then_files(chain: Chain, files: FileSource) -> HybridSourceBuilder<FileSource> {
-    match chain {
-        Chain::Files(chain, _) => {
-            chain.then(files, |switch| std::future::ready(FileStart::after(&switch))).without_back()
-        }
-        chain => plainly(chain, files),
-    }
-}
-
-fn then_archive(chain: Chain, archive: ArchiveSource) -> HybridSourceBuilder<ArchiveSource> {
-    match chain {
-        chain if archive.has_own_start() => plainly(chain, archive),
-        Chain::Files(chain, files) => chain
-            .then(archive, move |switch| std::future::ready(files.handover(&switch).map(ArchiveStart::after)))
-            .without_back(),
-        Chain::Archive(chain, previous) => {
-            let sparse = previous.is_sparse();
-            let start = move |switch: hybrid_source::SourceSwitchContext<ArchiveSource>| {
-                let handover = switch.previous_state().handover(switch.previous_splits());
-                std::future::ready(Ok(ArchiveStart::after(Handover { sparse, ..handover })))
-            };
-            chain.then(archive, start).without_back()
-        }
-        Chain::Kafka(chain) => chain
-            .then(archive, |switch| async move { Ok(ArchiveStart::after(KafkaSource::positions(&switch))) })
-            .without_back(),
-    }
-}
-
-fn then_kafka(chain: Chain, live: KafkaSource) -> HybridSourceBuilder<KafkaSource> {
-    match chain {
-        Chain::Files(chain, files) => files.hand_off(chain, live),
-        Chain::Archive(chain, archive) => archive.hand_off(chain, live),
-        chain if live.has_own_start() => plainly(chain, live),
-        Chain::Kafka(chain) => {
-            let log = live.log();
-            let start = move |switch: hybrid_source::SourceSwitchContext<KafkaSource>| {
-                let shared: Vec<_> = switch
-                    .previous_splits()
-                    .iter()
-                    .filter(|split| log.reads(split.partition().topic()))
-                    .cloned()
-                    .collect();
-                std::future::ready(Ok(KafkaStart::after_kafka(&shared)))
-            };
-            chain.then(live, start).without_back()
-        }
-    }
+pub(crate) fn unjoined(sources: &[JobSource]) -> impl Iterator<Item = usize> {
+    sources.iter().zip(1..).skip(1).filter(|(source, _)| source.0.has_own_start()).map(|(_, number)| number)
 }

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use arrow::array::Array;
 use futures::TryStreamExt;
-use hybrid_source::{Error, Event, HybridSource, Result, Source, SourceStream};
+use hybrid_source::{Error, Event, HybridSource, Result, SourceStream};
+use hybrid_source_files::ArchiveSource;
 use hybrid_source_handoff::Cut;
 use hybrid_source_kafka::KafkaSource;
 use hybrid_source_records::blocking::unblock;
 use hybrid_source_records::{Records, TopicPartition};
+use tracing::Instrument;
 
-use crate::sources::AnySource;
-use crate::{Job, JobSink, JobState, chain};
+use crate::source::Role;
+use crate::{Job, JobSink, JobSource, JobState, chain};
 
 /// What [`Job::check`] found.
 #[derive(Debug, Default)]
@@ -58,19 +60,15 @@ impl Job {
     /// Tries the sink, and reads history as a run would, from the job's checkpoint if it has one. It stops
     /// once Kafka has taken over and given some messages. It writes nothing, and fences no run.
     pub async fn check(&self) -> Result<CheckReport> {
-        match self.sink() {
-            Some(JobSink::Files(sink)) => self.stream().sink(sink).check().await?,
-            Some(JobSink::Kafka(sink)) => self.stream().sink(sink).check().await?,
-            None => {}
+        self.report().instrument(self.span()).await
+    }
+
+    async fn report(&self) -> Result<CheckReport> {
+        if let Some(sink) = self.sink() {
+            self.stream().sink(sink.boxed()).check().await?;
         }
-        let mut builder = self
-            .configure(self.source.clone().stream())
-            .checkpoint_interval(Duration::from_secs(1))
-            .retry_for(Duration::from_secs(10));
-        if let Some(watermarks) = &self.watermarks {
-            builder = builder.watermarks(watermarks.clone());
-        }
-        if let Some(store) = &self.checkpoints {
+        let mut builder = self.reading().checkpoint_interval(Duration::from_secs(1)).retry_for(Duration::from_secs(10));
+        if let Some(store) = self.checkpoints() {
             builder = builder.restore(store.latest().await?.unwrap_or_default().1);
         }
         let mut stream = builder.start().await?;
@@ -86,17 +84,13 @@ impl Job {
         {
             report.partitions.entry(cut.partition.clone()).or_default().cut.replace(cut);
         }
-        if let Some(AnySource::Kafka(live)) = self.sources.last() {
-            logs(live)
-                .await?
-                .into_iter()
-                .for_each(|(partition, log)| report.partitions.entry(partition).or_default().log = Some(log));
+        for (partition, log) in self.logs().await? {
+            report.partitions.entry(partition).or_default().log = Some(log);
         }
-        report.lacks.retain(|_| report.records > 0);
-        let archive = self
-            .sources
-            .iter()
-            .find_map(|source| if let AnySource::Archive(archive) = source { Some(archive) } else { None });
+        if report.records == 0 {
+            report.lacks.clear();
+        }
+        let archive = self.sources.iter().find_map(JobSource::get::<ArchiveSource>);
         match (archive.map(|archive| archive.is_sparse()), report.lacks.contains(&"offsets")) {
             (Some(sparse), true) => report.assumptions.extend([COUNTED[usize::from(sparse)], COUNTED[2]]),
             (Some(true), false) => report.assumptions.push(COUNTED[1]),
@@ -110,26 +104,34 @@ impl Job {
         Ok(report)
     }
 
+    /// Those of the last source, if that is Kafka.
+    async fn logs(&self) -> Result<BTreeMap<TopicPartition, Range<i64>>> {
+        match self.sources.last().and_then(JobSource::get::<KafkaSource>).cloned() {
+            Some(live) => unblock(move || live.logs()).await,
+            None => Ok(BTreeMap::new()),
+        }
+    }
+
     async fn follow(&self, stream: &mut SourceStream<HybridSource<Records>>, report: &mut CheckReport) -> Result<()> {
         let mut source_index = JobState::of(&stream.snapshot()?)?.map_or(0, |state| state.source_index);
-        let live = if let Some(AnySource::Kafka(live)) = self.sources.last() { Some(live) } else { None };
+        let ends_live = self.sources.last().is_some_and(|last| last.0.role() == Role::Live);
         let sink_check = match self.sink() {
             Some(JobSink::Kafka(sink)) => Some(sink.record_check().await?),
             _ => None,
         };
         let (mut messages, mut seconds) = (0, 0);
         while let Some(event) = stream.try_next().await? {
-            let live = live.filter(|_| source_index + 1 == self.sources.len());
+            let is_live = ends_live && source_index + 1 == self.sources.len();
             if let (Event::Batch(batch), Some(check)) = (&event, &sink_check) {
                 check(batch)?;
             }
-            match (event, live) {
-                (Event::Batch(batch), None) => report.add(&batch),
-                (Event::Batch(batch), Some(_)) => messages += batch.len(),
-                (Event::Switched(switch), _) => source_index = switch.to(),
+            match event {
+                Event::Batch(batch) if is_live => messages += batch.len(),
+                Event::Batch(batch) => report.add(&batch),
+                Event::Switched(switch) => source_index = switch.to(),
                 // An expired position is about to be handed back or refused.
-                (Event::CheckpointDue, Some(live)) => {
-                    let (state, logs) = (JobState::of(&stream.snapshot()?)?.unwrap_or_default(), logs(live).await?);
+                Event::CheckpointDue if is_live => {
+                    let (state, logs) = (JobState::of(&stream.snapshot()?)?.unwrap_or_default(), self.logs().await?);
                     let is_held = |split: &hybrid_source_kafka::KafkaSplit| {
                         split.stop().is_some_and(|stop| stop <= split.offset())
                             || logs.get(split.partition()).is_some_and(|log| log.start <= split.offset())
@@ -171,9 +173,4 @@ fn file_cuts(finished: &[hybrid_source_files::FileSplit]) -> Vec<Cut> {
     let mut finished = finished.to_vec();
     finished.sort_by_cached_key(hybrid_source::Split::id);
     hybrid_source_handoff::after_files(&finished).map(|handover| handover.cuts).unwrap_or_default()
-}
-
-async fn logs(live: &KafkaSource) -> Result<BTreeMap<TopicPartition, Range<i64>>> {
-    let live = live.clone();
-    unblock(move || live.logs()).await
 }

@@ -114,19 +114,21 @@ pub(crate) fn handoff(mut section: Section) -> Result<Handoff> {
 
 pub(crate) fn event_time(mut section: Section) -> Result<Watermarks<Records>> {
     let delay = section.duration("delay")?;
-    let watermarks = Watermarks::bounded_delay(section.required("delay", delay)?);
-    let watermarks = section.duration("max_drift")?.into_iter().fold(watermarks, Watermarks::max_drift);
-    let watermarks = section.duration("max_jump")?.into_iter().fold(watermarks, Watermarks::max_jump);
-    let watermarks = section.duration("idle_after")?.into_iter().fold(watermarks, Watermarks::idle_after);
+    let mut watermarks = Watermarks::bounded_delay(section.required("delay", delay)?);
+    if let Some(drift) = section.duration("max_drift")? {
+        watermarks = watermarks.max_drift(drift);
+    }
+    if let Some(jump) = section.duration("max_jump")? {
+        watermarks = watermarks.max_jump(jump);
+    }
+    if let Some(silence) = section.duration("idle_after")? {
+        watermarks = watermarks.idle_after(silence);
+    }
     section.finish().map(|()| watermarks)
 }
 
 pub(crate) fn time(value: &Value) -> Result<i64> {
-    let text = value
-        .as_str()
-        .map(str::to_owned)
-        .or(value.as_datetime().map(ToString::to_string))
-        .unwrap_or_else(|| value.to_string());
+    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     parse_time(&text).map(|time| time.timestamp_millis()).map_err(Error::config)
 }
 

@@ -3,11 +3,29 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hybrid_source::Result;
+use hybrid_source::{BoxSink, Result};
 use hybrid_source_files::{FileFormat, FileSink, TimeFolders};
 use hybrid_source_kafka::{KafkaSink, Partitioning};
+use hybrid_source_records::Records;
 
-use crate::section::Section;
+use crate::spec::{expand_table, parse_table};
+use crate::{Connectors, Keys, Section};
+
+pub(crate) const FILES_KEYS: Keys =
+    Keys { all: &["url", "options", "format", "roll", "partition_by", "flatten", "values_only"], lists: &[] };
+pub(crate) const KAFKA_KEYS: Keys = Keys {
+    all: &[
+        "brokers",
+        "topic",
+        "options",
+        "transactional_id",
+        "offset_header",
+        "partitioning",
+        "timestamp",
+        "retention",
+    ],
+    lists: &["brokers"],
+};
 
 /// The sink that a job file names.
 #[non_exhaustive]
@@ -16,29 +34,31 @@ pub enum JobSink {
     Files(FileSink),
     /// `type = "kafka"`
     Kafka(KafkaSink),
+    /// A `type` that a program has [added](Connectors::sink)
+    Other(BoxSink<Records>),
 }
 
 impl JobSink {
     /// Reads the keys of a `[sink]` table, without that heading. `None` stands for standard output.
     pub fn parse(text: &str, base: impl AsRef<Path>) -> Result<Option<Self>> {
-        Ok(sink(Section::parse(text)?, base.as_ref())?.map(|make| make()))
+        let table = expand_table(parse_table(text)?)?;
+        Ok(Connectors::default().make_sink("", table, base.as_ref())?.map(|make| make()))
+    }
+
+    /// Whichever it is.
+    pub fn boxed(self) -> BoxSink<Records> {
+        match self {
+            Self::Files(sink) => BoxSink::new(sink),
+            Self::Kafka(sink) => BoxSink::new(sink),
+            Self::Other(sink) => sink,
+        }
     }
 }
 
-/// Makes the sink anew for each run.
-pub(crate) type MakeSink = Box<dyn Fn() -> JobSink + Send + Sync>;
+/// Makes a sink anew for each run.
+pub type MakeSink = Box<dyn Fn() -> JobSink + Send + Sync>;
 
-/// `None` stands for standard output.
-pub(crate) fn sink(mut section: Section, base: &Path) -> Result<Option<MakeSink>> {
-    type Parse = fn(Section, &Path) -> Result<MakeSink>;
-    let parse = section.choice("type", &[("stdout", None), ("files", Some(files as Parse)), ("kafka", Some(kafka))])?;
-    match section.required("type", parse)? {
-        Some(parse) => parse(section, base).map(Some),
-        None => section.finish().map(|()| None),
-    }
-}
-
-fn files(mut section: Section, base: &Path) -> Result<MakeSink> {
+pub(crate) fn files(section: &mut Section, base: &Path) -> Result<MakeSink> {
     let mut builder = FileSink::builder(section.required_string("url")?).base(base);
     for (key, value) in section.options()? {
         builder = builder.option(key, value);
@@ -46,7 +66,10 @@ fn files(mut section: Section, base: &Path) -> Result<MakeSink> {
     if section.choice("format", &[("parquet", false), ("jsonl", true)])? == Some(true) {
         builder = builder.format(FileFormat::JSON_LINES);
     }
-    let size = |value: toml::Value| value.as_str().map_or_else(|| value.as_integer()?.try_into().ok(), parse_size);
+    let size = |value: toml::Value| match value.as_str() {
+        Some(text) => parse_size::parse_size(text).ok(),
+        None => value.as_integer()?.try_into().ok(),
+    };
     if let Some(bytes) = section.typed("roll", "a size such as \"128MB\"", size)? {
         builder = builder.roll(bytes);
     }
@@ -57,16 +80,17 @@ fn files(mut section: Section, base: &Path) -> Result<MakeSink> {
     }
     builder = builder.flatten(section.flag("flatten")?.unwrap_or(false));
     builder = builder.values_only(section.flag("values_only")?.unwrap_or(false));
-    section.finish()?;
     let make = builder.build().map_err(|error| error.context("sink"))?.into_maker();
     Ok(Box::new(move || JobSink::Files(make())))
 }
 
-fn kafka(mut section: Section, _: &Path) -> Result<MakeSink> {
+pub(crate) fn kafka(section: &mut Section, _: &Path) -> Result<MakeSink> {
     let brokers = section.strings("brokers")?;
-    let builder =
+    let mut builder =
         KafkaSink::builder(section.required("brokers", brokers)?.join(","), section.required_string("topic")?);
-    let mut builder = section.options()?.into_iter().fold(builder, |builder, (key, value)| builder.option(key, value));
+    for (key, value) in section.options()? {
+        builder = builder.option(key, value);
+    }
     if let Some(id) = section.string("transactional_id")? {
         builder = builder.transactional_id(id);
     }
@@ -84,23 +108,6 @@ fn kafka(mut section: Section, _: &Path) -> Result<MakeSink> {
     if let Some(retention) = section.typed("retention", "a duration such as \"30d\", or \"forever\"", length)? {
         builder = builder.retention(retention);
     }
-    section.finish()?;
     let make = builder.build().map_err(|error| error.context("sink"))?.into_maker();
     Ok(Box::new(move || JobSink::Kafka(make())))
-}
-
-fn parse_size(text: &str) -> Option<u64> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let units = [
-        ("", 1),
-        ("B", 1),
-        ("kB", 1_000),
-        ("MB", 1_000_000),
-        ("GB", 1_000_000_000),
-        ("KiB", 1 << 10),
-        ("MiB", 1 << 20),
-        ("GiB", 1 << 30),
-    ];
-    let (_, scale) = units.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(unit.trim()))?;
-    Some((number.parse::<f64>().ok()? * f64::from(scale)) as u64)
 }

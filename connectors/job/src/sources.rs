@@ -1,30 +1,71 @@
 //! The `[[source]]` tables.
 
-use std::path::Path;
-
 use hybrid_source::{Error, Result};
 use hybrid_source_files::{ArchiveSource, ArchiveStart, ArchiveStop, FileSource, Layout, ReadOptions};
-use hybrid_source_handoff::Handoff;
 use hybrid_source_kafka::{KafkaSource, KafkaStart, KafkaStop};
-use hybrid_source_records::{TopicPartition, ValueOptions};
+use hybrid_source_records::TopicPartition;
 use toml::Value;
 
-use crate::section::Section;
 use crate::settings::time;
+use crate::{JobSource, Keys, Section, Shared};
 
-#[derive(Clone)]
-pub(crate) enum AnySource {
-    Files(FileSource),
-    Archive(ArchiveSource),
-    Kafka(KafkaSource),
-}
-
-/// What all sources of a job share.
-pub(crate) struct Shared<'a> {
-    pub(crate) base: &'a Path,
-    pub(crate) value: &'a ValueOptions,
-    pub(crate) handoff: &'a Handoff,
-}
+pub(crate) const FILES_KEYS: Keys = Keys {
+    all: &[
+        "url",
+        "options",
+        "format",
+        "columns",
+        "encode",
+        "header",
+        "delimiter",
+        "null",
+        "bytes",
+        "sparse",
+        "split_size",
+        "time_ordered",
+        "watch",
+        "forget_after",
+    ],
+    lists: &["header"],
+};
+pub(crate) const ARCHIVE_KEYS: Keys = Keys {
+    all: &[
+        "url",
+        "options",
+        "format",
+        "columns",
+        "encode",
+        "header",
+        "delimiter",
+        "null",
+        "bytes",
+        "sparse",
+        "layout",
+        "topics",
+        "unordered",
+        "interleaved",
+        "start",
+        "stop",
+    ],
+    lists: &["header", "topics"],
+};
+pub(crate) const KAFKA_KEYS: Keys = Keys {
+    all: &[
+        "brokers",
+        "topics",
+        "pattern",
+        "partitions",
+        "options",
+        "commit_group",
+        "group",
+        "drop_deleted_topics",
+        "discover",
+        "compacted",
+        "start",
+        "stop",
+    ],
+    lists: &["brokers", "topics", "partitions"],
+};
 
 enum Position {
     Word(String),
@@ -32,18 +73,7 @@ enum Position {
     Offsets(Vec<(TopicPartition, i64)>),
 }
 
-pub(crate) fn source(mut section: Section, shared: &Shared<'_>, number: usize) -> Result<AnySource> {
-    type Parse = fn(&mut Section, &Shared<'_>, usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>>;
-    let parse = section.choice("type", &[("files", files as Parse), ("archive", archive), ("kafka", kafka)])?;
-    let build = section.required("type", parse)?(&mut section, shared, number)?;
-    section.finish()?;
-    build().map_err(|error| error.context(format!("source {number}")))
-}
-
-fn files(section: &mut Section, shared: &Shared<'_>, _: usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
-    if section.take("layout").is_some() {
-        return Err(section.error("layout", "is a key of archives").with_help("set type = \"archive\""));
-    }
+pub(crate) fn files(section: &mut Section, shared: &Shared<'_>) -> Result<JobSource> {
     let mut builder =
         FileSource::builder(section.required_string("url")?).read(read_options(section)?).value(shared.value.clone());
     builder = builder.base(shared.base);
@@ -55,21 +85,21 @@ fn files(section: &mut Section, shared: &Shared<'_>, _: usize) -> Result<Box<dyn
         builder = builder.split_size(bytes);
     }
     builder = builder.time_ordered(section.flag("time_ordered")?.unwrap_or(false));
-    builder = section.duration("watch")?.into_iter().fold(builder, |builder, interval| builder.watch(interval));
-    builder = section.duration("forget_after")?.into_iter().fold(builder, |builder, age| builder.forget_after(age));
-    Ok(Box::new(|| builder.build().map(AnySource::Files)))
+    if let Some(interval) = section.duration("watch")? {
+        builder = builder.watch(interval);
+    }
+    if let Some(age) = section.duration("forget_after")? {
+        builder = builder.forget_after(age);
+    }
+    builder.build().map(JobSource::history)
 }
 
-fn archive(
-    section: &mut Section,
-    shared: &Shared<'_>,
-    number: usize,
-) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
+pub(crate) fn archive(section: &mut Section, shared: &Shared<'_>) -> Result<JobSource> {
     let layout = match section.take("layout") {
         None => Layout::columns(),
         Some(Value::String(name)) => name.parse().map_err(section.at("layout"))?,
         Some(Value::Table(table)) => {
-            let mut custom = Section::new(format!("source {number}: layout."), table);
+            let mut custom = Section::new("layout.".into(), table);
             let layout = Layout::custom(&custom.required_string("pattern")?).map_err(section.at("layout"))?;
             custom.finish().map(|()| layout)?
         }
@@ -84,12 +114,14 @@ fn archive(
     for (key, value) in section.options()? {
         builder = builder.option(key, value);
     }
-    builder = section.strings("topics")?.into_iter().flatten().fold(builder, |builder, topic| builder.topic(topic));
+    for topic in section.strings("topics")?.unwrap_or_default() {
+        builder = builder.topic(topic);
+    }
     builder = builder.unordered(section.flag("unordered")?.unwrap_or(false));
     if let Some(interleaved) = section.flag("interleaved")? {
         builder = builder.interleaved(interleaved);
     }
-    builder = match start(section, &["previous", "earliest"], number)? {
+    builder = match start(section, &["previous", "earliest"], shared)? {
         None => builder,
         Some(Position::Word(_)) => builder.start(ArchiveStart::earliest()),
         Some(Position::Time(millis)) => builder.start(ArchiveStart::time(millis)),
@@ -100,20 +132,26 @@ fn archive(
         Some(Position::Time(millis)) => builder.stop(ArchiveStop::time(millis)),
         Some(Position::Offsets(offsets)) => builder.stop(ArchiveStop::offsets(offsets)),
     };
-    Ok(Box::new(|| builder.build().map(AnySource::Archive)))
+    builder.build().map(JobSource::history)
 }
 
-fn kafka(section: &mut Section, shared: &Shared<'_>, number: usize) -> Result<Box<dyn FnOnce() -> Result<AnySource>>> {
+pub(crate) fn kafka(section: &mut Section, shared: &Shared<'_>) -> Result<JobSource> {
     let brokers = section.strings("brokers")?;
     let mut builder = KafkaSource::builder(section.required("brokers", brokers)?.join(","))
         .value(shared.value.clone())
         .handoff(shared.handoff.clone());
-    builder = section.strings("topics")?.into_iter().flatten().fold(builder, |builder, topic| builder.topic(topic));
+    for topic in section.strings("topics")?.unwrap_or_default() {
+        builder = builder.topic(topic);
+    }
     let options = section.options()?;
     let commit_group = section.string("commit_group")?;
     let group = section.string("group")?.or(options.get("group.id").cloned()).or(commit_group.clone());
-    builder = commit_group.into_iter().fold(builder, |builder, group| builder.commit_group(group));
-    builder = options.into_iter().fold(builder, |builder, (key, value)| builder.option(key, value));
+    if let Some(group) = commit_group {
+        builder = builder.commit_group(group);
+    }
+    for (key, value) in options {
+        builder = builder.option(key, value);
+    }
     if let Some(pattern) = section.string("pattern")? {
         builder = builder.pattern(pattern);
     }
@@ -130,7 +168,7 @@ fn kafka(section: &mut Section, shared: &Shared<'_>, number: usize) -> Result<Bo
     if let Some(compacted) = section.flag("compacted")? {
         builder = builder.compacted(compacted);
     }
-    builder = match start(section, &["previous", "earliest", "latest", "committed"], number)? {
+    builder = match start(section, &["previous", "earliest", "latest", "committed"], shared)? {
         None => builder,
         Some(Position::Word(word)) if word == "earliest" => builder.start(KafkaStart::earliest()),
         Some(Position::Word(word)) if word == "latest" => builder.start(KafkaStart::latest()),
@@ -144,7 +182,7 @@ fn kafka(section: &mut Section, shared: &Shared<'_>, number: usize) -> Result<Bo
         Some(Position::Time(millis)) => KafkaStop::time(millis),
         Some(Position::Offsets(offsets)) => KafkaStop::offsets(offsets),
     });
-    Ok(Box::new(|| builder.build().map(AnySource::Kafka)))
+    builder.build().map(JobSource::live)
 }
 
 fn read_options(section: &mut Section) -> Result<ReadOptions> {
@@ -168,7 +206,10 @@ fn read_options(section: &mut Section) -> Result<ReadOptions> {
     }
     let spellings = [("text", false), ("base64", true)];
     if !section.has_table("bytes") {
-        return Ok(section.choice("bytes", &spellings)?.into_iter().fold(options, ReadOptions::base64));
+        if let Some(base64) = section.choice("bytes", &spellings)? {
+            options = options.base64(base64);
+        }
+        return Ok(options);
     }
     let Some(mut columns) = section.section("bytes")? else { return Ok(options) };
     for role in ["key", "value", "headers"] {
@@ -180,9 +221,9 @@ fn read_options(section: &mut Section) -> Result<ReadOptions> {
 }
 
 /// `None` stands for the default, which is `previous` wherever there is one.
-fn start(section: &mut Section, words: &[&str], number: usize) -> Result<Option<Position>> {
+fn start(section: &mut Section, words: &[&str], shared: &Shared<'_>) -> Result<Option<Position>> {
     match position(section, "start", words)? {
-        Some(Position::Word(word)) if word == "previous" && number == 1 => {
+        Some(Position::Word(word)) if word == "previous" && shared.is_first => {
             Err(section.error("start", "is \"previous\", but this is the first source"))
         }
         Some(Position::Word(word)) if word == "previous" => Ok(None),
@@ -211,10 +252,14 @@ fn position(section: &mut Section, key: &'static str, words: &[&str]) -> Result<
 
 /// An unquoted topic name with dots comes as nested tables.
 fn add_offsets(topic: &str, partitions: &Value, offsets: &mut Vec<(TopicPartition, i64)>) -> Option<()> {
-    partitions.as_table()?.iter().try_for_each(|(key, value)| match value {
-        Value::Integer(offset @ 0..) => {
-            Some(key.parse().ok()?).map(|partition| offsets.push((TopicPartition::new(topic, partition), *offset)))
+    for (key, value) in partitions.as_table()? {
+        if value.is_table() {
+            add_offsets(&format!("{topic}.{key}"), value, offsets)?;
+            continue;
         }
-        nested => add_offsets(&format!("{topic}.{key}"), nested, offsets),
-    })
+        let offset =
+            value.as_integer().or_else(|| value.as_str()?.trim().parse().ok()).filter(|offset| *offset >= 0)?;
+        offsets.push((TopicPartition::new(topic, key.parse().ok()?), offset));
+    }
+    Some(())
 }

@@ -30,7 +30,6 @@ pub use builder::KafkaSourceBuilder;
 pub use enumerator::KafkaEnumerator;
 pub use position::{KafkaStart, KafkaStop};
 pub use sink::{KafkaSink, KafkaSinkBuilder, KafkaSinkState, Partitioning};
-pub use slices::View;
 pub use source::KafkaSource;
 use source::Settings;
 pub use split::KafkaSplit;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hybrid_source::{Error, Result};
 use hybrid_source_handoff::{
-    Cut, Dropped, Gap, Handover, Isolation, Landmarks, LiveLog, Origin, TimeCut, check_switch,
+    Cut, Dropped, Gap, Given, Handover, Isolation, Landmarks, LiveLog, Origin, TimeCut, check_switch,
 };
 use hybrid_source_records::time::show_millis;
 use hybrid_source_records::{RecordSchema, TopicPartition};
@@ -183,7 +183,7 @@ impl Settings {
         }
         if handover.stop_rule == Some(self.stop.rule()) && self.stop != Stop::Never {
             let resolved = |cut: &Cut| {
-                Some((cut.partition.clone(), cut.stop.map(End::Offset).or(ends.get(&cut.partition).copied())?))
+                Some((cut.partition.clone(), cut.bounds.stop.map(End::Offset).or(ends.get(&cut.partition).copied())?))
             };
             *ends = handover.cuts.iter().filter_map(resolved).collect();
         }
@@ -192,12 +192,12 @@ impl Settings {
         let mut cuts = check_switch(&handover, logs, &(self.cluster.clone() as _), &self.handoff, schema)?;
         for cut in &mut cuts {
             self.check_origin(cut, &handover, ids)?;
-            if cut.returned_from == Some(cut.offset) {
+            if cut.bounds.returned_from == Some(cut.offset) {
                 self.archive_tried_to().insert(cut.partition.clone(), logs[&cut.partition].end);
             }
-            if let Some(millis) = cut.seeking.filter(|_| cut.offset >= logs[&cut.partition].start) {
+            if let Some(millis) = cut.bounds.seeking.filter(|_| cut.offset >= logs[&cut.partition].start) {
                 let log = Logs::from([(cut.partition.clone(), logs[&cut.partition].clone())]);
-                (cut.offset, cut.seeking) = (self.cluster.start_at_time(&log, millis)?[&cut.partition], None);
+                (cut.offset, cut.bounds.seeking) = (self.cluster.start_at_time(&log, millis)?[&cut.partition], None);
             }
             report(cut);
         }
@@ -211,7 +211,8 @@ impl Settings {
         let now = Origin { cluster_id: self.cluster.id(), topic_id: ids.get(topic).copied().unwrap_or(0) };
         // The job has been reading this very topic.
         let is_vouched_for = handover.topic_ids.contains_key(topic) && handover.stop_rule.is_some();
-        if !self.handoff.verify || cut.verified || cut.records == 0 || is_vouched_for || origin.may_be(&now) {
+        if !self.handoff.verify || cut.proof.verified || cut.given.records == 0 || is_vouched_for || origin.may_be(&now)
+        {
             return Ok(());
         }
         Err(Error::handoff(format!(
@@ -221,7 +222,8 @@ impl Settings {
         .with_help(
             "the topic was made again, or this is another cluster; check `brokers`, or, if it is a copy that kept \
              its offsets, set handoff.verify = false",
-        ))
+        )
+        .with_payload(cut.partition.clone()))
     }
 
     fn cuts_by_time(&self, time: &TimeCut, logs: &Logs, schema: &RecordSchema) -> Result<Vec<Cut>> {
@@ -252,7 +254,7 @@ impl Settings {
             let first = after_history.get(partition).map_or(log.end, |&first| first).saturating_sub(500).max(log.start);
             let between = first..from_at.get(partition).copied().unwrap_or(log.end);
             gaps.extend(time.short_export(&*self.cluster, partition, between, schema)?);
-            cuts.push(Cut { log: Some(log.clone()), ..Cut::new(partition.clone(), offset) });
+            cuts.push_mut(Cut::new(partition.clone(), offset)).proof.log = Some(log.clone());
         }
         self.handoff.pass(gaps)?;
         for Cut { partition, offset, .. } in &cuts {
@@ -293,9 +295,9 @@ fn report_growth(state: &KafkaState, logs: &Logs) {
 }
 
 fn report(cut: &Cut) {
-    let Cut { partition, offset, records, .. } = cut;
-    let Some(log) = cut.log.as_ref().filter(|log| *offset >= log.start) else { return };
-    let proof = if cut.verified { "; both have the same last record" } else { "" };
+    let Cut { partition, offset, given: Given { records, .. }, .. } = cut;
+    let Some(log) = cut.proof.log.as_ref().filter(|log| *offset >= log.start) else { return };
+    let proof = if cut.proof.verified { "; both have the same last record" } else { "" };
     let doubt = cut.doubt.as_ref().map(|doubt| format!(", because {doubt}")).unwrap_or_default();
     tracing::info!(
         "{partition}: {records} records from history, then Kafka from offset {offset}{doubt} (it holds {log:?}{proof})"

@@ -25,7 +25,9 @@ pub(crate) fn truncated(partition: &TopicPartition, next: i64, end: i64) -> Erro
 }
 
 pub(crate) fn diverged(partition: &TopicPartition, sign: &str) -> Error {
-    Error::handoff(format!("{partition} has lost records that this job has read\n{sign}")).with_help(CUT_BACK)
+    Error::handoff(format!("{partition} has lost records that this job has read\n{sign}"))
+        .with_help(CUT_BACK)
+        .with_payload(partition.clone())
 }
 
 pub(crate) fn landmark_gone(partition: &TopicPartition, offset: i64) -> Error {
@@ -44,4 +46,5 @@ pub(crate) fn stalled(partition: &TopicPartition, next: i64, end: i64) -> Error 
 pub(crate) fn out_of_order(partition: &TopicPartition, sign: &str) -> Error {
     Error::handoff(format!("{partition} has offsets out of order, so a broker's copy of it is damaged\n{sign}"))
         .with_help("make a sound replica the leader, or restore the segment, and run again")
+        .with_payload(partition.clone())
 }

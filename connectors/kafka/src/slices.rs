@@ -5,31 +5,26 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
-use hybrid_source_handoff::{Cut, Handover, Landmarks};
+use hybrid_source_handoff::{Cut, FirstPosition, Handover, Landmarks, SlicedSource, View};
 use hybrid_source_records::{RecordSchema, TopicPartition};
 
-use crate::cluster::{Logs, Offsets};
+use crate::cluster::Offsets;
 use crate::position::{Start, Stop};
 use crate::refusals::{same_topic, truncated};
 use crate::{KafkaSource, KafkaSplit, Settings};
 
-/// The source's topics at one moment.
-#[derive(Default)]
-pub struct View {
-    /// Each topic's id, or 0 where the broker has none.
-    pub topic_ids: BTreeMap<String, u128>,
-    /// The offsets that each partition holds.
-    pub logs: Logs,
-    /// Where each log's first open transaction begins, or else its end.
-    pub stable_ends: Offsets,
-}
+impl SlicedSource for KafkaSource {
+    fn view(&self) -> Result<View> {
+        let cluster = &self.settings.cluster;
+        let described = cluster.describe()?;
+        let stable_ends = cluster.stable_ends(&described.partitions)?;
+        Ok(View { logs: cluster.logs(&described.partitions)?, topic_ids: described.ids, stable_ends })
+    }
 
-impl View {
-    /// Refuses a log in which `next` no longer means what it did.
-    pub fn check(&self, partition: &TopicPartition, topic_id: u128, next: i64) -> Result<()> {
+    fn check_position(&self, view: &View, partition: &TopicPartition, topic_id: u128, next: i64) -> Result<()> {
         let topic = partition.topic();
-        same_topic(topic, topic_id, self.topic_ids.get(topic).copied().unwrap_or(0))?;
-        match self.logs.get(partition) {
+        same_topic(topic, topic_id, view.topic_ids.get(topic).copied().unwrap_or(0))?;
+        match view.logs.get(partition) {
             Some(log) if next <= log.end => Ok(()),
             Some(log) => Err(truncated(partition, next, log.end)),
             None => Err(Error::handoff(format!(
@@ -38,65 +33,45 @@ impl View {
             .with_help("to go on without it, start with a new checkpoint")),
         }
     }
-}
 
-impl KafkaSource {
-    /// The source's topics as they are now.
-    pub fn view(&self) -> Result<View> {
-        let cluster = &self.settings.cluster;
-        let described = cluster.describe()?;
-        let stable_ends = cluster.stable_ends(&described.partitions)?;
-        Ok(View { logs: cluster.logs(&described.partitions)?, topic_ids: described.ids, stable_ends })
-    }
-
-    /// Each partition's first offset and stop, with the checks of a switch if `history` comes first.
-    pub fn first_splits(
+    fn first_positions(
         &self,
         history: Option<Handover>,
         schema: &RecordSchema,
-    ) -> Result<(Vec<KafkaSplit>, BTreeMap<String, u128>)> {
+    ) -> Result<(Vec<FirstPosition>, BTreeMap<String, u128>)> {
         let start = history.map(|handover| Start::Handover(Box::new(handover))).or(self.settings.start.clone());
         let state = self.settings.plan(&start.unwrap_or(Start::Earliest), false, schema)?;
-        Ok((state.waiting, state.topic_ids))
+        let position = |split: KafkaSplit| FirstPosition {
+            offset: split.next,
+            stop: split.stop(),
+            landmark: split.landmark,
+            partition: split.partition,
+        };
+        Ok((state.waiting.into_iter().map(position).collect(), state.topic_ids))
     }
 
-    /// The `stop` setting in words, unless it is "never".
-    pub fn stop_rule(&self) -> Option<String> {
+    fn stop_rule(&self) -> Option<String> {
         (self.settings.stop != Stop::Never).then(|| self.settings.stop.rule())
     }
 
-    /// Partitions whose stop is not yet known are left out.
-    pub fn stops(&self, view: &View) -> Result<Offsets> {
+    fn stops(&self, view: &View) -> Result<Offsets> {
         let ends = self.settings.ends(&view.logs)?;
         Ok(ends.into_iter().filter_map(|(partition, end)| Some((partition, end.offset()?))).collect())
     }
 
-    /// The last committed record before each position, where one is near.
-    pub fn landmarks_before(&self, positions: &Offsets, view: &View) -> Result<Landmarks> {
+    fn landmarks_before(&self, positions: &Offsets, view: &View) -> Result<Landmarks> {
         self.settings.cluster.landmarks_before(positions, &view.logs)
     }
 
-    /// Refuses a log that should still have one of these records, and does not.
-    pub fn check_landmarks(&self, landmarks: &Landmarks) -> Result<()> {
+    fn check_landmarks(&self, landmarks: &Landmarks) -> Result<()> {
         self.settings.cluster.check_landmarks(landmarks)
     }
 
-    /// Whether it goes on without a topic that is deleted.
-    pub fn drops_deleted_topics(&self) -> bool {
-        self.settings.drops_deleted_topics
-    }
-
-    /// Commits these positions, if it has a group to commit to.
-    pub fn commit_group(&self, offsets: &Offsets) -> Result<()> {
+    fn commit_positions(&self, offsets: &Offsets) -> Result<()> {
         self.settings.commit_group.iter().try_for_each(|group| group.commit(offsets))
     }
 
-    /// Ends with `spans`. With `topic_ids` it also begins with them, and no archive comes first.
-    pub fn sliced(
-        &self,
-        spans: &BTreeMap<TopicPartition, Range<i64>>,
-        topic_ids: Option<BTreeMap<String, u128>>,
-    ) -> Self {
+    fn sliced(&self, spans: &BTreeMap<TopicPartition, Range<i64>>, topic_ids: Option<BTreeMap<String, u128>>) -> Self {
         let start = |topic_ids| {
             let cuts = spans.iter().map(|(partition, span)| Cut::new(partition.clone(), span.start)).collect();
             // An expired start is left to the reader, which words it as a resumed run would.

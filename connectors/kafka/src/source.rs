@@ -64,6 +64,11 @@ impl KafkaSource {
         self.settings.commit_group.is_some()
     }
 
+    /// Whether it goes on without a topic that is deleted.
+    pub fn drops_deleted_topics(&self) -> bool {
+        self.settings.drops_deleted_topics
+    }
+
     /// The offsets that each partition holds now. Blocks.
     pub fn logs(
         &self,

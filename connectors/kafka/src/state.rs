@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hybrid_source::{Encoded, Result, StateError, Versioned};
-use hybrid_source_handoff::{Cut, Dropped, Handover};
+use hybrid_source_handoff::{Bounds, Cut, Dropped, Handover};
 use hybrid_source_records::TopicPartition;
 use serde::{Deserialize, Serialize};
 
@@ -138,7 +138,7 @@ impl KafkaState {
             let unmoved = earlier.get(&split.partition).filter(|cut| cut.offset == split.next);
             let cut = unmoved.map_or_else(|| Cut::new(split.partition.clone(), split.next), |&cut| cut.clone());
             let stop_time = if let End::Time(millis) = split.end { Some(millis) } else { None };
-            Cut { stop: split.stop(), stop_time, returned_from: None, ..cut }
+            Cut { bounds: Bounds { stop: split.stop(), stop_time, returned_from: None, ..cut.bounds }, ..cut }
         };
         let (topic_ids, stop_rule) = (self.topic_ids.clone(), Some(self.stop_rule.clone()));
         let landmark = |split: &&KafkaSplit| Some((split.partition.clone(), split.landmark?));

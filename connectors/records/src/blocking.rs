@@ -15,7 +15,8 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> Result<T> {
 /// Runs blocking work on a new thread, before there is an executor to run it on.
 pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (sender, outcome) = futures::channel::oneshot::channel();
-    let thread = std::thread::Builder::new().spawn(move || drop(sender.send(work())));
+    let span = tracing::Span::current();
+    let thread = std::thread::Builder::new().spawn(move || drop(sender.send(span.in_scope(work))));
     thread.map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
     outcome.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Bug, "preparing a source panicked")))
 }

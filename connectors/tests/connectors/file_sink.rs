@@ -178,7 +178,9 @@ async fn a_crash_at_any_request_and_another_in_recovery_leave_each_record_once()
             copy_until(&source, &objects, usize::MAX).await.unwrap();
             assert_eq!(stored(&objects).await, expected, "after {first} and {second} requests");
             let left: Vec<_> = objects.list(Some(&"out".into())).try_collect().await.unwrap();
-            assert_eq!(left.len(), 5, "{left:?}");
+            let (index, others): (Vec<_>, Vec<_>) =
+                left.iter().partition(|own| own.location.extension() == Some("index"));
+            assert!(others.len() == 5 && !index.is_empty(), "{left:?}");
         }
     }
 }

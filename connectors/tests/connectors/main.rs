@@ -16,6 +16,7 @@ mod handoff;
 mod http;
 mod kafka;
 mod kafka_sink;
+mod model;
 mod orders;
 mod planner;
 mod public_files;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hybrid_source::ErrorKind;
 use hybrid_source_connectors::job::Job;
-use hybrid_source_connectors::job::internal::{Planner, Position, SlicedJob};
+use hybrid_source_connectors::job::slices::{Planner, Position, SlicedJob};
 use hybrid_source_testkit::kafka::{Broker, Record, Topic};
 
 fn planner(topic: &Topic, retry_for: &str) -> Planner {

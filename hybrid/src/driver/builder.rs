@@ -130,6 +130,11 @@ impl<S: Source> SourceStreamBuilder<S> {
         self
     }
 
+    /// Whether it has been given a store of [`checkpoints`](Self::checkpoints).
+    pub fn has_checkpoints(&self) -> bool {
+        self.store.is_some()
+    }
+
     /// Writes the records to `sink`, each once, in place of handing them on as a stream.
     pub fn sink<K: Sink<Batch = S::Batch>>(mut self, sink: K) -> Pipeline<S, K> {
         self.interval.get_or_insert(DEFAULT_INTERVAL);

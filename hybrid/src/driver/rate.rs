@@ -50,20 +50,11 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
             let amount = text.trim().strip_suffix("/s")?.to_lowercase();
-            let (number, unit) =
-                amount.split_at(amount.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(amount.len()));
-            let (scale, counts_bytes) = match unit.trim() {
-                "" | "records" => (1, false),
-                "b" => (1, true),
-                "kb" => (1_000, true),
-                "mb" => (1_000_000, true),
-                "gb" => (1_000_000_000, true),
-                "kib" => (1 << 10, true),
-                "mib" => (1 << 20, true),
-                "gib" => (1 << 30, true),
-                _ => return None,
-            };
-            Some(Self::new((number.parse::<f64>().ok()? * f64::from(scale)) as u64, counts_bytes))
+            if amount.ends_with('b') {
+                return parse_size::parse_size(&amount).ok().map(Self::bytes_per_second);
+            }
+            let records: f64 = amount.trim_end_matches("records").trim().parse().ok()?;
+            (records.is_finite() && records >= 0.0).then(|| Self::records_per_second(records as u64))
         };
         parse().unwrap_or_else(|| {
             Err(Error::config(format!("`{text}` is not a rate such as \"20MB/s\" or \"5000 records/s\"")))

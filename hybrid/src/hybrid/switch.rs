@@ -15,6 +15,13 @@ pub struct SourceSwitchContext<Previous: Source> {
 }
 
 impl<Previous: Source> SourceSwitchContext<Previous> {
+    pub(super) fn of(ending: &Ending, context: SourceContext<Previous::Batch>) -> Result<Self> {
+        let encoded = ending.splits.iter().flat_map(HybridSourceSplit::wrapped);
+        let mut splits: Vec<Previous::Split> = encoded.map(Encoded::decode).collect::<Result<_, _>>()?;
+        splits.sort_by_cached_key(Split::id);
+        Ok(Self { splits, state: ending.state.decode()?, context })
+    }
+
     /// Every split that the source finished, in any run, in order of id.
     pub fn previous_splits(&self) -> &[Previous::Split] {
         &self.splits
@@ -84,11 +91,7 @@ where
     Arc::new(move |ending, context| {
         let (to, start) = (to.clone(), start.clone());
         async move {
-            let encoded = ending.splits.iter().flat_map(HybridSourceSplit::wrapped);
-            let mut splits: Vec<From::Split> = encoded.map(Encoded::decode).collect::<Result<_, _>>()?;
-            splits.sort_by_cached_key(Split::id);
-            let switch = SourceSwitchContext { splits, state: ending.state.decode()?, context: context.clone() };
-            let start = start(switch).await?;
+            let start = start(SourceSwitchContext::of(&ending, context.clone())?).await?;
             Ok(erased::enumerator(to.create_enumerator(start, &context).await?, &context))
         }
         .boxed()

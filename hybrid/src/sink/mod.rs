@@ -1,5 +1,6 @@
 //! Output that commits in two phases, together with the source's positions.
 
+mod boxed;
 mod journal;
 mod pipeline;
 mod session;
@@ -7,10 +8,11 @@ mod session;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use boxed::BoxSink;
 use futures::future::BoxFuture;
 pub use pipeline::{Pipeline, PipelineEvent};
 
-use crate::{Batch, Coverage, Error, Executor, Result, SourceContext, Versioned};
+use crate::{Batch, Coverage, Encoded, Error, Executor, Result, SourceContext, Versioned};
 
 /// Output that stays hidden until it is committed. A [`Pipeline`] makes the calls, one at a time.
 ///
@@ -88,6 +90,17 @@ pub trait Sink: Send + 'static {
     /// that, unless [`recover`](Self::recover) will say that it was rolled back.
     fn abort(&mut self) -> impl Future<Output = ()> + Send {
         async {}
+    }
+
+    /// Only a sink that wraps another has a use for these two.
+    #[doc(hidden)]
+    fn store_state(state: &Self::State) -> Result<Encoded> {
+        Ok(Encoded::new(state)?)
+    }
+
+    #[doc(hidden)]
+    fn load_state(stored: &Encoded) -> Result<Self::State> {
+        Ok(stored.decode()?)
     }
 }
 

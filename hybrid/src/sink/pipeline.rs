@@ -170,7 +170,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
 
     async fn refuse_if_behind(&mut self, state: &Checkpoint, context: &SinkContext<S::Batch>) -> Result<()> {
         let section = SinkSection::of(state, &self.sink.identity())?;
-        let last: Option<K::State> = section.map(|section| section.state.decode()).transpose()?;
+        let last: Option<K::State> = section.map(|section| K::load_state(&section.state)).transpose()?;
         let reason = self.sink.is_ahead(last.as_ref(), context).await?;
         let Some(reason) = reason.filter(|_| self.settings.from_number.is_none()) else { return Ok(()) };
         let newest = match &self.settings.store {

@@ -121,7 +121,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         let section = SinkSection::of(&from, &sink.identity())?;
         self.context.is_new = section.is_none();
         self.context.job = section.as_ref().map_or(self.context.job, |section| section.job);
-        let state: Option<K::State> = section.as_ref().map(|section| section.state.decode()).transpose()?;
+        let state: Option<K::State> = section.as_ref().map(|section| K::load_state(&section.state)).transpose()?;
         sink.open(state.as_ref(), self.context).await?;
         match sink.is_ahead(state.as_ref(), self.context).await? {
             Some(reason) if settings.from_number.is_some() => {
@@ -206,7 +206,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
             self.pipeline.sink.cover(self.pipeline.settings.source.coverage(&positions)?);
         }
         let prepared = self.pipeline.sink.prepare().await?;
-        let state = Encoded::new(&prepared)?;
+        let state = K::store_state(&prepared)?;
         let base = flow.committed.take().map(|(base, _)| base.to_bytes().into());
         self.journal.save(snapshot.clone(), &SinkSection { base, ..self.settled(state.clone()) }).await?;
         self.pipeline.sink.commit(&prepared).await?;

@@ -10,11 +10,15 @@ use anyhow::Result;
 use clap::Parser;
 use futures::FutureExt;
 use hybrid_source::Error;
-use hybrid_source_cli::exit::{self, EXIT_CODES, Exit};
-use hybrid_source_cli::messages::{self, Messages};
-use hybrid_source_cli::signals::stop_requested;
 use hybrid_source_connectors::job::checkpoints_at;
+use hybrid_source_connectors::job::run::{self, Status};
+use hybrid_source_shell::exit::{self, EXIT_CODES, Exit};
+use hybrid_source_shell::listen;
+use hybrid_source_shell::messages::{self, Messages};
+use hybrid_source_shell::signals::stop_requested;
 use hybrid_source_sql::{Changelog, Query, Session, Statement};
+use select::Shown;
+use tracing::Instrument;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -37,6 +41,9 @@ struct Arguments {
     /// Resume from this checkpoint and not the newest, which repeats the output since then
     #[arg(long, value_name = "N", requires = "checkpoint")]
     from_checkpoint: Option<u64>,
+    /// Serve /metrics, /healthz and /readyz at this address, such as 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
     #[command(flatten)]
     messages: Messages,
 }
@@ -45,7 +52,9 @@ struct Arguments {
 async fn main() {
     let arguments = Arguments::parse();
     messages::install(arguments.messages);
-    exit::leave(execute(&arguments).await)
+    let span = run::span(&arguments.script.display().to_string());
+    let outcome = execute(&arguments).instrument(span.clone()).await;
+    span.in_scope(|| exit::leave(outcome))
 }
 
 async fn execute(arguments: &Arguments) -> Result<Exit> {
@@ -57,7 +66,7 @@ async fn execute(arguments: &Arguments) -> Result<Exit> {
                 let is_bounded = query.is_bounded();
                 let stop =
                     (&mut stop).map(|signal| if is_bounded { signal.unwrap_or(Exit::Failed) } else { Exit::Done });
-                run(&query, arguments.checkpoint.is_some(), stop).await?
+                run(&query, arguments, stop).await?
             }
             Statement::Explain(query) => writeln!(std::io::stdout(), "{}", query.explain()).map(|()| None)?,
             _ => anyhow::bail!("this command cannot run one of the statements"),
@@ -79,18 +88,25 @@ fn plan(arguments: &Arguments) -> hybrid_source::Result<Vec<Statement>> {
     let runs = statements.iter_mut().filter_map(|own| if let Statement::Run(query) = own { Some(query) } else { None });
     let queries: Vec<_> = runs.collect();
     if queries.len() > 1
-        && (arguments.checkpoint.is_some() || !queries[..queries.len() - 1].iter().all(|query| query.is_bounded()))
+        && (arguments.checkpoint.is_some()
+            || arguments.listen.is_some()
+            || !queries[..queries.len() - 1].iter().all(|query| query.is_bounded()))
     {
         return Err(Error::config(
-            "the script has several queries, so it can have no checkpoint, and all but the last must end",
+            "the script has several queries, so it can have no checkpoint and no --listen, and all but the last must end",
         )
         .with_help("give each query a script of its own"));
     }
     for query in queries {
-        let own = arguments.changelog.into_iter().try_fold(query.clone(), Query::changelog)?;
-        let own =
-            arguments.checkpoint.as_deref().map(checkpoints_at).transpose()?.into_iter().fold(own, Query::checkpoints);
-        *query = arguments.from_checkpoint.into_iter().fold(own, Query::from_checkpoint);
+        if let Some(changelog) = arguments.changelog {
+            *query = query.clone().changelog(changelog)?;
+        }
+        if let Some(url) = &arguments.checkpoint {
+            *query = query.clone().checkpoints(checkpoints_at(url)?);
+        }
+        if let Some(number) = arguments.from_checkpoint {
+            *query = query.clone().from_checkpoint(number);
+        }
     }
     Ok(statements)
 }
@@ -104,15 +120,25 @@ fn read(script: &Path) -> std::io::Result<String> {
 /// Gives the exit code if it was stopped.
 async fn run(
     query: &Query,
-    has_checkpoints: bool,
+    arguments: &Arguments,
     stop: impl Future<Output = Exit> + Send + Unpin,
 ) -> Result<Option<Exit>> {
+    let has_checkpoints = arguments.checkpoint.is_some();
     if query.is_insert() && !has_checkpoints && !query.is_bounded() {
         tracing::warn!("there is no --checkpoint, so the query cannot resume if it stops");
     }
-    let outcome = match query.is_insert() {
-        true => query.insert_until(stop).await.map_err(Into::into),
-        false => select::run(query, has_checkpoints, stop).await,
+    let serve = async |status: Status| match &arguments.listen {
+        Some(address) => listen::serve(address, status).await,
+        None => Ok(()),
+    };
+    let outcome = if query.is_insert() {
+        let (runner, sink) = query.insert_runner()?;
+        serve(runner.status()).await?;
+        runner.write(sink, stop).await
+    } else {
+        let runner = query.runner();
+        serve(runner.status()).await?;
+        runner.print(|| Shown::open(query, has_checkpoints), stop).await
     };
     let progress = query.progress();
     if progress.skipped() > 0 {
@@ -124,5 +150,5 @@ async fn run(
     if query.is_insert() && outcome.is_ok() {
         tracing::info!("the output is committed");
     }
-    outcome
+    Ok(outcome?)
 }

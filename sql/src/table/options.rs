@@ -3,36 +3,16 @@
 use std::path::PathBuf;
 
 use hybrid_source::{Error, Result};
-use hybrid_source_connectors::job::{Job, JobSink};
+use hybrid_source_connectors::job::{Connectors, Job, JobSink, JobSpec, Keys};
 use toml::{Table, Value};
 
-/// The keys that belong to the whole chain, or that begin such keys.
-const SHARED: [&str; 6] = ["value", "handoff", "event_time", "parallelism", "rate", "retry_for"];
-const LISTS: [&str; 5] = ["topics", "brokers", "partitions", "header", "accept"];
-/// One table may be both read and written, so each use passes over the other's keys.
-const ONLY_FOR_WRITING: [&str; 7] =
-    ["changelog", "roll", "partition_by", "transactional_id", "partitioning", "timestamp", "retention"];
-const ONLY_FOR_READING: [&str; 14] = [
-    "start",
-    "stop",
-    "group",
-    "commit_group",
-    "discover",
-    "compacted",
-    "watch",
-    "forget_after",
-    "time_ordered",
-    "split_size",
-    "columns",
-    "sparse",
-    "bytes",
-    "null",
-];
+const NO_KEYS: Keys = Keys { all: &[], lists: &[] };
 
 /// It has no `Debug`, because options hold passwords.
 pub(crate) struct Options {
     pub(crate) pairs: Vec<(String, String)>,
     pub(crate) base: PathBuf,
+    pub(crate) connectors: Connectors,
 }
 
 /// What a query sets, from the columns that it uses.
@@ -48,7 +28,19 @@ fn head(key: &str) -> &str {
     key.split('.').next().unwrap_or(key)
 }
 
+/// Whether the key belongs to the whole chain.
+fn is_shared(key: &str) -> bool {
+    JobSpec::READING_KEYS.contains(&head(key))
+}
+
 impl Options {
+    /// Those of the table's type as a source, and as a sink. One table may be both read and written, so each use
+    /// passes over the keys that only the other takes.
+    fn keys(&self, prefix: &str) -> (Keys, Keys) {
+        let kind = self.get(&format!("{prefix}type")).unwrap_or_default();
+        (self.connectors.source_keys(kind).unwrap_or(NO_KEYS), self.connectors.sink_keys(kind).unwrap_or(NO_KEYS))
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.pairs.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str())
     }
@@ -85,7 +77,7 @@ impl Options {
     pub(super) fn job(&self, needs: &Needs) -> Result<Job> {
         self.check_style()?;
         let names: Vec<_> = self.get("sources").map_or(vec![""], |names| names.split(',').map(str::trim).collect());
-        if let Some(name) = names.iter().find(|name| SHARED.contains(name) || name.contains('.')) {
+        if let Some(name) = names.iter().find(|name| is_shared(name) || name.contains('.')) {
             return Err(Error::config(format!("'sources' cannot have the name `{name}`")));
         }
         let (mut root, mut sources) = (Table::new(), vec![Table::new(); names.len()]);
@@ -94,18 +86,21 @@ impl Options {
                 .iter()
                 .try_for_each(|(name, kind)| put(&mut root, &["value", setting, name], kind.as_str().into()))?;
         }
-        for (key, value) in
-            self.pairs.iter().filter(|(key, _)| key != "sources" && !ONLY_FOR_WRITING.contains(&key.as_str()))
-        {
+        let (reading, writing) = self.keys("");
+        let is_for_writing = |key: &str| {
+            key == "changelog" || (key != "topic" && writing.all.contains(&key) && !reading.all.contains(&key))
+        };
+        for (key, value) in self.pairs.iter().filter(|(key, _)| key != "sources" && !is_for_writing(key)) {
             let ignored =
                 key.strip_prefix("value.fields.").filter(|name| needs.ignored.iter().any(|own| own.0 == *name));
             match names.iter().position(|name| name.is_empty() || *name == head(key)) {
                 _ if head(key) == "event_time" && needs.delay.is_none() => {}
                 _ if let Some(name) = ignored => put(&mut root, &["value", "ignore", name], value.as_str().into())?,
-                _ if SHARED.contains(&head(key)) => set(&mut root, key, value)?,
+                _ if is_shared(key) => set(&mut root, key, value, &["handoff.accept"])?,
                 Some(place) => {
                     let own = key[names[place].len()..].trim_start_matches('.');
-                    set(&mut sources[place], if own == "topic" { "topics" } else { own }, value)?;
+                    let lists = self.keys(&key[..key.len() - own.len()]).0.lists;
+                    set(&mut sources[place], if own == "topic" { "topics" } else { own }, value, lists)?;
                 }
                 None => {
                     return Err(Error::config(format!("'{key}' belongs to none of the 'sources'"))
@@ -119,16 +114,8 @@ impl Options {
         if let Some(delay) = needs.delay {
             put(&mut root, &["event_time", "delay"], format!("{}ms", delay.as_millis()).into())?;
         }
-        root.insert("source".into(), sources.into());
-        Job::parse(&root.to_string(), &self.base).map_err(|error| {
-            let named = |(name, number): (&&str, usize)| {
-                let rest = error.message().strip_prefix(&format!("source {number}: "))?;
-                let renamed =
-                    Error::new(error.kind(), if name.is_empty() { rest.into() } else { format!("{name}: {rest}") });
-                Some(error.help().into_iter().fold(renamed, Error::with_help))
-            };
-            names.iter().zip(1..).find_map(named).unwrap_or(error.clone())
-        })
+        let spec = JobSpec { sources, sink: None, settings: root }.with_variables()?;
+        Job::builder(spec).base(&self.base).connectors(self.connectors.clone()).source_names(names).build()
     }
 
     pub(crate) fn sink(&self) -> Result<JobSink> {
@@ -136,33 +123,29 @@ impl Options {
         if self.get("sources").is_some() {
             return Err(Error::config("a table with several 'sources' cannot be written"));
         }
-        let is_passed =
-            |key: &str| key == "changelog" || SHARED.contains(&head(key)) || ONLY_FOR_READING.contains(&head(key));
+        let (reading, writing) = self.keys("");
+        let is_for_reading = |key: &str| key != "topics" && reading.all.contains(&key) && !writing.all.contains(&key);
+        let is_passed = |key: &str| key == "changelog" || is_shared(key) || is_for_reading(head(key));
         let mut root = Table::new();
         for (key, value) in self.pairs.iter().filter(|(key, _)| !is_passed(key)) {
-            set(&mut root, if key == "topics" { "topic" } else { key }, value)?;
+            set(&mut root, if key == "topics" { "topic" } else { key }, value, writing.lists)?;
         }
         if self.get("type").is_some_and(|kind| kind.eq_ignore_ascii_case("files")) {
             root.insert("values_only".into(), true.into());
         }
-        let sink = JobSink::parse(&root.to_string(), &self.base)?;
+        let table = JobSpec { sink: Some(root), ..JobSpec::default() }.with_variables()?.sink.unwrap_or_default();
+        let sink = self.connectors.make_sink("", table, &self.base)?.map(|make| make());
         sink.ok_or_else(|| Error::config("a table of type 'stdout' cannot be written").with_help("use SELECT"))
     }
 }
 
-fn set(root: &mut Table, key: &str, text: &str) -> Result<()> {
+fn set(root: &mut Table, key: &str, text: &str, lists: &[&str]) -> Result<()> {
     // A client's own settings have dots in their names, and some of those begin others.
     let path: Vec<_> = match key.split_once('.') {
         Some(("options", setting)) => vec!["options", setting],
         _ => key.split('.').collect(),
     };
-    let value = match (&path[..], text.trim().parse::<i64>()) {
-        (["start" | "stop", _, ..], Ok(offset)) | (["roll"], Ok(offset)) => offset.into(),
-        ([list] | ["handoff", list], _) if LISTS.contains(list) => {
-            text.split(',').map(str::trim).collect::<Vec<_>>().into()
-        }
-        _ => text.into(),
-    };
+    let value = if lists.contains(&key) { Vec::from_iter(text.split(',').map(str::trim)).into() } else { text.into() };
     put(root, &path, value)
 }
 

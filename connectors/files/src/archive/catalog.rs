@@ -262,7 +262,7 @@ impl Catalog {
         match lacks_starts {
             Some((partition, _)) if !self.has_offsets => {
                 return Err(Error::handoff(format!("{partition} cannot be cut: its files may interleave, and say only their last offset"))
-                    .with_help("archive the records in an envelope with their offsets, or set `interleaved = false` if each file is an unbroken run"));
+                    .with_help("archive the records in an envelope with their offsets, or set `interleaved = false` if each file is an unbroken run").with_payload(partition.clone()));
             }
             None if archive.layout.names_offsets() && !wants_ends => return Ok(()),
             _ => {}

@@ -106,6 +106,7 @@ impl Checks {
             self.partition
         ))
         .with_help("use `hybrid run`, which reads on in the older file; or add the Kafka source, and start a new query")
+        .with_payload(self.partition.clone())
     }
 
     /// The archive begins at `first`, and no offset was asked for.
@@ -162,9 +163,9 @@ impl Checks {
 
     /// A resumed reader searches again among the rows that it has given, so that a refusal holds.
     pub(super) fn resume_after(&mut self, cut: &Cut) {
-        if let Some(first) = cut.first.filter(|_| cut.records > 0 && cut.returned_from.is_none()) {
+        if let Some(first) = cut.given.first.filter(|_| cut.given.records > 0 && cut.bounds.returned_from.is_none()) {
             self.searched_to.get_or_insert(first);
-            self.may_have_transactions |= cut.records < cut.offset.abs_diff(first);
+            self.may_have_transactions |= cut.given.records < cut.offset.abs_diff(first);
         }
     }
 

@@ -79,8 +79,8 @@ impl<'a> Walk<'a> {
     /// The next rows to deliver. With none, the cursor is at the cut.
     pub(super) fn next(&mut self, cursor: &mut Cursor) -> Result<Option<Run>> {
         // Inside a file the offset is still its start, so a lowered stop must not end the walk there.
-        while !cursor.is_done && (cursor.cut.offset < self.until || cursor.cut.within.is_some()) {
-            let run = match cursor.cut.within {
+        while !cursor.is_done && (cursor.cut.offset < self.until || cursor.cut.bounds.within.is_some()) {
+            let run = match cursor.cut.bounds.within {
                 Some(within) => self.resume(within.start, within.rows, cursor)?,
                 None if cursor.is_started => self.enter(cursor)?,
                 None => self.begin(cursor)?,
@@ -156,7 +156,7 @@ impl<'a> Walk<'a> {
             if run.reach() <= sound.as_ref().map_or(offset, Run::reach) {
                 continue;
             }
-            match run.flaw.is_none() || (run.start == offset && cursor.cut.records > 0) {
+            match run.flaw.is_none() || (run.start == offset && cursor.cut.given.records > 0) {
                 true => sound = Some(run),
                 false => flawed = flawed.or(Some(run)),
             }
@@ -165,8 +165,8 @@ impl<'a> Walk<'a> {
                 break;
             }
         }
-        let is_first_entry =
-            cursor.cut.records == 0 && self.checks.archive.must_look_before_its_start(&self.checks.partition, segments);
+        let is_first_entry = cursor.cut.given.records == 0
+            && self.checks.archive.must_look_before_its_start(&self.checks.partition, segments);
         if is_first_entry && !names_ends && segments.first().is_some_and(|segment| segment.first.is_some()) {
             let reach = sound.as_ref().map_or(offset, Run::reach);
             sound = self.longest_run_before(named_below.saturating_sub(RESTARTS + 1), reach)?.or(sound);
@@ -216,7 +216,7 @@ impl<'a> Walk<'a> {
 
     fn enter_run(&mut self, mut run: Run, cursor: &mut Cursor) -> Result<Option<Run>> {
         let (offset, unit) = (cursor.cut.offset, self.unit(&run.units[0].0));
-        if cursor.cut.records == 0 && self.may_repeat_earlier_rows(&run)? {
+        if cursor.cut.given.records == 0 && self.may_repeat_earlier_rows(&run)? {
             (run.flaw, run.is_dense) = (Some(Flaw::Overlap), false);
         }
         if offset > run.start && (!run.is_dense || run.end.is_none()) && self.checks.inquiry.log_has_all_from(offset)? {
@@ -438,6 +438,7 @@ impl<'a> Walk<'a> {
         let (partition, why_not) = (&self.checks.partition, self.checks.judge().why_log_lacks(run.start));
         let cause = "a newline inside a value looks like the end of a record";
         let error = Error::handoff(format!("{partition} cannot be read from {name}: {cause}\n{doubt}, and {why_not}"));
+        let error = error.with_payload(partition.clone());
         let other_format = "archive the topic in a format that keeps values apart, such as Avro or Parquet";
         // More lines than offsets is what newlines inside values lead to.
         if run.flaw == Some(Flaw::Overlap) {

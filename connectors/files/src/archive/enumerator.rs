@@ -75,7 +75,9 @@ impl ArchiveState {
     pub fn cuts(&self, finished: &[ArchiveSplit]) -> Vec<Cut> {
         let mut cuts: Vec<_> =
             self.carried.cuts.iter().chain(finished.iter().flat_map(ArchiveSplit::cuts)).cloned().collect();
-        cuts.iter_mut().filter(|_| self.is_restored).for_each(|cut| cut.returned_from = None);
+        if self.is_restored {
+            cuts.iter_mut().for_each(|cut| cut.bounds.returned_from = None);
+        }
         cuts.sort_by(|a, b| a.partition.cmp(&b.partition));
         cuts
     }
@@ -107,45 +109,35 @@ impl ArchiveEnumerator {
         };
         check_files(&mut carried, archive.live.as_ref(), &archive.handoff, run.schema())?;
         let mut cursors = BTreeMap::new();
-        let cursor = |cut: Cut, is_started| {
-            let log = &catalog.logs[&cut.partition];
-            let reach = log.reach().map_or(0, |segment| segment.last.unwrap_or(segment.key()));
-            let oldest = log.segments.first().map_or((0, 0), |segment| (segment.first.unwrap_or(0), segment.key()));
-            (
-                cut.partition.clone(),
-                Cursor {
-                    cut: Cut { doubt: None, ..cut },
-                    is_started,
-                    is_done: false,
-                    floor: None,
-                    reach,
-                    oldest,
-                    time: None,
-                    sequel: None,
-                },
-            )
+        let mut add_cursor = |cut: Cut, is_started| {
+            cursors.entry(cut.partition.clone()).or_insert_with(|| Cursor::new(cut, is_started, catalog));
         };
         for mut cut in std::mem::take(&mut carried.cuts) {
-            if carried.sparse && cut.within.is_some() {
-                let file = cut.file.as_deref().unwrap_or_default();
+            if carried.sparse && cut.bounds.within.is_some() {
+                let file = cut.given.file.as_deref().unwrap_or_default();
                 let reason =
                     format!("the archive before ends with {file}, which may have holes, so no count shows where");
                 archive.handoff.pass_overlap(&cut.partition, &reason, "give this source a `start`")?;
-                (cut.within, cut.accepted_risk) = (None, true);
+                (cut.bounds.within, cut.proof.accepted_risk) = (None, true);
             }
             if let Some(live) = archive.live_for(&cut.partition).filter(|_| is_returning) {
-                let is_lost = cut.offset < cut.stop.unwrap_or(i64::MAX)
+                let is_lost = cut.offset < cut.bounds.stop.unwrap_or(i64::MAX)
                     && live.has_lost(&cut.partition, cut.offset, run.schema())?;
-                cut.returned_from = is_lost.then_some(cut.offset);
+                cut.bounds.returned_from = is_lost.then_some(cut.offset);
             }
-            match catalog.logs.contains_key(&cut.partition) && (cut.returned_from.is_some() || !is_returning) {
-                true => cursors.extend([cursor(if is_returning { cut } else { Cut { within: None, ..cut } }, true)]),
-                false => carried.cuts.push(cut),
+            if !catalog.logs.contains_key(&cut.partition) || (is_returning && cut.bounds.returned_from.is_none()) {
+                carried.cuts.push(cut);
+                continue;
             }
+            // A place among rows is one in the files of an earlier source.
+            if !is_returning {
+                cut.bounds.within = None;
+            }
+            add_cursor(cut, true);
         }
-        for partition in catalog.logs.keys().filter(|_| !is_returning) {
-            if !cursors.contains_key(partition) {
-                cursors.extend([cursor(Cut { seeking: carried.seeking, ..Cut::new(partition.clone(), 0) }, false)]);
+        if !is_returning {
+            for partition in catalog.logs.keys() {
+                add_cursor(Cut::at_start(partition.clone(), carried.seeking), false);
             }
         }
         carried.landmarks.retain(|partition, _| !cursors.contains_key(partition));

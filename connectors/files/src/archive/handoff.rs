@@ -1,9 +1,7 @@
 //! An archive as the history of a live source.
 
-use std::future::ready;
-
-use hybrid_source::{HybridSource, HybridSourceBuilder};
-use hybrid_source_handoff::{History, LiveSource, join};
+use hybrid_source::{HybridSource, Result, SourceSwitchContext};
+use hybrid_source_handoff::{History, HistoryEnd, LiveSource, Resumption, Sequel, join};
 use hybrid_source_records::Records;
 
 use super::{ArchiveSource, ArchiveStart};
@@ -18,25 +16,21 @@ impl ArchiveSource {
 }
 
 impl History for ArchiveSource {
-    fn leading_to(self, live: &impl LiveSource) -> Self {
-        if live.has_own_start() { self } else { self.followed_by(live.log(), live.handoff()) }
+    fn leading_to(self, live: &Sequel) -> Self {
+        if live.has_own_start { self } else { self.followed_by(live.log.clone(), &live.handoff) }
     }
 
-    fn hand_off<Before, Live: LiveSource>(
-        &self,
-        chain: HybridSourceBuilder<Self, Before>,
-        live: Live,
-    ) -> HybridSourceBuilder<Live> {
-        if live.has_own_start() {
-            return chain.followed_by(live).without_back();
-        }
-        let archive = self.clone();
-        chain
-            .then(live.handing_back(), move |switch| {
-                let mut handover = archive.vouch_for(switch.previous_state().handover(switch.previous_splits()));
-                handover.can_go_back = true;
-                ready(Ok(Live::start_after(handover)))
-            })
-            .or_back(|switch| ready(Ok(ArchiveStart::returning(Live::positions(&switch)))))
+    fn end(&self, switch: &SourceSwitchContext<Self>) -> Result<HistoryEnd> {
+        let mut handover = self.vouch_for(switch.previous_state().handover(switch.previous_splits()));
+        handover.can_go_back = true;
+        Ok(HistoryEnd::Offsets(Box::new(handover)))
+    }
+
+    fn resumption(&self) -> Option<Resumption<ArchiveStart>> {
+        Some(Resumption { after: ArchiveStart::after, again: ArchiveStart::returning })
+    }
+
+    fn has_own_start(&self) -> bool {
+        self.0.start.is_some()
     }
 }

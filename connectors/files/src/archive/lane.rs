@@ -49,7 +49,7 @@ struct Picks {
 impl Lane {
     pub(super) fn new(segments: &[Segment], cursor: &mut Cursor, checks: Checks, until: Until) -> Self {
         let lowest = |index: usize| catalog::lowest(segments, index);
-        if let Some(time) = cursor.cut.seeking {
+        if let Some(time) = cursor.cut.bounds.seeking {
             let wanted =
                 (0..segments.len()).find(|&index| segments[index].newest_time.is_none_or(|newest| newest >= time));
             let below = wanted.map_or(i64::MAX, lowest);
@@ -97,7 +97,7 @@ impl Lane {
             runs => Some(Records::gather(picks.chunks, runs, &files.schema)?),
         };
         if let Some(records) = &records {
-            cursor.cut.first.get_or_insert(records.offsets().value(0));
+            cursor.cut.given.first.get_or_insert(records.offsets().value(0));
             cursor.delivered(records, records.offset(records.len() - 1), files.name(picks.file));
         }
         Ok(Advance { records, needs })
@@ -197,7 +197,7 @@ impl Lane {
         let Some(head) = self.heads.get(file) else { return Ok(false) };
         let hole = cursor.cut.offset..offset;
         let time = head.records().and_then(|records| records.timestamp(head.row));
-        let is_before_start = cursor.cut.seeking.zip(time).is_some_and(|(start, time)| time < start);
+        let is_before_start = cursor.cut.bounds.seeking.zip(time).is_some_and(|(start, time)| time < start);
         let early_cut = match cursor.is_started {
             _ if is_before_start || hole.is_empty() => None,
             false => self.checks.beginning(offset, &files.name(head.segment.file))?,

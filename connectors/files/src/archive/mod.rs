@@ -18,8 +18,6 @@ mod lane;
 mod layout;
 mod loader;
 mod merge;
-#[cfg(test)]
-mod model;
 mod pieces;
 mod position;
 mod reader;
@@ -132,11 +130,6 @@ impl ArchiveSource {
     pub fn may_be_aiven_csv(&self, has_offsets: bool) -> bool {
         self.0.read.wrapping == crate::format::Wrapping::Aiven && (self.0.read.header.is_some() || !has_offsets)
     }
-
-    /// Whether it was given a start.
-    pub fn has_own_start(&self) -> bool {
-        self.0.start.is_some()
-    }
 }
 
 impl Archive {
@@ -224,8 +217,8 @@ impl Archive {
 
     /// The archive's own stop is where Kafka first takes over, so it does not bind a return.
     fn until(&self, cut: &Cut) -> Until {
-        match cut.returned_from {
-            Some(_) => Until { offset: cut.stop.unwrap_or(i64::MAX), time: cut.stop_time },
+        match cut.bounds.returned_from {
+            Some(_) => Until { offset: cut.bounds.stop.unwrap_or(i64::MAX), time: cut.bounds.stop_time },
             None => Until {
                 offset: self.stop.offsets.get(&cut.partition).copied().unwrap_or(i64::MAX),
                 time: self.stop.time,

@@ -41,7 +41,7 @@ impl ArchiveStart {
     /// An earlier source's stop has done its work.
     pub fn after(mut handover: Handover) -> Self {
         handover.stop_rule = None;
-        handover.cuts.iter_mut().for_each(|cut| (cut.stop, cut.stop_time) = (None, None));
+        handover.cuts.iter_mut().for_each(|cut| (cut.bounds.stop, cut.bounds.stop_time) = (None, None));
         Self(Start::After(handover))
     }
 

@@ -105,7 +105,7 @@ impl ArchiveSplitReader {
         }
         let lane = |cursor: &mut Cursor| {
             if let Some(within) =
-                cursor.cut.within.filter(|within| cursor.cut.offset == within.start && within.rows > 0)
+                cursor.cut.bounds.within.filter(|within| cursor.cut.offset == within.start && within.rows > 0)
             {
                 return Err(Error::failed(format!(
                     "{} was read by counting rows from offset {}, but its files now have offsets",
@@ -176,6 +176,6 @@ impl BlockingSplitReader for ArchiveSplitReader {
 
 fn note_risks(split: &mut ArchiveSplit, work: &Work) {
     for (cursor, checks) in split.cursors.iter_mut().zip(work.checks()) {
-        cursor.cut.accepted_risk |= checks.has_accepted_risk();
+        cursor.cut.proof.accepted_risk |= checks.has_accepted_risk();
     }
 }

@@ -177,7 +177,7 @@ impl Listing {
             return Ok(None);
         }
         let cuts = self.read_through(&[Span { to: span.to.min(key + 1), ..span.clone() }])?;
-        Ok(cuts.iter().find(|cut| cut.records == 0 && cut.doubt.is_some()).map(|cut| cut.offset))
+        Ok(cuts.iter().find(|cut| cut.given.records == 0 && cut.doubt.is_some()).map(|cut| cut.offset))
     }
 
     fn checks_of_oldest(&self, span: &Span, log: &Log) -> Result<(Checks, String)> {

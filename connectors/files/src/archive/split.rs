@@ -8,6 +8,8 @@ use hybrid_source_records::fingerprint::Fingerprint;
 use hybrid_source_records::{Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
+use super::catalog::Catalog;
+
 /// A partition, or the partitions that share files, and the offset reached in each. It names no
 /// files: those are planned again from each listing.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -90,6 +92,21 @@ pub(super) struct Until {
 }
 
 impl Cursor {
+    /// The catalog must have files of the cut's partition.
+    pub(super) fn new(cut: Cut, is_started: bool, catalog: &Catalog) -> Self {
+        let log = &catalog.logs[&cut.partition];
+        Self {
+            cut: Cut { doubt: None, ..cut },
+            is_started,
+            is_done: false,
+            floor: None,
+            reach: log.reach().map_or(0, |segment| segment.last.unwrap_or(segment.key())),
+            oldest: log.segments.first().map_or((0, 0), |segment| (segment.first.unwrap_or(0), segment.key())),
+            time: None,
+            sequel: None,
+        }
+    }
+
     /// The rows from the start time on and before the stop time. They end early only at the stop.
     pub(super) fn clip(&mut self, records: &Records, rows: Range<usize>, until: Until) -> Result<Range<usize>> {
         let times = records.timestamps();
@@ -106,29 +123,29 @@ impl Cursor {
             }
             found => Ok(found.unwrap_or(rows.end)),
         };
-        let start = self.cut.seeking.map_or(Ok(rows.start), |time| first_from(time, rows.clone()))?;
+        let start = self.cut.bounds.seeking.map_or(Ok(rows.start), |time| first_from(time, rows.clone()))?;
         let end = until.time.map_or(Ok(rows.end), |time| first_from(time, rows.clone()))?;
-        self.cut.seeking = self.cut.seeking.filter(|_| start == rows.end);
+        self.cut.bounds.seeking = self.cut.bounds.seeking.filter(|_| start == rows.end);
         Ok(start.min(end)..end)
     }
 
     /// `last` is the offset of the batch's last record, if that is known.
     pub(super) fn delivered(&mut self, records: &Records, last: Option<i64>, file: String) {
-        self.cut.records += records.len() as u64;
-        self.cut.file = Some(file);
+        self.cut.given.records += records.len() as u64;
+        self.cut.given.file = Some(file);
         self.time = records.last_event_time().or(self.time);
-        self.cut.last =
+        self.cut.given.last =
             last.zip(records.len().checked_sub(1)).map(|(offset, row)| (offset, Fingerprint::of(records, row)));
     }
 
     pub(super) fn move_to(&mut self, offset: i64) {
-        (self.cut.offset, self.cut.within, self.is_started) = (offset, None, true);
+        (self.cut.offset, self.cut.bounds.within, self.is_started) = (offset, None, true);
     }
 
     /// After a return, the stop time is Kafka's, so Kafka has nothing more to give either.
     pub(super) fn end_at_stop_time(&mut self) {
         self.is_done = true;
-        self.cut.stop = self.cut.returned_from.map(|_| self.cut.offset);
+        self.cut.bounds.stop = self.cut.bounds.returned_from.map(|_| self.cut.offset);
     }
 
     pub(super) fn cut_early(&mut self, EarlyCut { offset, reason }: EarlyCut) {

@@ -39,7 +39,7 @@ impl ValueReader {
         until: Until,
     ) -> Result<Self> {
         let segments = segments_of(&files);
-        if let Some(time) = cursor.cut.seeking.filter(|_| cursor.cut.within.is_none()) {
+        if let Some(time) = cursor.cut.bounds.seeking.filter(|_| cursor.cut.bounds.within.is_none()) {
             let too_old = segments.iter().take_while(|segment| segment.newest_time.is_some_and(|newest| newest < time));
             too_old
                 .last()
@@ -47,14 +47,14 @@ impl ValueReader {
                 .into_iter()
                 .for_each(|last| cursor.move_to(cursor.cut.offset.max(last + 1)));
         }
-        let key = cursor.cut.within.map_or(cursor.cut.offset, |within| within.start);
+        let key = cursor.cut.bounds.within.map_or(cursor.cut.offset, |within| within.start);
         let from = segments.partition_point(|segment| segment.key() < key);
-        if let Some(within) = cursor.cut.within {
-            let name = cursor.cut.file.as_deref().unwrap_or("a file of the archive");
+        if let Some(within) = cursor.cut.bounds.within {
+            let name = cursor.cut.given.file.as_deref().unwrap_or("a file of the archive");
             match pin(&files, &segments[from..], within.start) {
                 Some(pin) if pin == within.pin => {}
                 // It was read to its end, so the offset is enough, and the walk judges what is there now.
-                _ if within.start + within.rows as i64 == cursor.cut.offset => cursor.cut.within = None,
+                _ if within.start + within.rows as i64 == cursor.cut.offset => cursor.cut.bounds.within = None,
                 Some(_) => return Err(changed(name)),
                 None => {
                     return Err(Error::failed(format!("{name} was deleted before it was read to its end"))
@@ -104,7 +104,7 @@ impl ValueReader {
             Some(end) => cursor.move_to(end),
             None => {
                 cursor.move_to(run.start + run.rows as i64);
-                (cursor.cut.within, cursor.is_done) = (Some(Within { rows: run.rows, ..*within }), true);
+                (cursor.cut.bounds.within, cursor.is_done) = (Some(Within { rows: run.rows, ..*within }), true);
             }
         }
         let after = run.units[run.units.len() - 1].0.end;
@@ -181,9 +181,9 @@ impl ValueReader {
         let records = piece.records.slice(rows.start, rows.len());
         let records = if keep.contains(&false) { records.filter(&keep.into())? } else { records };
         *cursor = moved;
-        cursor.cut.first.get_or_insert(run.start + run.wanted.start as i64);
+        cursor.cut.given.first.get_or_insert(run.start + run.wanted.start as i64);
         cursor.delivered(&records, is_last_known.then(|| run.start + within.rows as i64 - 1), self.files.name(file));
-        (cursor.cut.within, cursor.is_started) = (Some(*within), true);
+        (cursor.cut.bounds.within, cursor.is_started) = (Some(*within), true);
         if rows.end < wanted.end {
             if !run.is_dense && self.checks.has_live() {
                 let reason =

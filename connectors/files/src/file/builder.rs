@@ -133,6 +133,7 @@ impl FileSourceBuilder {
             files: Arc::new(files),
             ending: Ending::Open,
             time_field: None,
+            lookback: Duration::ZERO,
             live: None,
             earlier: Vec::new(),
         })

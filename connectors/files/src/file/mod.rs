@@ -42,6 +42,8 @@ pub struct FileSource {
     ending: Ending,
     /// Both sides of a handoff by time must be cut by the same field, in every run.
     time_field: Option<String>,
+    /// That of a handoff by time.
+    lookback: std::time::Duration,
     live: Option<Arc<dyn LiveLog>>,
     /// The file sources before it in its chain, whose files the switch may have to read again.
     earlier: Vec<Arc<Files>>,

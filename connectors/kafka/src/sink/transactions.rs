@@ -180,7 +180,8 @@ impl Transactions {
                 tracing::warn!("Kafka at {brokers} has not answered the sink for {SLOW:?}; still waiting");
             }
         };
-        drop(std::thread::Builder::new().spawn(watch));
+        let span = tracing::Span::current();
+        drop(std::thread::Builder::new().spawn(move || span.in_scope(watch)));
         guard
     }
 

@@ -39,7 +39,9 @@ impl SchemaCache {
             _ => {}
         }
         // A connector may call this from a runtime's thread, where no other runtime can be waited for.
-        let fetched = std::thread::scope(|scope| scope.spawn(|| fetch_patiently(registry, wanted)).join());
+        let span = tracing::Span::current();
+        let fetch = || span.in_scope(|| fetch_patiently(registry, wanted));
+        let fetched = std::thread::scope(|scope| scope.spawn(fetch).join());
         let fetched = fetched.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let schema = fetched.map_err(|error| error.context(format!("schema registry, schema {}", wanted.id)))?;
         known.insert(wanted.clone(), schema.clone().map_or(Answer::MissingAt(Instant::now()), Answer::Found));

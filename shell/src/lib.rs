@@ -2,5 +2,6 @@
 #![doc(hidden)]
 
 pub mod exit;
+pub mod listen;
 pub mod messages;
 pub mod signals;

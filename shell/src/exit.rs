@@ -22,11 +22,16 @@ pub enum Exit {
 
 impl Exit {
     pub fn of(error: &anyhow::Error) -> Self {
-        match (error.downcast_ref::<Error>(), error.downcast_ref::<std::io::Error>()) {
-            (Some(error), _) => Self::of_kind(error.kind()),
-            (_, Some(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => Self::Done,
-            _ => Self::Failed,
+        let own = error.downcast_ref::<Error>();
+        let cause = match own {
+            Some(own) => own.payload().copied(),
+            None => error.downcast_ref().map(std::io::Error::kind),
+        };
+        // Whoever reads standard output has had enough.
+        if cause == Some(std::io::ErrorKind::BrokenPipe) {
+            return Self::Done;
         }
+        own.map_or(Self::Failed, |own| Self::of_kind(own.kind()))
     }
 
     pub fn of_kind(kind: ErrorKind) -> Self {

@@ -12,6 +12,11 @@ use serde::de::IgnoredAny;
 const OPENINGS: [&[u8]; 2] = [b"{\"topic\":", b"{\"op\":"];
 const BLOCK: u64 = 64 << 10;
 
+/// The error for a failed write. Its [payload](hybrid_source::Error::payload) is the [`ErrorKind`].
+pub fn failed(error: io::Error) -> hybrid_source::Error {
+    hybrid_source::Error::failed(format!("cannot write to standard output: {error}")).with_payload(error.kind())
+}
+
 /// Standard output, with no buffer. If it is a file, the next byte begins a line.
 pub fn open() -> io::Result<File> {
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);

@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-use super::topic::value;
-use crate::Layout;
+use hybrid_source_connectors::Layout;
+
+use super::topic::Topic;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Archiver {
@@ -26,6 +27,7 @@ use Archiver::*;
 
 pub(super) const ALL: [Archiver; 8] = [Confluent, ConfluentByTime, Hdfs, Aiven, Lenses, LensesByField, Secor, Spark];
 
+#[derive(Debug, Clone)]
 pub(super) struct File {
     pub(super) path: String,
     pub(super) rows: Vec<(usize, i64)>,
@@ -54,6 +56,15 @@ impl Archiver {
         matches!(self, LensesByField | Spark)
     }
 
+    /// Where a row is, if its file's name is right and no offset before it was skipped.
+    pub(super) fn counted_offset(self, file: &File, row: usize) -> i64 {
+        match self {
+            Lenses | LensesByField => file.rows[file.rows.len() - 1].1 - (file.rows.len() - 1 - row) as i64,
+            Secor => file.path[file.path.len() - 25..][..20].parse::<i64>().unwrap() + row as i64,
+            _ => file.rows[0].1 + row as i64,
+        }
+    }
+
     /// One flush of a partition's offsets. A file of the same name replaces an older one.
     pub(super) fn flush(self, partition: usize, offsets: &[i64], random: &mut fastrand::Rng) -> Vec<File> {
         let mut folders: BTreeMap<u8, Vec<i64>> = BTreeMap::new();
@@ -79,9 +90,9 @@ impl Archiver {
         folders.into_iter().map(file).collect()
     }
 
-    pub(super) fn content(self, file: &File, has_offsets: bool) -> String {
+    pub(super) fn content(self, file: &File, topic: &Topic, has_offsets: bool) -> String {
         let line = |&(partition, offset): &(usize, i64)| {
-            let value = value(partition, offset);
+            let value = topic.message(partition, offset);
             match (self, has_offsets) {
                 (Aiven, false) => BASE64.encode(value),
                 (_, false) => value,

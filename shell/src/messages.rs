@@ -48,7 +48,7 @@ pub fn install(Messages { log_format: format, quiet, verbose }: Messages) -> Pro
     let layer = tracing_subscriber::fmt::layer().with_writer(move || AboveBar(above.clone()));
     match format {
         LogFormat::Text => ours.with(layer.event_format(Plain { has_times: !std::io::stderr().is_terminal() })).init(),
-        LogFormat::Json => ours.with(layer.json().flatten_event(true).with_target(false)).init(),
+        LogFormat::Json => ours.with(layer.json().flatten_event(true).with_target(false).with_span_list(false)).init(),
     }
     // Decoders' panics are caught and reported as errors.
     std::panic::set_hook(Box::new(|panic| match std::thread::current().name() {

@@ -8,18 +8,18 @@ use std::time::{Duration, Instant};
 
 use hybrid_source::{Error, ErrorKind, Result};
 use hybrid_source_files::{Listing, Span, Window};
-use hybrid_source_handoff::{Cut, Gap, Handover, LiveSource, check_switch};
-use hybrid_source_kafka::{KafkaSource, View};
+use hybrid_source_handoff::{Cut, FirstPosition, Gap, Handover, SlicedSource, View, check_switch};
+use hybrid_source_kafka::KafkaSource;
 use hybrid_source_records::TopicPartition;
 
+use super::job::{SlicedJob, Task};
 use super::position::{Place, Position, Slice, refusal};
-use super::sliced::{SlicedJob, Task};
 
 type Offsets = BTreeMap<TopicPartition, i64>;
 
 /// Every call blocks.
-pub struct Planner {
-    job: SlicedJob,
+pub struct Planner<Live = KafkaSource> {
+    job: SlicedJob<Live>,
     slice_bytes: u64,
     slice_offsets: u64,
     listing: Option<Listing>,
@@ -28,9 +28,9 @@ pub struct Planner {
     has_started: bool,
 }
 
-impl Planner {
+impl<Live: SlicedSource> Planner<Live> {
     /// A slice has up to `slice_bytes` of whole files, or `slice_offsets` of Kafka.
-    pub fn new(job: SlicedJob, slice_bytes: u64, slice_offsets: u64) -> Self {
+    pub fn new(job: SlicedJob<Live>, slice_bytes: u64, slice_offsets: u64) -> Self {
         Self { job, slice_bytes, slice_offsets: slice_offsets.max(1), listing: None, horizon: None, has_started: false }
     }
 
@@ -129,7 +129,7 @@ impl Planner {
         let is_live = position.partitions.iter().all(|place| place.next >= place.cut);
         let Some(live) = self.job.live.as_ref().filter(|_| is_live) else { return Ok(()) };
         let places = position.partitions.iter().filter(|place| reads(live, place));
-        live.commit_group(&places.map(|place| (place.partition.clone(), place.next)).collect())
+        live.commit_positions(&places.map(|place| (place.partition.clone(), place.next)).collect())
     }
 
     fn listing(&mut self) -> Result<&Listing> {
@@ -142,15 +142,16 @@ impl Planner {
     }
 
     fn view(&self) -> Result<View> {
-        self.job.live.as_ref().map_or_else(|| Ok(View::default()), KafkaSource::view)
+        self.job.live.as_ref().map_or_else(|| Ok(View::default()), Live::view)
     }
 
     fn checked_view(&self, position: &Position) -> Result<View> {
         position.check(&self.job.identity, &self.job.schema)?;
         let (view, ids) = (self.view()?, position.topic_ids()?);
-        for place in position.partitions.iter().filter(|place| self.job.live.iter().any(|live| reads(live, place))) {
+        let Some(live) = &self.job.live else { return Ok(view) };
+        for place in position.partitions.iter().filter(|place| reads(live, place)) {
             let id = ids.get(place.partition.topic()).copied().unwrap_or(0);
-            view.check(&place.partition, id, place.live_from())?;
+            live.check_position(&view, &place.partition, id, place.live_from())?;
         }
         Ok(view)
     }
@@ -203,11 +204,10 @@ impl Planner {
         let mut position =
             Position { job: self.job.identity.clone(), format: schema.format().to_string(), ..Position::default() };
         if let Some(live) = &self.job.live {
-            let (splits, topic_ids) = live.first_splits(history, schema)?;
-            for split in splits {
-                let (partition, cut) = (split.partition(), split.offset());
-                let place = places.entry(partition.clone()).or_insert_with(|| Place::at(partition.clone(), cut));
-                (place.cut, place.stop, place.landmark) = (cut, split.stop(), split.landmark());
+            let (positions, topic_ids) = live.first_positions(history, schema)?;
+            for FirstPosition { partition, offset, stop, landmark } in positions {
+                let place = places.entry(partition.clone()).or_insert_with(|| Place::at(partition, offset));
+                (place.cut, place.stop, place.landmark) = (offset, stop, landmark);
             }
             position.add_topic_ids(&topic_ids);
             position.stop_rule = live.stop_rule();
@@ -226,7 +226,9 @@ impl Planner {
             let new = view.logs.keys().filter(|partition| !known.contains(partition));
             places.extend(new.map(|partition| Place::at(partition.clone(), 0)));
         }
-        places.iter_mut().filter(|_| is_changed).for_each(|place| place.stop = None);
+        if is_changed {
+            places.iter_mut().for_each(|place| place.stop = None);
+        }
         if rule.is_some() && places.iter().any(|place| place.stop.is_none() && reads(live, place)) {
             let stops = live.stops(view)?;
             places.iter_mut().for_each(|place| place.stop = place.stop.or(stops.get(&place.partition).copied()));
@@ -281,7 +283,7 @@ impl Planner {
         let stops = spans.into_iter().map(|span| (span.partition, span.to)).collect();
         let (Some(archive), Some(live)) = (&self.job.archive, &self.job.live) else { return Ok(()) };
         let handover = archive.vouch_for(Handover { cuts, stops, ..Handover::default() });
-        let mut logs = live.logs()?;
+        let mut logs = live.view()?.logs;
         logs.retain(|partition, _| handover.stops.contains_key(partition));
         let cuts = check_switch(&handover, &logs, &live.log(), live.handoff(), &self.job.schema)?;
         places.into_iter().zip(cuts).for_each(|(place, cut)| place.cut = cut.offset);
@@ -313,6 +315,6 @@ impl Planner {
     }
 }
 
-fn reads(live: &KafkaSource, place: &Place) -> bool {
+fn reads(live: &impl SlicedSource, place: &Place) -> bool {
     live.log().reads(place.partition.topic())
 }

@@ -1,27 +1,26 @@
-//! A job that an engine such as Spark reads in slices, each by itself and on any machine.
+//! The sources of a sliced job, and the stream of one task.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hybrid_source::{Boundedness, Error, HybridSource, Result, Source, SourceStreamBuilder};
-use hybrid_source_files::{ArchiveSource, Window};
-use hybrid_source_handoff::{History, Landmark, LiveSource};
+use hybrid_source_files::{ArchiveSource, FileSource, Window};
+use hybrid_source_handoff::{History, Landmark, LiveSource, Sequel, SlicedSource};
 use hybrid_source_kafka::KafkaSource;
 use hybrid_source_records::{RecordSchema, Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::position::Slice;
 use crate::Job;
-use crate::sources::AnySource;
 
 const RETRY_FOR: Duration = Duration::from_secs(300);
 
 /// An archive, Kafka, or the one and then the other.
 #[derive(Clone)]
-pub struct SlicedJob {
+pub struct SlicedJob<Live = KafkaSource> {
     pub(super) identity: String,
     pub(super) archive: Option<ArchiveSource>,
-    pub(super) live: Option<KafkaSource>,
+    pub(super) live: Option<Live>,
     pub(super) schema: RecordSchema,
     pub(super) retry_for: Duration,
 }
@@ -45,14 +44,23 @@ impl SlicedJob {
     /// `schema` is an earlier one's [`schema_json`](Self::schema_json). Without it the data is sampled, which blocks.
     pub fn new(job: &Job, schema: Option<&str>) -> Result<Self> {
         let (archive, live) = sources(job)?;
-        let (archive, chain) = match (archive, &live) {
+        let sliced = Self::of_sources(archive, live, schema)?;
+        Ok(Self { retry_for: job.retry_for.unwrap_or(RETRY_FOR), ..sliced })
+    }
+}
+
+impl<Live: SlicedSource> SlicedJob<Live> {
+    /// The same for any live source. There must be at least one of the two.
+    pub fn of_sources(archive: Option<ArchiveSource>, live: Option<Live>, schema: Option<&str>) -> Result<Self> {
+        let (archive, chain) = match (archive, live.clone()) {
             (Some(archive), Some(live)) => {
-                let archive = archive.leading_to(live);
-                let chain = archive.hand_off(HybridSource::builder(archive.clone()), live.clone()).build();
-                (Some(archive), chain)
+                // The chain only settles the schema. It shares the archive, so that the planner has its listing.
+                let archive = archive.leading_to(&Sequel::of(&live));
+                (Some(archive.clone()), HybridSource::builder(archive).followed_by(live).build())
             }
             (Some(archive), None) => (Some(archive.clone()), HybridSource::builder(archive).build()),
-            (None, _) => (None, job.source.clone()),
+            (None, Some(live)) => (None, HybridSource::builder(live).build()),
+            (None, None) => return Err(Error::config("the job has no source")),
         };
         let given = schema.map(serde_json::from_str).transpose().map_err(Error::config)?;
         let mut agreed: RecordSchema = given.unwrap_or_default();
@@ -60,13 +68,7 @@ impl SlicedJob {
         if schema.is_none() {
             futures::executor::block_on(chain.prepare(&mut agreed))?;
         }
-        Ok(Self {
-            identity: chain.identity(),
-            archive,
-            live,
-            schema: agreed,
-            retry_for: job.retry_for.unwrap_or(RETRY_FOR),
-        })
+        Ok(Self { identity: chain.identity(), archive, live, schema: agreed, retry_for: RETRY_FOR })
     }
 
     /// The schema of every slice.
@@ -91,7 +93,7 @@ impl SlicedJob {
         }
         let spans = slice.spans();
         let ranges = spans.iter().map(|span| (span.partition.clone(), span.from..span.to)).collect();
-        let is_live = |live: &&KafkaSource| spans.iter().all(|span| live.log().reads(span.partition.topic()));
+        let is_live = |live: &&Live| spans.iter().all(|span| live.log().reads(span.partition.topic()));
         let chain = match (&self.archive, self.live.as_ref().filter(is_live)) {
             (Some(archive), Some(live)) => {
                 let live = live.sliced(&ranges, None);
@@ -106,20 +108,20 @@ impl SlicedJob {
 }
 
 fn sources(job: &Job) -> Result<(Option<ArchiveSource>, Option<KafkaSource>)> {
-    let (history, live) = match &job.sources[..] {
-        [history @ .., AnySource::Kafka(live)] => (history, Some(live.clone())),
-        history => (history, None),
-    };
+    let live = job.sources.last().and_then(|last| last.get::<KafkaSource>()).cloned();
+    let history = &job.sources[..job.sources.len() - usize::from(live.is_some())];
     if job.handoff.at.is_some() {
         return Err(unfit("a handoff by time", "read the files with Spark's own reader, and start Kafka at a time"));
     }
     let archive = match history {
         [] => None,
-        [AnySource::Archive(archive)] => Some(archive.clone()),
-        [AnySource::Files(files)] if files.boundedness() == Boundedness::Unbounded => {
-            return Err(unfit("a source with `watch`", "use Spark's own file source"));
+        [one] if let Some(archive) = one.get::<ArchiveSource>() => Some(archive.clone()),
+        [one] if let Some(files) = one.get::<FileSource>() => {
+            if files.boundedness() == Boundedness::Unbounded {
+                return Err(unfit("a source with `watch`", "use Spark's own file source"));
+            }
+            Some(files.to_archive().handoff(job.handoff.clone()).build()?)
         }
-        [AnySource::Files(files)] => Some(files.to_archive().handoff(job.handoff.clone()).build()?),
         _ => return Err(unfit("this chain", "give it one source of files, one of Kafka, or the two in that order")),
     };
     if archive.as_ref().is_some_and(ArchiveSource::is_bounded_by_time) {
