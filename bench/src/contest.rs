@@ -75,6 +75,10 @@ impl Figures {
         self.median(|run| run.report.noted_seconds.unwrap_or(f64::NAN) * 1e3)
     }
 
+    pub(crate) fn noted_against_first(&self) -> f64 {
+        self.median(|run| run.report.noted_seconds.unwrap_or(f64::NAN) / run.report.first_seconds.unwrap_or(f64::NAN))
+    }
+
     pub(crate) fn checkpoint_kilobytes(&self) -> f64 {
         self.median(|run| run.report.checkpoint_bytes as f64 / 1e3)
     }

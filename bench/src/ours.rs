@@ -1,5 +1,6 @@
 //! Our sources and sinks as a job runs them, with a checkpoint on disk every second.
 
+use std::fs::DirEntry;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,6 +30,7 @@ pub(crate) async fn run(task: &Task, tally: &Arc<Tally>) -> Result<()> {
         Work::ParquetFiles => followed(FileSource::builder(&task.url).build()?, state.path())?,
         Work::Kafka | Work::KafkaJson => HybridSource::builder(kafka(task)?).build(),
         Work::Hybrid => archive(task)?.then_kafka(kafka(task)?),
+        Work::Restart => return restart(task, state.path(), tally).await,
         other => bail!("{other:?} is run elsewhere"),
     };
     let mut builder = with_checkpoints(chain, state.path());
@@ -51,6 +53,33 @@ pub(crate) async fn run(task: &Task, tally: &Arc<Tally>) -> Result<()> {
         _ => read(builder, state.path(), task, tally).await?,
     }
     Ok(())
+}
+
+/// Nothing but the checkpoint's folder passes from the first run to the second.
+async fn restart(task: &Task, state: &Path, tally: &Tally) -> Result<()> {
+    let count = |batch: Records| tally.add(batch.len(), checksum::of_batch(batch.as_arrow()));
+    for is_restart in [false, true] {
+        let started = Instant::now();
+        let mut stream = with_checkpoints(followed(archive(task)?, state)?, state).start().await?;
+        while let Some(event) = stream.try_next().await? {
+            let Event::Batch(batch) = event else { continue };
+            count(batch);
+            if !is_restart {
+                stream.checkpoint().await?;
+                break;
+            }
+            tally.note(|report| _ = report.noted_seconds.get_or_insert(started.elapsed().as_secs_f64()));
+        }
+    }
+    Ok(())
+}
+
+/// Copies a Parquet archive with our own sink, which ends a file after each batch.
+pub(crate) fn copy_in_small_files(task: &Task, output: &Path) -> Result<()> {
+    let state = tempfile::tempdir()?;
+    let sink = FileSink::builder(output.to_string_lossy()).roll(1).build()?;
+    let job = with_checkpoints(archive(task)?, state.path()).sink(sink);
+    Ok(tokio::runtime::Runtime::new()?.block_on(job.run())?)
 }
 
 pub(crate) fn with_checkpoints<S: Source>(source: S, state: &Path) -> SourceStreamBuilder<S> {
@@ -125,7 +154,9 @@ async fn read(
             Event::Switched(_) => is_switching = true,
             Event::CheckpointDue => {
                 stream.checkpoint().await?;
-                let sizes = std::fs::read_dir(state)?.flatten().filter_map(|file| Some(file.metadata().ok()?.len()));
+                let is_checkpoint = |file: &DirEntry| file.path().extension().is_none_or(|ending| ending != "cache");
+                let checkpoints = std::fs::read_dir(state)?.flatten().filter(is_checkpoint);
+                let sizes = checkpoints.filter_map(|file| Some(file.metadata().ok()?.len()));
                 tally.note(|report| report.checkpoint_bytes = sizes.fold(report.checkpoint_bytes, u64::max));
             }
             _ => {}

@@ -43,6 +43,8 @@ pub(crate) enum Contest {
     Live,
     /// Many files, and many partitions
     ManyFiles,
+    /// Going on from a checkpoint in a large archive, our own and another's
+    Restart,
     /// Iterating from Python, against Rust
     Python,
     /// Our Spark source and Spark's Parquet reader, on one executor and on two
@@ -150,6 +152,7 @@ impl Suite {
             Contest::S3 => self.s3(),
             Contest::Live => self.live(),
             Contest::ManyFiles => self.many_files(),
+            Contest::Restart => self.restart(),
             Contest::Python => self.python(),
             Contest::Spark => self.spark(),
             #[cfg(feature = "sql")]
@@ -300,6 +303,28 @@ impl Suite {
         let [tenth, million, _] = contest("Large archives", self.rounds, contenders)?;
         self.ratio("Planning 1,000,000 files, against 100,000", "10×", million.first_millis() / tenth.first_millis());
         self.results.push(("Their largest checkpoint", "100 kB", format!("{:.0} kB", million.checkpoint_kilobytes())));
+        Ok(())
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        let (small, large) =
+            (self.files(2.0, PARTITIONS, 20, false)?, self.files(32.0, PARTITIONS, PARQUET_ROWS, false)?);
+        let own = tempfile::tempdir()?;
+        crate::ours::copy_in_small_files(&small.task, own.path())?;
+        let is_data = |file: &walkdir::DirEntry| file.path().extension().is_some_and(|ending| ending == "parquet");
+        let files = walkdir::WalkDir::new(&own).into_iter().flatten().filter(is_data).count();
+        let contenders = [
+            small
+                .read_by("Our own", Side::Ours, Work::Restart)
+                .with(|task| task.url = own.path().display().to_string()),
+            small.read_by("Another, in small files", Side::Ours, Work::Restart),
+            large.read_by("Another, in large files", Side::Ours, Work::Restart),
+        ];
+        let [own, small, large] = contest("Restart", self.rounds, contenders)?;
+        let measured = format!("{:.1} ms, with {files} files", own.noted_millis());
+        self.results.push(("Restart on our own archive, to the first record", "300 ms", measured));
+        self.ratio("On another of as many files, against its first start", "0.2×", small.noted_against_first());
+        self.ratio("The same in large files", "0.2×", large.noted_against_first());
         Ok(())
     }
 }

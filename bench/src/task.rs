@@ -19,6 +19,8 @@ pub(crate) enum Work {
     Hybrid,
     ToParquet,
     ToKafka,
+    /// A Parquet archive, with a restart after its first batch.
+    Restart,
     Latency,
     Idle,
     Sql,
@@ -81,7 +83,7 @@ pub(crate) struct Report {
     pub(crate) steady_rate: f64,
     pub(crate) peak_kilobytes: u64,
     pub(crate) checkpoint_bytes: u64,
-    /// The pause at the switch, the 99th percentile of delivery, or the CPU time in a second of idling.
+    /// The pause at the switch or at a restart, the 99th percentile of delivery, or the CPU time in a second of idling.
     pub(crate) noted_seconds: Option<f64>,
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hybrid_source::Result;
-use hybrid_source_records::{RecordSchema, TopicPartition};
+use hybrid_source_records::{RecordSchema, Records, TopicPartition};
 
 use crate::judge::{EarlyCut, Finding, Judge, LogView, Place, Terms, Verdict};
 use crate::{Gap, Isolation, LiveLog, Next};
@@ -17,6 +17,16 @@ pub enum AbortedSearch<T> {
     LeftOut,
     /// No record among those offsets tells.
     NothingShown,
+}
+
+/// What [`Inquiry::at`] has found at one offset.
+pub enum InTheLog {
+    /// This record.
+    Record(Records),
+    /// There never was one, as at a transaction's marker.
+    NoRecord,
+    /// It may have had one that is gone, or has one that cannot be decoded.
+    Unknown,
 }
 
 /// A [`Judge`], and the log that answers it.
@@ -97,6 +107,22 @@ impl Inquiry {
             }
         }
         Ok(None)
+    }
+
+    /// What the log has at `offset`, committed or not.
+    pub fn at(&mut self, offset: i64) -> Result<InTheLog> {
+        if !self.judge.log().is_some_and(|log| log.offsets.contains(&offset)) {
+            return Ok(InTheLog::Unknown);
+        }
+        let ask = |live: &dyn LiveLog, this: &Self| {
+            let (partition, schema) = (this.judge.partition(), &this.schema);
+            Ok(match live.next(partition, offset, Isolation::Uncommitted, schema)? {
+                Next::Record(found, record) if found == offset => record.map_or(InTheLog::Unknown, InTheLog::Record),
+                _ if live.has_lost(partition, offset, schema)? => InTheLog::Unknown,
+                _ => InTheLog::NoRecord,
+            })
+        };
+        Ok(self.unless_expired(offset, ask)?.unwrap_or(InTheLog::Unknown))
     }
 
     /// The log's first aborted record among `offsets`.

@@ -21,7 +21,7 @@ pub use chain::{History, HistoryEnd, LiveSource, Resumption, Sequel, join, warn_
 pub use cut::{Bounds, Cut, Dropped, Given, Handover, Landmark, Landmarks, Origin, Proof, Within};
 pub use files_check::check_files;
 pub use from_files::{NO_OFFSETS, ReadFile, Span, after_files};
-pub use inquiry::{AbortedSearch, Inquiry};
+pub use inquiry::{AbortedSearch, InTheLog, Inquiry};
 pub use live::{Isolation, LiveLog, Next, as_time};
 pub use policy::{At, Gap, Handoff, OnAborted, OnGap, OnOverlap};
 pub use recall::{FileHoles, LastRecords, Recall, Wanted, pick_wanted};

@@ -65,6 +65,8 @@ pub(super) struct Log {
     pub(super) covered: Covered,
     /// Where the index says that the archiver began.
     pub(super) beginning: Option<i64>,
+    /// It is a slice's part of a longer one.
+    pub(super) has_earlier_files: bool,
 }
 
 /// A file's share of one partition.

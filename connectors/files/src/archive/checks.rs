@@ -109,6 +109,20 @@ impl Checks {
         .with_payload(self.partition.clone())
     }
 
+    /// Counting puts a row of `file` at `offset`, where the log has another record.
+    pub(super) fn misplaced(&self, offset: i64, file: &str) -> Error {
+        Error::handoff(format!(
+            "{} is not the log that history came from, or a file is missing\n\
+             at offset {offset}, Kafka has another record than the row of {file} that a count puts there",
+            self.partition
+        ))
+        .with_help(
+            "restore the missing file, and check `brokers` and `topics`; if you know that the archiver changed the \
+             values, set handoff.verify = false to take its version of them",
+        )
+        .with_payload(self.partition.clone())
+    }
+
     /// The archive begins at `first`, and no offset was asked for.
     pub(super) fn beginning(&mut self, first: i64, file: &str) -> Result<Option<EarlyCut>> {
         let is_vouched_for = self.beginning.is_some_and(|beginning| self.covered.contains(&(beginning..first)));

@@ -179,6 +179,16 @@ impl Contents for LoadedContents {
         Ok(all)
     }
 
+    fn bad_rows(&mut self, unit: Unit<'_>) -> Result<Vec<usize>> {
+        let (mut all, mut passed) = (Vec::new(), 0);
+        self.any(unit, Detail::NamedFields, |Piece { records, faults }| {
+            all.extend(faults.iter().map(|placed| passed + placed.fault.row));
+            passed += records.len();
+            Ok(false)
+        })?;
+        Ok(all)
+    }
+
     fn close(&mut self, unit: Unit<'_>) {
         for segment in unit {
             self.loader.close(segment.file);

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use arrow::array::Array;
 use hybrid_source::{Error, Result};
-use hybrid_source_handoff::Next;
 use hybrid_source_handoff::judge::{EarlyCut, Finding};
+use hybrid_source_handoff::{InTheLog, Next};
 use hybrid_source_records::Records;
 use hybrid_source_records::fingerprint::Fingerprint;
 
@@ -32,6 +32,7 @@ pub(super) trait Contents {
     fn holds_first_row_of(&mut self, unit: Unit<'_>, other: Unit<'_>) -> Result<bool>;
     fn holds(&mut self, unit: Unit<'_>, live: &Records) -> Result<bool>;
     fn fingerprints(&mut self, unit: Unit<'_>) -> Result<Vec<Fingerprint>>;
+    fn bad_rows(&mut self, unit: Unit<'_>) -> Result<Vec<usize>>;
     /// Frees what it holds of these files.
     fn close(&mut self, unit: Unit<'_>);
     /// False if a record may span lines, for all that the files' content shows.
@@ -290,6 +291,9 @@ impl<'a> Walk<'a> {
                 run.flaw = Some(Flaw::Overlap);
             }
         }
+        if run.flaw.is_none() && self.log_shows_a_hole_in(&run)? {
+            run.flaw = Some(Flaw::Overlap);
+        }
         // Holes in the newest file show only if Kafka still has the record at which its count ends.
         let is_proven = run.end.is_some()
             || !sparse
@@ -298,6 +302,57 @@ impl<'a> Walk<'a> {
         run.is_dense = run.flaw.is_none() && is_proven && run.units.iter().all(|(member, _)| member.len() == 1);
         run.wanted = 0..run.rows;
         Ok(run)
+    }
+
+    /// Where a count may fit by chance, the log is asked whether the rows are at the offsets that it gives them.
+    fn log_shows_a_hole_in(&mut self, run: &Run) -> Result<bool> {
+        let log_start = self.checks.judge().log().map_or(i64::MAX, |log| log.offsets.start);
+        if run.end.is_none_or(|end| end <= log_start) {
+            return Ok(false);
+        }
+        for (member, _) in run.units.iter().filter(|(member, _)| member.len() == 1) {
+            if self.may_fit_by_chance(member.start)? && self.compare_with_log(self.unit(member))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A hole makes the count fit if a restart repeats a row, or if another folder's file is missing.
+    fn may_fit_by_chance(&mut self, index: usize) -> Result<bool> {
+        let file = self.unit(&(index..index + 1));
+        let (earlier, later) = match file[0].first {
+            _ if !self.checks.unbroken => return Ok(true),
+            Some(_) => (file, self.unit(&self.unit_at(index + 1))),
+            None => (self.unit(&(index.saturating_sub(1)..index)), file),
+        };
+        Ok(!later.is_empty() && self.contents.holds_first_row_of(earlier, later)?)
+    }
+
+    /// Looks at the rows that are furthest from the offset in the name. True if the log has a hole at one of them.
+    fn compare_with_log(&mut self, file: Unit<'_>) -> Result<bool> {
+        const MOST_COMPARED: usize = 100;
+        let (rows, mut difference) = (self.contents.fingerprints(file)?, None);
+        let (first, skipped) = match file[0].first {
+            Some(first) => (first, rows.len().saturating_sub(MOST_COMPARED)),
+            None => (file[0].key() + 1 - rows.len() as i64, 0),
+        };
+        for (place, row) in rows.iter().enumerate().skip(skipped).take(MOST_COMPARED) {
+            let offset = first + place as i64;
+            match self.checks.inquiry.at(offset)? {
+                InTheLog::NoRecord => return Ok(true),
+                InTheLog::Record(live) if difference.is_none() && self.checks.archive.handoff.verify => {
+                    let differs =
+                        !row.matches(&Fingerprint::of(&live, 0)) && !self.contents.bad_rows(file)?.contains(&place);
+                    difference = differs.then_some(offset);
+                }
+                _ => {}
+            }
+        }
+        match difference {
+            Some(offset) => Err(self.checks.misplaced(offset, &self.contents.name(file))),
+            None => Ok(false),
+        }
     }
 
     fn measure_from_last(&mut self, index: usize, last: i64, run: &mut Run) -> Result<()> {
@@ -381,7 +436,7 @@ impl<'a> Walk<'a> {
         }
         let stops_inside = self.until < end;
         let doubt = match run.flaw {
-            Some(_) if end.abs_diff(run.start) == rows => Some(format!("{name} holds the next file's first row")),
+            Some(_) if end.abs_diff(run.start) == rows => Some(format!("{name} may share rows with another file")),
             Some(_) => Some(format!("{name} has {rows} rows for the offsets {}..={}", run.start, end - 1)),
             None if run.end.is_none() => Some(format!("{name} is the newest file, and no name shows where it ends")),
             None if unit.len() > 1 => Some(format!("{name} is one of several files whose order is unknown")),

@@ -63,12 +63,26 @@ pub(super) fn require_same_as_earlier(files: &Files, file: FileId, records: &Rec
         let Some(earlier) = first_holder.filter(|segment| segment.file != file) else { break };
         let Some(partition) = records.partition_of(row) else { continue };
         let own = stored_digest(files, file, &partition, offset)?.flatten();
-        let theirs = stored_digest(files, earlier.file, &partition, offset)?.flatten();
-        if own.zip(theirs).is_some_and(|(own, theirs)| own != theirs) {
-            return Err(different(files, Row { file, records, row }, earlier.file));
+        match stored_digest(files, earlier.file, &partition, offset)? {
+            Some(theirs) if own.zip(theirs).is_some_and(|(own, theirs)| own != theirs) => {
+                return Err(different(files, Row { file, records, row }, earlier.file));
+            }
+            None if !log.has_earlier_files || earlier.file != log.segments[0].file => {
+                return Err(hidden_by_its_name(&partition, offset, &files.name(file)));
+            }
+            _ => {}
         }
     }
     Ok(())
+}
+
+fn hidden_by_its_name(partition: &TopicPartition, offset: i64, file: &str) -> Error {
+    Error::handoff(format!(
+        "{partition} cannot be read in the order of its files' names\n\
+         {file} has offset {offset}, which the files named for earlier offsets lack"
+    ))
+    .with_help("set `interleaved = true`, which looks inside each file first, and begin a new job")
+    .with_payload(partition.clone())
 }
 
 fn different(files: &Files, a: Row<'_>, other: FileId) -> Error {

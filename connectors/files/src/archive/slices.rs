@@ -136,7 +136,12 @@ impl Listing {
             let keys = segments[start.min(last)].key()..=segments[end.min(last)].key();
             let start = segments.partition_point(|segment| segment.key() < *keys.start());
             let segments = segments[start..].iter().take_while(|segment| keys.contains(&segment.key()));
-            let own = Log { segments: segments.copied().collect(), covered: log.covered.clone(), ..*log };
+            let own = Log {
+                segments: segments.copied().collect(),
+                covered: log.covered.clone(),
+                has_earlier_files: skipped + start > 0,
+                ..*log
+            };
             logs.push((span.partition.clone(), own));
         }
         Ok(Window::of(&self.catalog, logs))

@@ -89,7 +89,8 @@ impl World {
         for file in files {
             let content = self.archiver.content(&file, &topic, self.has_offsets);
             futures::executor::block_on(self.store.put(&Path::parse(&file.path).unwrap(), content.into())).unwrap();
-            self.visible.insert(file.path.clone(), file);
+            let replaced = self.visible.insert(file.path.clone(), file.clone());
+            self.had_missing_files |= replaced.is_some_and(|old| old.rows.iter().any(|row| !file.rows.contains(row)));
         }
         for (partition, log) in topic.lock().iter_mut().enumerate() {
             self.clean(partition, log);
