@@ -11,7 +11,7 @@ from decimal import Decimal
 import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
-from shop import BUILD, toml_of
+from shop import BUILD, toml_of, until
 
 
 @dataclass
@@ -88,6 +88,13 @@ class Project:
         finally:
             process.kill()
             process.wait()
+
+    def stop_after_its_first_values(self, process):
+        """Gives those that a job which is `running` has printed by then."""
+        until(lambda: self.path("printed").stat().st_size)
+        process.terminate()
+        process.wait()
+        return Outcome(0, self.path("printed").read_text(), "").values()
 
     def sql(self, script):
         self.write("query.sql", script)

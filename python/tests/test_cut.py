@@ -173,6 +173,40 @@ def test_a_newest_flush_that_is_only_partly_visible_repeats_nothing(project, top
     project.run(archive("secor", unordered=True), topic.live(), value=JSON).expect(3, "repeat")
 
 
+def write_values(project, topic, *runs):
+    """Each run is a folder and the offsets of one file."""
+    for folder, offsets in runs:
+        lines = b"".join(order(0, offset) + b"\n" for offset in offsets)
+        project.write(f"lake/t/{folder}/{topic.topic}+0+{offsets[0]:010}.json", lines)
+
+
+@pytest.mark.parametrize("expired", [0, 1, 3])
+def test_a_marker_and_a_restart_that_make_a_count_fit_repeat_nothing(project, topic, expired):
+    topic.transact(0)
+    topic.produce(5)
+    topic.expire(expired)
+    write_values(project, topic, ("partition=0", [0, 2, 3, 4]), ("partition=0", [4, 5]))
+    outcome = project.run(archive("confluent"), topic.live(), value=JSON)
+    if expired:
+        assert outcome.expect(3).rows() == []
+    else:
+        assert found(outcome.values()) == [(0, offset) for offset in without(7, 1)]
+
+
+def test_a_missing_file_that_makes_another_folders_count_fit_is_refused(project, topic):
+    topic.produce(6)
+    write_values(project, topic, ("day=1", [0, 3]), ("day=2", [2]), ("day=1", [4, 5]))
+    assert project.run(archive("confluent"), topic.live(), value=JSON).expect(3, "a file is missing").rows() == []
+
+
+def test_a_file_named_for_its_last_offset_may_begin_before_all_others(project):
+    for offsets in [range(3, 5), range(7)]:
+        lines = [{"value": {"p": 0, "o": own}, "metadata": {"partition": 0, "offset": own}} for own in offsets]
+        project.write_lines(f"lake/t/0/{offsets[-1]:012}_1_2.json", lines)
+    project.run(archive("lenses")).expect(3, "has offset 0", "interleaved = true")
+    assert found(project.run(archive("lenses", interleaved=True)).values()) == orders(7)
+
+
 @pytest.mark.parametrize("policy", ["compact", "delete"])
 def test_the_archive_gives_what_compaction_has_removed_while_the_job_was_down(project, brokers, policy):
     settings = {"cleanup.policy": "compact", "segment.ms": 50, "min.cleanable.dirty.ratio": 0.01}

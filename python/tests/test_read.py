@@ -144,6 +144,7 @@ def test_a_bad_record_is_named_or_skipped_with_a_warning(tmp_path, caplog):
         assert pa.table(reader)["value"].to_pylist() == [{"id": 1}, {"id": 3}]
     assert reader.skipped == 1
     assert "a.jsonl, line 2" in caplog.text and "skipped 1 bad" in caplog.text
+    assert all(str(tmp_path) in record.job for record in caplog.records)
 
 
 def test_other_threads_run_while_it_waits(shop):

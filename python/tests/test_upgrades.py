@@ -64,7 +64,7 @@ class Job:
             process.terminate()
             assert process.wait() == 0
         golden.mkdir(parents=True)
-        shutil.copy(max((self.project.folder / "state").iterdir()), golden)
+        shutil.copy(max((self.project.folder / "state").glob("*.checkpoint")), golden)
         if (self.project.folder / "out").exists():
             shutil.copytree(self.project.folder / "out", golden / "out")
         given = found(self.output(self.project.path("printed").read_text()))

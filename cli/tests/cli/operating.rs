@@ -69,6 +69,21 @@ fn a_log_that_goes_to_no_terminal_has_times() {
 }
 
 #[test]
+fn every_line_of_a_jobs_log_names_the_job() {
+    let (topic, project) = (Broker::embedded().topic("orders", 1), Project::new());
+    fill(&topic, 5);
+    project.dump(0, 0..3);
+    let history = FILES.replace("files", "archive");
+    project.write("job.toml", [&history, &kafka(&topic, "latest"), &files_sink("out", "jsonl"), CHECKPOINT].concat());
+    for verb in ["check", "run"] {
+        let log = project.run(&format!("{verb} job.toml -v --log-format json")).expect(0, &["scanning"]).stderr;
+        for line in log.lines() {
+            assert_eq!(line.parse::<serde_json::Value>().unwrap()["span"]["job"], "job.toml", "{line}");
+        }
+    }
+}
+
+#[test]
 #[ignore = "needs the real broker"]
 fn skips_and_returns_to_the_archive_are_counted() {
     let (topic, project) = (Broker::real().topic("orders", 1), Project::new());

@@ -1,6 +1,7 @@
 //! The `hybrid-sql` command, on files and on the embedded broker.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
 use hybrid_source_sql::{Changelog, Session, Statement};
@@ -134,6 +135,25 @@ fn a_gap_exits_3_and_a_signal_takes_a_last_checkpoint() {
         )
     }));
     run(folder.path(), "q.sql --checkpoint state", 3, &["would lose offsets 2"]);
+}
+
+#[test]
+fn a_query_serves_the_same_metrics_as_a_job() {
+    let folder = project("");
+    let watched = TABLE.replace("'url'", "'watch' = '1s', 'url'");
+    write(folder.path(), "q.sql", format!("{watched}SELECT n FROM t"));
+    let mut running = command(folder.path(), "q.sql --listen 127.0.0.1:0").spawn().unwrap();
+    let mut log = BufReader::new(running.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let address = log.find_map(|line| Some(line.split_once("http://")?.1.split('/').next()?.to_owned())).unwrap();
+    let mut printed = BufReader::new(running.stdout.take().unwrap()).lines();
+    printed.next().unwrap().unwrap();
+
+    let (mut connection, mut metrics) = (TcpStream::connect(&address).unwrap(), String::new());
+    write!(connection, "GET /metrics HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n").unwrap();
+    connection.read_to_string(&mut metrics).unwrap();
+    running.kill().unwrap();
+    running.wait().unwrap();
+    assert!(metrics.contains("\nhybrid_records_total 3\n"), "{metrics}");
 }
 
 #[tokio::test]
