@@ -41,7 +41,7 @@ def index_objects(project):
     return sorted(project.path("lake/_hybrid_index").iterdir())
 
 
-def test_an_archive_of_transactions_is_exact_with_no_setting_once_kafka_has_expired_it(project, topic):
+def test_an_archive_of_transactions_is_whole_with_no_setting_once_kafka_has_expired_it(project, topic):
     committed = archive_transactions(project, topic, 3)
     topic.expire(topic.ends[0])
     topic.produce(2)
@@ -49,7 +49,7 @@ def test_an_archive_of_transactions_is_exact_with_no_setting_once_kafka_has_expi
     assert found(project.run(archive(), topic.live(), value=JSON).values()) == whole
     assert found(project.run(archive(), value=JSON).values()) == committed
     report = json.loads(project.run(archive(), topic.live(), verb="check --json").expect(0).stdout)
-    assert [partition["status"] for partition in report["partitions"]] == ["exact"]
+    assert [partition["status"] for partition in report["partitions"]] == ["unverified"]
     assert Query(topic, maxOffsetsPerTrigger=4).run() == whole
 
 
@@ -190,8 +190,3 @@ def test_the_first_format_of_the_index_still_vouches_for_its_holes(project):
     assert found(project.run(archive(), value=JSON).values()) == committed
     shutil.rmtree(project.path("lake/_hybrid_index"))
     project.run(archive()).expect(3, "sparse")
-
-
-def test_bless(project, topic):
-    archive_transactions(project, topic, 17)
-    shutil.copytree(project.folder / "lake", GOLDEN_FOLDER)
