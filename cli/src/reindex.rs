@@ -3,13 +3,13 @@
 use anyhow::Result;
 use hybrid_source::Error;
 use hybrid_source_connectors::FileSink;
-use hybrid_source_connectors::job::{Job, JobSink};
+use hybrid_source_connectors::job::{Connectors, Job, JobSink};
 use hybrid_source_shell::exit::Exit;
 use indicatif::HumanCount;
 
-pub(crate) async fn run(url: &str) -> Result<Exit> {
+pub(crate) async fn run(url: &str, connectors: Connectors) -> Result<Exit> {
     let sink = if url.ends_with(".toml") {
-        let Some(JobSink::Files(sink)) = Job::load(url)?.sink() else {
+        let Some(JobSink::Files(sink)) = Job::load_with(url, connectors)?.sink() else {
             return Err(Error::config(format!("{url} has no sink of type \"files\"")).into());
         };
         sink

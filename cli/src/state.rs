@@ -5,18 +5,19 @@ use std::ops::Range;
 
 use anyhow::Result;
 use hybrid_source::Error;
-use hybrid_source_connectors::job::{Job, JobState, checkpoints_at, cut_json};
+use hybrid_source_connectors::job::{Connectors, Job, JobState, checkpoints_at, cut_json};
 use hybrid_source_connectors::{Cut, FileSplit, KafkaSplit};
 use hybrid_source_shell::exit::Exit;
 use serde_json::{Value, json};
 
 const MOST_FILES_SHOWN: usize = 20;
 
-pub(crate) async fn run(url: &str, as_json: bool) -> Result<Exit> {
+pub(crate) async fn run(url: &str, connectors: Connectors, as_json: bool) -> Result<Exit> {
     let store = match url.ends_with(".toml") {
-        true => {
-            Job::load(url)?.checkpoints().cloned().ok_or_else(|| Error::config(format!("{url} has no [checkpoint]")))?
-        }
+        true => Job::load_with(url, connectors)?
+            .checkpoints()
+            .cloned()
+            .ok_or_else(|| Error::config(format!("{url} has no [checkpoint]")))?,
         false => checkpoints_at(url)?,
     };
     let (number, checkpoint) = store

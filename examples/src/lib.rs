@@ -1,5 +1,6 @@
 //! Programs and connectors that use only the public API of hybrid-source.
 
+pub mod redis;
 pub mod sqlite;
 
 #[cfg(doctest)]

@@ -73,7 +73,7 @@ impl Error {
         Self::new(ErrorKind::Failed, message)
     }
 
-    /// A reader's position has expired. A chain with [`or_back`](crate::HybridSourceBuilder::or_back)
+    /// A reader's position has expired, and `message` names the split and the position. A chain with [`or_back`](crate::HybridSourceBuilder::or_back)
     /// returns to its previous source; anywhere else this is a [`ErrorKind::Handoff`] error.
     pub fn position_lost(message: impl fmt::Display) -> Self {
         let mut error = Self::handoff(message);

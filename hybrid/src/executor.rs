@@ -2,7 +2,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -22,6 +22,10 @@ pub trait Runtime: Send + Sync + 'static {
     fn now(&self) -> Duration;
     /// Completes once `duration` has passed, counted from this call.
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()>;
+    /// Whether all work shares one thread, so that no time passes while any of it blocks.
+    fn is_simulated(&self) -> bool {
+        false
+    }
 }
 
 /// A shared [`Runtime`], with tasks that return results. Each logs in the span that it was spawned in.
@@ -38,16 +42,15 @@ impl Executor {
         Self { runtime: Arc::new(runtime), linger: Duration::ZERO }
     }
 
-    /// Uses the Tokio runtime that the caller is in.
+    /// Spawns on the Tokio runtime that the caller is in. Its timers are its own, since that runtime may have none.
     pub fn tokio() -> Result<Self> {
         let handle = tokio::runtime::Handle::try_current().map_err(|_| {
             Error::config("no Tokio runtime is running")
                 .with_help("start the stream inside one, or give it an executor")
         })?;
-        Ok(Self {
-            linger: Duration::from_millis(100),
-            ..Self::new(Tokio { handle, started: tokio::time::Instant::now() })
-        })
+        let timers = Timers::start().map_err(|error| Error::failed(format!("cannot start a thread: {error}")))?;
+        let runtime = Tokio { handle, timers: Arc::new(timers), started: Instant::now() };
+        Ok(Self { linger: Duration::from_millis(100), ..Self::new(runtime) })
     }
 
     /// Runs a future in the background. A panic becomes an error.
@@ -83,6 +86,10 @@ impl Executor {
     /// See [`Runtime::sleep`].
     pub fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
         self.runtime.sleep(duration)
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.runtime.is_simulated()
     }
 }
 
@@ -125,14 +132,34 @@ impl<T> Drop for Task<T> {
     }
 }
 
-fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
+pub(crate) fn panic_text(panic: &(dyn std::any::Any + Send)) -> &str {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    Error::bug(format!("background work panicked: {}", text.unwrap_or("no message")))
+    text.unwrap_or("no message")
+}
+
+fn panicked(panic: &(dyn std::any::Any + Send)) -> Error {
+    Error::bug(format!("background work panicked: {}", panic_text(panic)))
 }
 
 struct Tokio {
     handle: tokio::runtime::Handle,
-    started: tokio::time::Instant,
+    timers: Arc<Timers>,
+    started: Instant,
+}
+
+/// A thread that drives timers, until this is dropped.
+struct Timers {
+    handle: tokio::runtime::Handle,
+    _running: oneshot::Sender<()>,
+}
+
+impl Timers {
+    fn start() -> std::io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+        let (handle, (running, dropped)) = (runtime.handle().clone(), oneshot::channel());
+        std::thread::Builder::new().name("hybrid-timers".into()).spawn(move || runtime.block_on(dropped))?;
+        Ok(Self { handle, _running: running })
+    }
 }
 
 impl Runtime for Tokio {
@@ -149,7 +176,7 @@ impl Runtime for Tokio {
     }
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
-        let _inside = self.handle.enter();
-        tokio::time::sleep(duration).boxed()
+        let (timers, _inside) = (self.timers.clone(), self.timers.handle.enter());
+        tokio::time::sleep(duration).map(move |()| drop(timers)).boxed()
     }
 }

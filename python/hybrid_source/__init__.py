@@ -7,7 +7,8 @@ from ._check import PartitionReport, Report, check
 from ._job import Job
 from ._native import __version__
 from ._reader import Reader, read
-from ._run import Summary, run
+from ._run import Summary, Transform, run
+from ._run_async import run_async
 from ._switch import OffsetRange, Split, Switch
 from .errors import (
     CheckpointError,
@@ -38,11 +39,13 @@ __all__ = [
     "Split",
     "Summary",
     "Switch",
+    "Transform",
     "UnavailableError",
     "__version__",
     "check",
     "read",
     "run",
+    "run_async",
 ]
 
 if TYPE_CHECKING:

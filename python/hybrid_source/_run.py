@@ -7,12 +7,18 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from typing import TypeAlias
+
+import pyarrow as pa
 
 from . import _native
 from ._job import Job, job_text
 from ._reader import report_counts
 from ._switch import Switch, plain_switch
 from .errors import DataError, HandoffError
+
+Transform: TypeAlias = Callable[[pa.RecordBatch], pa.RecordBatch | pa.Table]
+"""Takes a batch of records, and gives the records to write in its place."""
 
 _STANDARD_OUTPUT = 1
 _STOP_SECONDS = 0.05
@@ -32,6 +38,7 @@ class Summary:
 def run(
     job: Job,
     *,
+    transform: Transform | None = None,
     stop: threading.Event | None = None,
     from_checkpoint: int | None = None,
     switch: Switch | None = None,
@@ -41,6 +48,7 @@ def run(
     Ctrl-C commits what has been written to a sink, and then raises `KeyboardInterrupt`.
 
     Args:
+        transform: Changes each batch on its way. It is called on this thread, and may see a record more than once.
         stop: Once it is set, the job commits and returns.
         from_checkpoint: The number of a checkpoint to resume from, in place of the newest.
         switch: Says where Kafka starts, in place of the checked handoff.
@@ -49,15 +57,34 @@ def run(
         raise TypeError(
             f"`stop` is a threading.Event, not {type(stop).__name__}; where Kafka stops is a key of the job"
         )
+    if transform is not None and not callable(transform):
+        raise TypeError(f"`transform` is a function, not {type(transform).__name__}")
     should_stop = (stop or threading.Event()).is_set
-    outcome = _native.run(job_text(job), plain_switch(switch), from_checkpoint, should_stop)
+    change = None if transform is None else _giving_a_batch(transform)
+    outcome = _native.run(job_text(job), plain_switch(switch), from_checkpoint, change, should_stop)
+    job_name: str | None
     if isinstance(outcome, tuple):
-        summary = Summary(*outcome)
+        job_name, counts = outcome
+        summary = Summary(*counts)
     else:
         with closing(outcome) as reader:
+            job_name = reader.job_name
             summary = Summary(_print(reader, should_stop), reader.records, reader.skipped, reader.late)
-    report_counts(summary.skipped, summary.late)
+    report_counts(job_name, summary.skipped, summary.late)
     return summary
+
+
+def _giving_a_batch(transform: Transform) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+    def change(batch: pa.RecordBatch) -> pa.RecordBatch:
+        changed = transform(batch)
+        if isinstance(changed, pa.Table):
+            columns = [column.combine_chunks() for column in changed.columns]
+            return pa.RecordBatch.from_arrays(columns, schema=changed.schema)
+        if not isinstance(changed, pa.RecordBatch):
+            raise TypeError(f"it must give a pyarrow.RecordBatch or a Table, and gave a {type(changed).__name__}")
+        return changed
+
+    return change
 
 
 def _print(reader: _native.Reader[bytes], should_stop: Callable[[], bool]) -> bool:
@@ -75,7 +102,9 @@ def _print(reader: _native.Reader[bytes], should_stop: Callable[[], bool]) -> bo
                     _save(reader, target)
                 reader.batch, reader.is_due = None, False
         except (DataError, HandoffError):
-            _save(reader, target)
+            # A transform's failure closes it, since its position is past that batch.
+            if reader.is_open:
+                _save(reader, target)
             raise
     _save(reader, target)
     reader.commit_group(reader.snapshot())

@@ -20,7 +20,7 @@ except ImportError as error:
 
 from ._job import job_text
 from ._native import JobText, Planner, SlicedJob
-from ._reader import Reader, log
+from ._reader import Reader, log_of
 from ._spark_types import for_spark
 from .errors import ConfigError, DataError, Error
 
@@ -156,4 +156,4 @@ class _StreamReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         try:
             self._planner.commit(json.dumps(end))
         except Error as error:
-            log.warning("%s", error)
+            log_of("spark").warning("%s", error)

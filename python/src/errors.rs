@@ -12,6 +12,9 @@ pub(crate) enum Failure {
 
 pub(crate) type Outcome<T> = Result<T, Failure>;
 
+/// As an error's payload, the exception that led to it.
+pub(crate) struct Cause(pub(crate) PyErr);
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Ours(error)
@@ -57,5 +60,9 @@ pub(crate) fn exception(py: Python<'_>, error: &Error) -> PyResult<PyErr> {
         };
         exception.setattr("gaps", gaps.iter().map(range).collect::<PyResult<Vec<_>>>()?)?;
     }
-    Ok(PyErr::from_value(exception))
+    let exception = PyErr::from_value(exception);
+    if let Some(Cause(cause)) = error.payload() {
+        exception.set_cause(py, Some(cause.clone_ref(py)));
+    }
+    Ok(exception)
 }

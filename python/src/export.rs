@@ -1,9 +1,10 @@
-//! Hands batches to pyarrow through Arrow's C data interface, without a copy.
+//! Hands batches to pyarrow and back through Arrow's C data interface, without a copy.
 
-use arrow::array::{Array, StructArray};
-use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
+use arrow::array::{Array, RecordBatch, StructArray};
+use arrow::datatypes::Schema;
+use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use hybrid_source::Error;
-use hybrid_source_connectors::{RecordSchema, Records};
+use hybrid_source_connectors::Records;
 use pyo3::prelude::*;
 
 use crate::errors::Outcome;
@@ -15,9 +16,9 @@ pub(crate) struct Exporter {
 }
 
 impl Exporter {
-    pub(crate) fn new(py: Python<'_>, schema: &RecordSchema) -> Outcome<Self> {
+    pub(crate) fn new(py: Python<'_>, schema: &Schema) -> Outcome<Self> {
         let pyarrow = py.import("pyarrow")?;
-        let mut schema = FFI_ArrowSchema::try_from(&*schema.to_arrow()).map_err(Error::failed)?;
+        let mut schema = FFI_ArrowSchema::try_from(schema).map_err(Error::failed)?;
         Ok(Self {
             schema: pyarrow.getattr("Schema")?.call_method1("_import_from_c", (address(&mut schema),))?.unbind(),
             import_batch: pyarrow.getattr("RecordBatch")?.getattr("_import_from_c")?.unbind(),
@@ -28,6 +29,16 @@ impl Exporter {
         let mut array = FFI_ArrowArray::new(&StructArray::from(records.into_arrow()).into_data());
         self.import_batch.call1(py, (address(&mut array), &self.schema))
     }
+}
+
+pub(crate) fn import(batch: &Bound<'_, PyAny>) -> Outcome<RecordBatch> {
+    let (mut array, mut schema) = (FFI_ArrowArray::empty(), FFI_ArrowSchema::empty());
+    let export = batch.py().import("pyarrow")?.getattr("RecordBatch")?.getattr("_export_to_c")?;
+    export.call1((batch, address(&mut array), address(&mut schema)))?;
+    #[allow(unsafe_code)]
+    // SAFETY: pyarrow's own method has just filled both with one batch.
+    let data = unsafe { from_ffi(array, &schema) };
+    Ok(StructArray::from(data.map_err(Error::data)?).into())
 }
 
 /// pyarrow takes over what is there, and leaves it marked as released.

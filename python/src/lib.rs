@@ -10,6 +10,8 @@ mod run;
 mod sliced;
 mod stdout;
 mod switch;
+mod transform;
+mod waiting;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -28,6 +30,8 @@ mod _native {
     use crate::sliced::{Planner, SlicedJob};
     #[pymodule_export]
     use crate::stdout::StandardOutput;
+    #[pymodule_export]
+    use crate::waiting::{Saving, Wakeup};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -1,22 +1,29 @@
 //! A running job as a Python object.
 
 use std::pin::pin;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use futures::TryStreamExt;
-use hybrid_source::{Boundedness, Checkpoint, Error, Event, HybridSource, Source, SourceStream, SourceStreamBuilder};
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use hybrid_source::{
+    Boundedness, Checkpoint, Error, Event, HybridSource, Source, SourceStream, SourceStreamBuilder, Versioned,
+};
 use hybrid_source_connectors::Records;
 use hybrid_source_connectors::job::Job;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use serde::{Deserialize, Serialize};
 
 use crate::errors::Outcome;
 use crate::export::Exporter;
 use crate::host::Host;
 use crate::job::JobText;
 use crate::switch::Switch;
+use crate::transform::Transform;
+use crate::waiting::{Saving, Slot, Wakeup};
 
 type Stream = SourceStream<HybridSource<Records>>;
 
@@ -27,6 +34,12 @@ pub(crate) struct Reader {
     host: Host,
     /// Without one, batches are JSON lines.
     exporter: Option<Exporter>,
+    /// For JSON lines.
+    pub(crate) transform: Option<Transform>,
+    #[pyo3(get)]
+    job_name: Option<String>,
+    #[pyo3(get)]
+    wakeup: Wakeup,
     /// Kept, since a stream that has failed looks like one that has ended.
     failure: Option<Error>,
     /// It waits here to be taken: a signal's exception would drop a value that is returned.
@@ -50,6 +63,16 @@ pub(crate) struct Reader {
     late: u64,
     #[pyo3(get)]
     watermark: Option<i64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ScriptState {
+    is_json: bool,
+    bytes: Bytes,
+}
+
+impl Versioned for ScriptState {
+    const KIND: &'static str = "python-state";
 }
 
 #[pyfunction]
@@ -98,6 +121,9 @@ impl Reader {
             stream,
             host,
             exporter: None,
+            transform: None,
+            job_name: None,
+            wakeup: Wakeup::default(),
             failure: None,
             batch: None,
             is_due: false,
@@ -113,6 +139,7 @@ impl Reader {
     }
 
     pub(crate) fn of(mut self, job: &Job) -> Self {
+        self.job_name = Some(job.name().to_owned());
         self.has_store = job.checkpoints().is_some();
         self.keeps_its_place = job.keeps_its_place();
         self.is_bounded = job.source().boundedness() == Boundedness::Bounded;
@@ -120,18 +147,42 @@ impl Reader {
     }
 
     pub(crate) fn export_to_arrow(&mut self, py: Python<'_>) -> Outcome<()> {
-        self.exporter = Some(Exporter::new(py, open(&mut self.stream)?.schema())?);
+        self.exporter = Some(Exporter::new(py, &open(&mut self.stream)?.schema().to_arrow())?);
         Ok(())
     }
 
-    fn deliver(&mut self, py: Python<'_>, batch: Records) -> PyResult<Py<PyAny>> {
+    fn deliver(&mut self, py: Python<'_>, mut batch: Records) -> Outcome<Py<PyAny>> {
+        if let Some(transform) = &mut self.transform {
+            batch = transform.apply(py, batch)?;
+        }
         self.records += batch.len() as u64;
         let Some(exporter) = &self.exporter else {
             let mut lines = Vec::new();
             py.detach(|| batch.write_json_lines(&mut lines));
-            return PyBytes::new(py, &lines).into_py_any(py);
+            return Ok(PyBytes::new(py, &lines).into_py_any(py)?);
         };
-        exporter.export(py, batch)
+        Ok(exporter.export(py, batch)?)
+    }
+
+    fn has_news(&self) -> bool {
+        self.batch.is_some() || self.is_due || self.has_ended
+    }
+
+    fn take_event(&mut self, py: Python<'_>, event: Result<Option<Event<Records>>, Error>) -> Outcome<()> {
+        let stream = open(&mut self.stream)?;
+        (self.skipped, self.late) = (stream.schema().skipped(), stream.late_records());
+        match event {
+            Ok(Some(Event::Batch(batch))) if !batch.is_empty() => {
+                // After a failure, the position is past a batch that nobody got.
+                self.batch = Some(self.deliver(py, batch).inspect_err(|_| self.stream = Mutex::new(None))?);
+            }
+            Ok(Some(Event::CheckpointDue)) => self.is_due = true,
+            Ok(Some(Event::Watermark(time))) => self.watermark = Some(time),
+            Ok(Some(_)) => {}
+            Ok(None) => self.has_ended = true,
+            Err(error) => self.failure = Some(error),
+        }
+        Ok(())
     }
 
     fn require_taken(&self) -> Result<(), Error> {
@@ -168,26 +219,53 @@ impl Reader {
     fn wait(&mut self, py: Python<'_>, timeout: Option<f64>) -> Outcome<bool> {
         let timeout = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
         let (started, mut is_late) = (Instant::now(), false);
-        while self.batch.is_none() && !self.is_due && !self.has_ended && !is_late {
+        while !self.has_news() && !is_late {
             self.failure.clone().map_or(Ok(()), Err)?;
             let (stream, left) = (open(&mut self.stream)?, timeout.map(|all| all.saturating_sub(started.elapsed())));
             let event = self.host.wait_for(py, left.unwrap_or(Duration::MAX), pin!(stream.try_next()))?;
-            (self.skipped, self.late) = (stream.schema().skipped(), stream.late_records());
             match event {
-                Some(Ok(Some(Event::Batch(batch)))) if !batch.is_empty() => {
-                    // After a failure, the position is past a batch that nobody got.
-                    self.batch = Some(self.deliver(py, batch).inspect_err(|_| self.stream = Mutex::new(None))?);
-                }
-                Some(Ok(Some(Event::CheckpointDue))) => self.is_due = true,
-                Some(Ok(Some(Event::Watermark(time)))) => self.watermark = Some(time),
-                Some(Ok(Some(_))) => {}
-                Some(Ok(None)) => self.has_ended = true,
-                Some(Err(error)) => self.failure = Some(error),
+                Some(event) => self.take_event(py, event)?,
                 None => is_late = left.is_some_and(|left| left.is_zero()),
             }
             crate::logs::forward(py)?;
         }
         Ok(!is_late)
+    }
+
+    /// The same with no wait at all. After false, `wakeup` tells when to try again.
+    fn try_now(&mut self, py: Python<'_>) -> Outcome<bool> {
+        while !self.has_news() {
+            self.failure.clone().map_or(Ok(()), Err)?;
+            let (stream, waker) = (open(&mut self.stream)?, self.wakeup.waker());
+            match self.host.inside(py, || stream.poll_next_unpin(&mut Context::from_waker(&waker)))? {
+                Poll::Ready(event) => self.take_event(py, event.transpose())?,
+                Poll::Pending => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    #[getter]
+    fn is_open(&mut self) -> bool {
+        open(&mut self.stream).is_ok()
+    }
+
+    fn begin_checkpoint(&mut self, py: Python<'_>) -> Outcome<Saving> {
+        self.require_taken()?;
+        let (stream, number) = (open(&mut self.stream)?, Arc::new(Slot::default()));
+        let (saving, begin) =
+            (Saving(number.clone()), || tokio::spawn(stream.checkpoint().map(move |saved| number.fill(saved))));
+        self.host.inside(py, begin)?;
+        Ok(saving)
+    }
+
+    fn attach(&mut self, name: &str, is_json: bool, state: &[u8]) -> Outcome<()> {
+        Ok(open(&mut self.stream)?.attach(name, &ScriptState { is_json, bytes: state.to_vec().into() })?)
+    }
+
+    fn attached(&mut self, name: &str) -> Outcome<Option<(bool, Vec<u8>)>> {
+        let state: Option<ScriptState> = open(&mut self.stream)?.attached(name)?;
+        Ok(state.map(|state| (state.is_json, state.bytes.into())))
     }
 
     fn checkpoint(&mut self, py: Python<'_>) -> Outcome<u64> {

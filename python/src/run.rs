@@ -14,26 +14,30 @@ use crate::host::{Host, TICK};
 use crate::job::JobText;
 use crate::reader::{Reader, stream_of};
 use crate::switch::Switch;
+use crate::transform::Transform;
 
 /// Whether the job came to its end, and the records that were written, skipped and late.
 type Summary = (bool, u64, u64, u64);
 
-/// Gives a summary. If the job has no sink, it gives a reader of JSON lines instead.
+/// Gives the job's name and a summary. If the job has no sink, it gives a reader of JSON lines instead.
 #[pyfunction]
 pub(crate) fn run(
     py: Python<'_>,
     job: &JobText,
     switch: Option<Py<PyAny>>,
     from_checkpoint: Option<u64>,
+    transform: Option<Py<PyAny>>,
     should_stop: &Bound<'_, PyAny>,
 ) -> Outcome<Py<PyAny>> {
+    let transform = transform.map(Transform::new);
     let (job, switch) = Switch::attach(job.parse()?, switch)?;
     let Some(sink) = job.sink() else {
-        let reader = Reader::start(py, stream_of(&job, from_checkpoint), switch, job.span())?;
+        let mut reader = Reader::start(py, stream_of(&job, from_checkpoint), switch, job.span())?;
+        reader.transform = transform;
         return Ok(reader.of(&job).into_py_any(py)?);
     };
     let (host, runner) = (Host::new(py, switch, job.span())?, job.runner().from_checkpoint(from_checkpoint));
-    Ok(write(host, runner, sink.boxed(), should_stop)?.into_py_any(py)?)
+    Ok((job.name(), write(host, runner, sink.boxed(), transform, should_stop)?).into_py_any(py)?)
 }
 
 /// The first Ctrl-C commits what has been read. A second one leaves at once, which is as safe as a crash.
@@ -41,11 +45,14 @@ fn write(
     mut host: Host,
     runner: Runner<HybridSource<Records>>,
     sink: BoxSink<Records>,
+    transform: Option<Transform>,
     should_stop: &Bound<'_, PyAny>,
 ) -> Outcome<Summary> {
     let (py, status) = (should_stop.py(), runner.status());
     let (stop, stopped) = oneshot::channel::<()>();
-    let mut running = pin!(runner.write(sink, stopped));
+    let (change, calls) = transform.map(Transform::remote).unzip();
+    host.transform = calls;
+    let mut running = pin!(runner.write_changed(sink, change, stopped));
     let mut until_asked = || -> PyResult<_> {
         while !should_stop.call0()?.is_truthy()? {
             if let Some(outcome) = host.wait_for(py, TICK, running.as_mut())? {

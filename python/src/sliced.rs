@@ -38,7 +38,7 @@ impl SlicedJob {
     }
 
     fn arrow_schema(&self, py: Python<'_>) -> Outcome<Py<PyAny>> {
-        Ok(Exporter::new(py, self.0.schema())?.schema)
+        Ok(Exporter::new(py, &self.0.schema().to_arrow())?.schema)
     }
 
     fn planner(&self, slice_bytes: u64, slice_offsets: u64) -> Planner {

@@ -1,9 +1,12 @@
 """Runs every Python example of the manual, on a topic and an archive like the ones that it names."""
 
+import json
 import re
+import shutil
 import sqlite3
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from shop import ROOT, Shop, found, orders
 
@@ -48,12 +51,22 @@ def test_the_readme(run):
 
 
 def test_the_python_page(run):
-    reading, storing, checking, switching = examples("docs/python.md", "python")
+    reading, storing, counting, changing, waiting, checking, switching = examples("docs/python.md", "python")
+    assert total(run(waiting)) == 600
     printed = run(reading)
     assert total(printed) == 600 and "u6" in printed
     assert run(checking) == "400 records of history\n"
     assert total(run(switching)) == 600
-    Path("job.toml").write_text(Path("job.toml").read_text().split("[sink]")[0])
+    shutil.rmtree("out")
+    shutil.rmtree("state")
+    run(changing)
+    changed = [json.loads(value) for value in pq.read_table("out")["value"].to_pylist()]
+    assert found(changed) == orders(300, 300) and {value["user"] for value in changed} == {"hidden"}
+
+    sources = Path("job.toml").read_text().split("[sink]")[0]
+    Path("job.toml").write_text(f'{sources}[checkpoint]\nurl = "counted"')
+    assert [run(counting), run(counting)] == ["600 so far\n"] * 2
+    Path("job.toml").write_text(sources)
     for _ in range(2):
         run(storing)
         assert found(value for (value,) in sqlite3.connect("orders.db").execute("SELECT * FROM orders")) == orders(

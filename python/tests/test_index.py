@@ -1,5 +1,6 @@
 """The files sink's folder proves itself as an archive, and other archives are scanned only once."""
 
+import itertools
 import json
 import os
 import shutil
@@ -8,10 +9,12 @@ from pathlib import Path
 import pytest
 from cloud import bucket
 from project import archive, files
-from shop import found, orders
+from shop import Shop, found, order, orders
 from test_cut import JSON, rows
 from test_planner import Query
 from test_upgrades import GOLDEN, Job
+
+import hybrid_source
 
 GOLDEN_FOLDER = Path(__file__).parent / "golden/archive-index-1"
 SLOW = {"rate": "1B/s"}
@@ -72,11 +75,14 @@ def test_history_may_begin_after_files_that_were_removed_on_purpose(project, top
     assert found(project.run(archive(), value=JSON).values()) == committed[2:]
 
 
-def test_a_new_index_does_not_vouch_for_a_file_that_is_gone(project, topic):
-    archive_transactions(project, topic, 3)
-    parts(project)[1].unlink()
-    project.hybrid("reindex lake").expect(0)
-    project.run(archive()).expect(3, "would lose offsets")
+def test_a_new_index_still_misses_a_file_that_is_gone_from_the_middle(project, topic):
+    committed, middle = archive_transactions(project, topic, 3), parts(project)[1]
+    content = middle.read_bytes()
+    middle.unlink()
+    project.hybrid("reindex lake").expect(0, middle.name, "stays listed")
+    project.run(archive(sparse=True)).expect(3, middle.name)
+    project.write(f"lake/{middle.name}", content)
+    assert found(project.run(archive(), value=JSON).values()) == committed
 
 
 def flip(path):
@@ -115,6 +121,121 @@ def test_a_file_that_was_edited_is_named(project, topic):
     project.run(archive()).expect(1, part.name, "when it was indexed", "hybrid reindex")
     project.hybrid("reindex lake").expect(0)
     project.run(archive()).expect(3, f"{topic.topic}/0:1-2")
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_a_file_with_other_bytes_of_the_same_size_is_named(project, topic, format):
+    for _ in range(2):
+        topic.produce(4)
+        run_archiver(project, topic, files(format=format))
+    part = parts(project)[1]
+    if format == "parquet":
+        flip(part)
+    else:
+        part.write_text(part.read_text().replace("u5", "u6"))
+    project.run(archive(), value={"format": "bytes"}).expect(1, part.name)
+    with pytest.raises(hybrid_source.Error, match=part.name):
+        Query(topic).run()
+
+
+def test_an_object_that_another_has_replaced_is_named(project, topic):
+    with bucket("s3") as store:
+        for _ in range(3):
+            topic.produce(3)
+            run_archiver(project, topic, {"type": "files", "format": "jsonl", **store.place("out")})
+        _, second, third = sorted(key for key in store.objects if key.startswith("out/part-"))
+        assert len(store.objects[second]) == len(store.objects[third])
+        store.objects[second] = store.objects[third]
+        project.run({"type": "archive", **store.place("out")}).expect(1, second, "does not have the bytes")
+
+
+def test_a_record_that_the_archiver_skipped_is_a_gap(project, topic):
+    topic.send(order(0, 0), b"no JSON", order(0, 2))
+    project.run(topic.live(), sink=files(), value={**JSON, "on_error": "skip"}).expect(0, "skipped 1")
+    project.run(archive()).expect(3, f"{topic.topic}/0:1-1")
+
+
+def test_a_partition_that_gets_its_first_records_while_the_reader_is_down_loses_none(project, brokers):
+    shop = Shop(brokers, project.folder)
+
+    def archive_to(*ends):
+        stop = {shop.topic: {str(number): end for number, end in enumerate(ends)}}
+        project.run(shop.live(stop=stop), sink=files(roll=1), checkpoint={"url": "archiver"}).expect(0)
+
+    shop.produce(9)
+    archive_to(0, 3)
+    archive_to(0, 6)
+    state = {"checkpoint": {"url": "state"}, "value": JSON}
+    with project.running(archive(), shop.live(), **state, **SLOW) as process:
+        given = project.stop_after_its_first_values(process)
+    shop.transact(9, 10)
+    archive_to(12, 6)
+    shop.expire(12, [0])
+    assert found(given + project.run(archive(), shop.live(), **state).values()) == orders(11, 9)
+
+
+def test_two_folders_that_meet_at_a_marker_are_whole_and_an_accepted_gap_is_only_itself(project, topic):
+    for url, first in [("old", 0), ("new", 3)]:
+        topic.transact(first, first + 1)
+        project.run(topic.live(start={topic.topic: {"0": first}}), sink=files(url)).expect(0)
+    given = project.run(archive(url="old"), archive(url="new"), value=JSON).values()
+    assert found(given) == [(0, 0), (0, 1), (0, 3), (0, 4)]
+
+    run_archiver(project, topic)
+    topic.produce(4)
+    topic.expire(8)
+    live, accept = topic.live(stop={topic.topic: {"0": 10}}), {"accept": [f"{topic.topic}/0:6-7"]}
+    project.run(live, sink=files(format="jsonl"), checkpoint={"url": "archiver"}, handoff=accept).expect(0)
+    project.run(archive()).expect(3, f'"{topic.topic}/0:6-7"')
+    assert len(project.run(archive(), handoff=accept).values()) == 6
+
+
+@pytest.mark.parametrize(("old", "new"), itertools.permutations("ab"))
+def test_a_gap_between_two_folders_is_seen_whatever_their_names(project, shop, old, new):
+    shop.produce(10)
+    project.run(shop.live(stop={shop.topic: {"0": 5, "1": 0}}), sink=files(f"lake/{old}")).expect(0)
+    shop.expire(5)
+    project.run(shop.live(), sink=files(f"lake/{new}")).expect(0)
+    project.run(archive()).expect(3, f"{shop.topic}/1:0-4")
+
+
+def test_a_quiet_partition_whose_files_have_all_expired_begins_in_kafka(project, shop):
+    shop.produce(3)
+    for end in [3, 6]:
+        shop.send(*(order(0, offset) for offset in range(shop.ends[0], end)))
+        live = shop.live(stop={shop.topic: {"0": end, "1": 3}})
+        project.run(live, sink=files(), checkpoint={"url": "archiver"}).expect(0)
+    parts(project)[0].unlink()
+    shop.expire(3)
+    assert found(project.run(archive(start="earliest"), shop.live(), value=JSON).values()) == orders(6)[3:]
+
+
+def test_a_reader_beside_the_archiver_waits_for_a_commits_entry(project, topic):
+    with bucket("s3") as store:
+        committed = archive_transactions(project, topic, 2, {"type": "files", "format": "jsonl", **store.place("out")})
+        newest, listing, asked = max(key for key in store.objects if "_hybrid_index" in key), store.listing, []
+        entry = store.objects.pop(newest)
+
+        def list_and_then_index(prefix):
+            asked.append(prefix)
+            if len(asked) == 4:
+                store.objects[newest] = entry
+            return listing(prefix)
+
+        store.listing = list_and_then_index
+        assert found(project.run({"type": "archive", **store.place("out")}, value=JSON).values()) == committed
+
+
+def test_a_job_does_not_go_on_in_a_folder_that_was_deleted(project, topic):
+    topic.produce(3)
+    run_archiver(project, topic)
+    shutil.rmtree(project.folder / "lake")
+    topic.produce(3)
+    job = topic.live(), {"sink": files(format="jsonl"), "checkpoint": {"url": "archiver"}}
+    project.run(job[0], verb="check", **job[1]).expect(3, "has no _hybrid_job")
+    project.write("lake/_hybrid_job", project.run(job[0], **job[1]).expect(3).help().split("`")[1])
+    run_archiver(project, topic)
+    assert found(project.run(files(), value=JSON).values()) == orders(6)[3:]
 
 
 def test_only_a_sinks_folder_is_indexed(project):

@@ -1,3 +1,5 @@
+use std::convert::Infallible;
+
 use hybrid_source::{Error, ErrorKind};
 
 pub const EXIT_CODES: &str = "Exit codes:
@@ -54,4 +56,15 @@ pub fn leave(outcome: anyhow::Result<Exit>) -> ! {
         exit
     });
     std::process::exit(exit as i32)
+}
+
+/// Runs a command, which ends by [leaving](leave).
+pub fn run_to_the_end(command: impl Future<Output = Infallible>) -> ! {
+    match tokio::runtime::Runtime::new() {
+        Ok(runtime) => match runtime.block_on(command) {},
+        Err(error) => {
+            eprintln!("error: cannot start threads: {error}");
+            std::process::exit(Exit::Failed as i32)
+        }
+    }
 }

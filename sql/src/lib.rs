@@ -35,6 +35,7 @@
 mod accumulators;
 mod changes;
 mod columns;
+mod command;
 mod error;
 mod functions;
 mod insert;
@@ -51,6 +52,7 @@ mod table;
 /// The version of Arrow that rows are made of.
 pub use arrow;
 pub use changes::{Changelog, Changes, Op};
+pub use command::main;
 pub use functions::{Aggregate, Function};
 pub use query::Query;
 pub use run::{Progress, QuerySource};

@@ -7,12 +7,14 @@
 mod binary;
 mod checkpoint;
 mod error;
+mod shape;
 mod store;
 mod versioned;
 mod writer;
 
 pub use checkpoint::Checkpoint;
 pub use error::StateError;
+pub use shape::Shape;
 pub use store::{CheckpointStore, may_pass};
 pub use versioned::{Encoded, Versioned};
 pub use writer::CheckpointWriter;

@@ -92,9 +92,11 @@ pub struct Resumption<Start> {
 /// A source that can tell a live one where to go on.
 pub trait History: Source<Batch = Records> + Clone {
     /// The same source, told what follows it.
-    fn leading_to(self, live: &Sequel) -> Self;
+    fn leading_to(self, _live: &Sequel) -> Self {
+        self
+    }
 
-    /// Where it has ended. A history with a [resumption](Self::resumption) sets [`Handover::can_go_back`].
+    /// Where it has ended, as [`Tally::handover`](crate::Tally::handover) tells. A history with a [resumption](Self::resumption) sets [`Handover::can_go_back`].
     fn end(&self, switch: &SourceSwitchContext<Self>) -> Result<HistoryEnd>;
 
     /// With one, a live source hands back to it.

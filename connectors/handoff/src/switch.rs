@@ -50,7 +50,7 @@ pub fn check_switch(
             cut.offset = log.start;
         }
         if let Some(empty) = handover.empty_ends.get(partition)
-            && (empty.contains(&cut.offset) || !known.contains_key(partition))
+            && empty.contains(&cut.offset)
         {
             cut.offset = cut.offset.max(empty.end.min(log.start));
         }

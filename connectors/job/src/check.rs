@@ -1,4 +1,4 @@
-//! A run that writes nothing, and ends once Kafka has taken over and given some messages.
+//! A run that writes nothing, and ends once the live source has taken over and given some messages.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use arrow::array::Array;
 use futures::TryStreamExt;
-use hybrid_source::{Error, Event, HybridSource, Result, SourceStream};
+use hybrid_source::{Error, Event, Executor, HybridSource, Result, SourceContext, SourceStream, StoredSource};
 use hybrid_source_files::ArchiveSource;
-use hybrid_source_handoff::Cut;
+use hybrid_source_handoff::{Cut, LiveLog, Sequel};
 use hybrid_source_kafka::KafkaSource;
 use hybrid_source_records::blocking::unblock;
 use hybrid_source_records::{Records, TopicPartition};
@@ -79,9 +79,8 @@ impl Job {
             sink.check_schema(stream.schema())?;
         }
         let state = JobState::of(&stream.snapshot()?)?.unwrap_or_default();
-        for cut in
-            state.archive.into_iter().map(|(cut, _)| cut).chain(state.handoff).chain(file_cuts(&state.finished_files))
-        {
+        let of_history = state.archive.into_iter().map(|(cut, _)| cut);
+        for cut in of_history.chain(state.handoff).chain(file_cuts(&state.finished_files)) {
             report.partitions.entry(cut.partition.clone()).or_default().cut.replace(cut);
         }
         for (partition, log) in self.logs().await? {
@@ -104,12 +103,24 @@ impl Job {
         Ok(report)
     }
 
-    /// Those of the last source, if that is Kafka.
+    /// Those of the last source, if that is live.
     async fn logs(&self) -> Result<BTreeMap<TopicPartition, Range<i64>>> {
-        match self.sources.last().and_then(JobSource::get::<KafkaSource>).cloned() {
-            Some(live) => unblock(move || live.logs()).await,
-            None => Ok(BTreeMap::new()),
+        let Some(last) = self.sources.last() else { return Ok(BTreeMap::new()) };
+        if let Some(kafka) = last.get::<KafkaSource>().cloned() {
+            return unblock(move || kafka.logs()).await;
         }
+        let Some(Sequel { log, .. }) = last.0.sequel() else { return Ok(BTreeMap::new()) };
+        let with_bounds = |log: &dyn LiveLog, partition| Ok(log.bounds(&partition)?.map(|bounds| (partition, bounds)));
+        unblock(move || log.partitions()?.into_iter().filter_map(|own| with_bounds(&*log, own).transpose()).collect())
+            .await
+    }
+
+    /// Where the last source is, which must be live and under way.
+    fn live_positions(&self, stream: &SourceStream<HybridSource<Records>>) -> Result<Vec<Cut>> {
+        let Some(stored) = StoredSource::of(&stream.snapshot()?)? else { return Ok(Vec::new()) };
+        let (index, own) = self.source.current_positions(&stored)?;
+        let run = SourceContext::new(stream.schema().clone(), Executor::tokio()?, 1);
+        Ok(self.sources[index].0.positions(&own, run)?.cuts)
     }
 
     async fn follow(&self, stream: &mut SourceStream<HybridSource<Records>>, report: &mut CheckReport) -> Result<()> {
@@ -128,22 +139,29 @@ impl Job {
             match event {
                 Event::Batch(batch) if is_live => messages += batch.len(),
                 Event::Batch(batch) => report.add(&batch),
-                Event::Switched(switch) => source_index = switch.to(),
+                Event::Switched(switch) => {
+                    source_index = switch.to();
+                    if self.sources[source_index].0.role() == Role::Live {
+                        for cut in self.live_positions(stream)? {
+                            report.partitions.entry(cut.partition.clone()).or_default().cut.replace(cut);
+                        }
+                    }
+                }
                 // An expired position is about to be handed back or refused.
                 Event::CheckpointDue if is_live => {
-                    let (state, logs) = (JobState::of(&stream.snapshot()?)?.unwrap_or_default(), self.logs().await?);
-                    let is_held = |split: &hybrid_source_kafka::KafkaSplit| {
-                        split.stop().is_some_and(|stop| stop <= split.offset())
-                            || logs.get(split.partition()).is_some_and(|log| log.start <= split.offset())
+                    let (positions, logs) = (self.live_positions(stream)?, self.logs().await?);
+                    let is_held = |at: &Cut| {
+                        at.bounds.stop.is_some_and(|stop| stop <= at.offset)
+                            || logs.get(&at.partition).is_some_and(|log| log.start <= at.offset)
                     };
-                    let is_read = |split: &hybrid_source_kafka::KafkaSplit| {
-                        let end = logs.get(split.partition()).map_or(0, |log| log.end);
-                        split.offset() >= split.stop().map_or(end, |stop| stop.min(end))
+                    let is_read = |at: &Cut| {
+                        let end = logs.get(&at.partition).map_or(0, |log| log.end);
+                        at.offset >= at.bounds.stop.map_or(end, |stop| stop.min(end))
                     };
                     seconds += 1;
                     let has_seen_enough =
-                        messages >= ENOUGH_MESSAGES || seconds > ENOUGH_SECONDS || state.kafka.iter().all(is_read);
-                    if state.kafka.iter().all(is_held) && has_seen_enough {
+                        messages >= ENOUGH_MESSAGES || seconds > ENOUGH_SECONDS || positions.iter().all(is_read);
+                    if positions.iter().all(is_held) && has_seen_enough {
                         break;
                     }
                 }

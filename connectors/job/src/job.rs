@@ -138,9 +138,15 @@ impl Job {
 
     /// Reads a job file, and fills in its variables. Its relative paths start from its folder.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, Connectors::default())
+    }
+
+    /// The same, where the file may name these kinds of source and sink.
+    pub fn load_with(path: impl AsRef<Path>, connectors: Connectors) -> Result<Self> {
         let path = path.as_ref();
-        let (spec, name) = (JobSpec::load(path)?, path.display().to_string());
-        let build = |spec| Self::builder(spec).base(path.parent().unwrap_or(Path::new(""))).name(&name).build();
+        let (spec, name, base) =
+            (JobSpec::load(path)?, path.display().to_string(), path.parent().unwrap_or(Path::new("")));
+        let build = |spec| Self::builder(spec).base(base).connectors(connectors).name(&name).build();
         spec.with_variables().and_then(build).map_err(|error| error.context(&name))
     }
 
@@ -174,6 +180,11 @@ impl Job {
     pub fn keeps_its_place(&self) -> bool {
         let mut kafka = self.sources.iter().filter_map(JobSource::get::<KafkaSource>);
         self.checkpoints.is_some() || kafka.any(KafkaSource::commits_a_group)
+    }
+
+    /// What its log lines call it.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// The span of its log lines. Its runner and its check enter it.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use hybrid_source::{BoxSink, Result};
+use hybrid_source::{BoxSink, Result, Sink};
 use hybrid_source_files::{FileFormat, FileSink, TimeFolders};
 use hybrid_source_kafka::{KafkaSink, Partitioning};
 use hybrid_source_records::Records;
@@ -43,6 +43,11 @@ impl JobSink {
     pub fn parse(text: &str, base: impl AsRef<Path>) -> Result<Option<Self>> {
         let table = expand_table(parse_table(text)?)?;
         Ok(Connectors::default().make_sink("", table, base.as_ref())?.map(|make| make()))
+    }
+
+    /// What a [factory](Connectors::sink) returns, for a sink that each run takes a copy of.
+    pub fn each_run(sink: impl Sink<Batch = Records> + Clone + Sync) -> MakeSink {
+        Box::new(move || Self::Other(BoxSink::new(sink.clone())))
     }
 
     /// Whichever it is.

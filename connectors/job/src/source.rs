@@ -4,7 +4,7 @@ use std::any::Any;
 use std::future::ready;
 use std::sync::Arc;
 
-use hybrid_source::{Error, ErrorKind, Link, Result, Source};
+use hybrid_source::{Error, ErrorKind, Link, Result, Source, SourceContext, SourceSwitchContext, StoredSource};
 use hybrid_source_handoff::{Cut, Handover, History, HistoryEnd, LiveSource, Sequel};
 use hybrid_source_records::Records;
 
@@ -66,6 +66,11 @@ pub(crate) trait AnySource: Send + Sync {
     /// For a live source.
     fn sequel(&self) -> Option<Sequel> {
         None
+    }
+
+    /// Where a live source is, at these positions of its own.
+    fn positions(&self, _: &StoredSource, _: SourceContext<Records>) -> Result<Handover> {
+        Ok(Handover::default())
     }
 
     /// For history.
@@ -170,5 +175,9 @@ impl<S: LiveSource> AnySource for Live<S> {
 
     fn sequel(&self) -> Option<Sequel> {
         Some(Sequel::of(&self.0))
+    }
+
+    fn positions(&self, stored: &StoredSource, run: SourceContext<Records>) -> Result<Handover> {
+        Ok(S::positions(&SourceSwitchContext::at(stored, run)?))
     }
 }

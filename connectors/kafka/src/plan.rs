@@ -19,8 +19,23 @@ use crate::{KafkaSplit, KafkaState, Settings};
 
 pub(crate) type Ends = BTreeMap<TopicPartition, End>;
 
+/// Where a start comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cause {
+    Setting,
+    Switch,
+    /// The reader reports a start that has expired, so that the chain hands back.
+    SwitchWithWayBack,
+}
+
+impl Cause {
+    fn name(self) -> &'static str {
+        if self == Self::Setting { "`start`" } else { "the switch function" }
+    }
+}
+
 impl Settings {
-    pub(crate) fn plan(&self, start: &Start, is_switch: bool, schema: &RecordSchema) -> Result<KafkaState> {
+    pub(crate) fn plan(&self, start: &Start, cause: Cause, schema: &RecordSchema) -> Result<KafkaState> {
         let described = self.cluster.describe()?;
         let partitions = &described.partitions;
         if partitions.is_empty() {
@@ -38,17 +53,17 @@ impl Settings {
                 .map(|(partition, log)| (partition.clone(), found.get(partition).copied().unwrap_or(other(log))))
                 .collect()
         };
-        let origin = if is_switch { "the switch function" } else { "`start`" };
         let starts = match start {
             Start::Earliest => or(Offsets::new(), &|log| log.start),
             Start::Latest => self.cluster.stable_ends(partitions)?,
             Start::Time(millis) => self.cluster.start_at_time(&logs, *millis)?,
             Start::Committed(group) => {
-                self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs, origin)?
+                self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs, cause)?
             }
             Start::Offsets(offsets) => {
-                require_known(offsets, &logs, origin)?;
-                self.within_logs(or(offsets.clone(), &|log| if is_switch { 0 } else { log.start }), &logs, origin)?
+                require_known(offsets, &logs, cause.name())?;
+                let starts = or(offsets.clone(), &|log| if cause == Cause::Setting { log.start } else { 0 });
+                self.within_logs(starts, &logs, cause)?
             }
             Start::ByTime(cut) => {
                 state.not_before = Some(cut.at);
@@ -151,7 +166,7 @@ impl Settings {
         Ok(commits)
     }
 
-    fn within_logs(&self, mut starts: Offsets, logs: &Logs, origin: &str) -> Result<Offsets> {
+    fn within_logs(&self, mut starts: Offsets, logs: &Logs, cause: Cause) -> Result<Offsets> {
         let mut gaps = Vec::new();
         for ((partition, start), log) in starts.iter_mut().zip(logs.values()) {
             if *start > log.end {
@@ -159,9 +174,9 @@ impl Settings {
                     "{partition} cannot start at offset {start}, because its log ends before {}",
                     log.end
                 ))
-                .with_help(format!("check {origin}, and that the topic was not made again")));
+                .with_help(format!("check {}, and that the topic was not made again", cause.name())));
             }
-            if *start < log.start {
+            if *start < log.start && cause != Cause::SwitchWithWayBack {
                 let reason = format!("the start is {start}, and Kafka's log starts at {}", log.start);
                 gaps.push(Gap::new(partition, *start..log.start, reason, "start later"));
                 *start = log.start;

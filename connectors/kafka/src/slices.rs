@@ -9,6 +9,7 @@ use hybrid_source_handoff::{Cut, FirstPosition, Handover, Landmarks, SlicedSourc
 use hybrid_source_records::{RecordSchema, TopicPartition};
 
 use crate::cluster::Offsets;
+use crate::plan::Cause;
 use crate::position::{Start, Stop};
 use crate::refusals::{same_topic, truncated};
 use crate::{KafkaSource, KafkaSplit, Settings};
@@ -40,7 +41,7 @@ impl SlicedSource for KafkaSource {
         schema: &RecordSchema,
     ) -> Result<(Vec<FirstPosition>, BTreeMap<String, u128>)> {
         let start = history.map(|handover| Start::Handover(Box::new(handover))).or(self.settings.start.clone());
-        let state = self.settings.plan(&start.unwrap_or(Start::Earliest), false, schema)?;
+        let state = self.settings.plan(&start.unwrap_or(Start::Earliest), Cause::Setting, schema)?;
         let position = |split: KafkaSplit| FirstPosition {
             offset: split.next,
             stop: split.stop(),

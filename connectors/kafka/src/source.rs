@@ -12,6 +12,7 @@ use hybrid_source_records::blocking::unblock;
 use hybrid_source_records::{RecordSchema, Records, ValueOptions};
 
 use crate::cluster::{Cluster, Offsets, Topics};
+use crate::plan::Cause;
 use crate::position::{Start, Stop};
 use crate::{KafkaEnumerator, KafkaSourceBuilder, KafkaSplit, KafkaStart, KafkaState, group, reader};
 
@@ -169,7 +170,12 @@ impl Source for KafkaSource {
         let (settings, run) = (self.settings.clone(), context.clone());
         let plan = move || {
             let from = start.as_ref().map(|start| &start.0).or(settings.start.as_ref()).unwrap_or(&Start::Earliest);
-            let state = settings.plan(from, start.is_some(), run.schema())?;
+            let cause = match start {
+                None => Cause::Setting,
+                Some(_) if run.can_hand_back() => Cause::SwitchWithWayBack,
+                Some(_) => Cause::Switch,
+            };
+            let state = settings.plan(from, cause, run.schema())?;
             Ok(KafkaEnumerator::new(settings, run.executor().clone(), state, None))
         };
         context.executor().spawn_blocking(plan).await

@@ -7,11 +7,12 @@ use arrow::array::{
     TimestampMillisecondArray, UInt32Array,
 };
 use arrow::compute::{concat_batches, filter_record_batch, interleave_record_batch, take_record_batch};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use hybrid_source::{Batch, Error, ErrorKind, Result, TimedBatch};
 
 use crate::conform::conform_struct;
-use crate::types::Field;
+use crate::time::show_millis;
+use crate::types::{Field, FieldType};
 use crate::widen::{OtherCase, holds, make_room};
 use crate::{RecordSchema, TopicPartition};
 
@@ -43,6 +44,23 @@ impl Batch for Records {
     /// Keys, values and headers, without the rest of any buffer that they are a slice of.
     fn data_size(&self) -> usize {
         self.0.columns()[4..].iter().map(|column| used_bytes(column)).sum()
+    }
+
+    fn part(&self, rows: Range<usize>) -> Option<Self> {
+        Some(self.slice(rows.start, rows.len()))
+    }
+
+    fn place(&self) -> Option<String> {
+        let last = self.len().checked_sub(1)?;
+        let Some(partition) = self.partition_of(0) else {
+            let time = self.timestamp(0).map(|time| format!(" of {}", show_millis(time))).unwrap_or_default();
+            return Some(format!("a record{time} that has no offset"));
+        };
+        Some(match self.offset(0) {
+            Some(first) if last == 0 => format!("{partition} at offset {first}"),
+            Some(first) => format!("the {} records from {partition} at offset {first} on", self.len()),
+            None => format!("a record of {partition} that has no offset"),
+        })
     }
 }
 
@@ -196,6 +214,23 @@ impl Records {
     pub fn widened_to(&self, fields: &[Field], schema: &RecordSchema) -> Result<Option<Self>> {
         let fits = self.values().as_struct_opt().is_some_and(|values| holds(schema, fields, values));
         fits.then(|| self.with_fields(fields)).transpose()
+    }
+
+    /// The same records with the fields of `other`, if those are the same ones, and their types hold them exactly.
+    pub fn in_types_of(&self, other: &DataType) -> Result<Option<Self>> {
+        let (Some(values), FieldType::Struct(fields)) = (self.values().as_struct_opt(), FieldType::of_arrow(other))
+        else {
+            return Ok(None);
+        };
+        // `json` holds anything, and may stand only for a batch of nulls.
+        let is_alike = |(own, other): (&FieldRef, &Field)| {
+            *own.name() == other.name && (other.kind != FieldType::Json || Field::of_arrow(own).kind == FieldType::Json)
+        };
+        if values.num_columns() == fields.len() && values.fields().iter().zip(&fields).all(is_alike) {
+            self.widened_to(&fields, &RecordSchema::default())
+        } else {
+            Ok(None)
+        }
     }
 
     fn with_fields(&self, fields: &[Field]) -> Result<Self> {

@@ -4,7 +4,7 @@ use arrow::array::{
     ArrayBuilder, ArrayRef, BinaryBuilder, Int32Builder, Int64Builder, RecordBatch, StringBuilder, StructArray,
     TimestampMillisecondBuilder,
 };
-use hybrid_source::{Error, Result};
+use hybrid_source::{Error, ErrorKind, Result};
 
 use crate::assemble::{Assembler, Parts};
 use crate::conform::conform_struct;
@@ -106,20 +106,42 @@ impl RecordsBuilder {
     /// Makes records whose values are these rows, apart from anything that was pushed. The columns are
     /// matched to the schema's fields by name, as a file's are.
     pub fn of_columns(&mut self, rows: &RecordBatch) -> Result<Records> {
+        self.with_columns(Parts::default(), rows)
+    }
+
+    /// Like [`finish`](Self::finish), where the values of the messages that were pushed are these rows, one for each.
+    /// So records with typed columns have their offsets, times and keys too.
+    pub fn finish_with_columns(&mut self, rows: &RecordBatch) -> Result<Records> {
+        let topic = Some(Arc::new(self.topics.finish()) as ArrayRef);
+        let parts = self.take_parts(Parts { topic, ..Parts::default() })?;
+        if parts.rows != rows.num_rows() {
+            let message = format!("{} messages were pushed for {} rows", parts.rows, rows.num_rows());
+            return Err(Error::new(ErrorKind::Bug, message));
+        }
+        self.with_columns(parts, rows)
+    }
+
+    fn with_columns(&mut self, parts: Parts<'_>, rows: &RecordBatch) -> Result<Records> {
+        let schema = self.assembler.schema();
+        if !schema.is_decoded() {
+            return Err(Error::config("a source gives columns, and the job's values are bytes")
+                .with_help("set value.format to \"json\", or have the source infer its columns in `prepare`"));
+        }
         let table = StructArray::from(rows.clone());
-        let fields = make_room(self.assembler.schema(), std::slice::from_ref(&table), OtherCase::None)
+        let fields = make_room(schema, std::slice::from_ref(&table), OtherCase::None)
             .map_err(|fault| fault.error("a record"))?;
         let value = Some(conform_struct(&table, &fields).map_err(Error::data)?);
-        let parts = Parts { rows: rows.num_rows(), value, fields: Some(fields), ..Parts::default() };
+        let parts = Parts { rows: rows.num_rows(), value, fields: Some(fields), ..parts };
         let (records, faults) = self.assembler.assemble(parts, "a record")?;
         self.screened(records, faults)
     }
 
     fn screened(&self, records: Records, mut faults: Vec<Fault>) -> Result<Records> {
         self.assembler.schema().judge_faults(Origin::Messages, &records, &mut faults);
-        let place = |row| match records.offset(row) {
-            Some(offset) => format!("the record at offset {offset}"),
-            None => format!("record {} of the batch", row + 1),
+        let place = |row| match (records.partition_of(row), records.offset(row)) {
+            (Some(partition), Some(offset)) => format!("{partition} at offset {offset}"),
+            (None, Some(offset)) => format!("the record at offset {offset}"),
+            (_, None) => format!("record {} of the batch", row + 1),
         };
         let screened = screen(self.assembler.schema(), records.clone(), &faults, place)?;
         screened.stop.map_or(Ok(screened.records), |(_, error)| Err(error))
@@ -147,7 +169,12 @@ impl RecordsBuilder {
 
     /// `topic` holds only the topic.
     pub fn decode(&mut self, topic: Parts<'_>, place: &str) -> Result<(Records, Vec<Fault>)> {
-        let parts = Parts {
+        let parts = self.take_parts(topic)?;
+        self.assembler.assemble(parts, place)
+    }
+
+    fn take_parts<'a>(&mut self, topic: Parts<'a>) -> Result<Parts<'a>> {
+        Ok(Parts {
             rows: self.values.len(),
             partition: Some(Arc::new(self.partitions.finish())),
             offset: Some(Arc::new(self.offsets.finish())),
@@ -156,7 +183,6 @@ impl RecordsBuilder {
             value: Some(Arc::new(self.values.finish())),
             headers: Some(self.headers.finish().map_err(Error::data)?),
             ..topic
-        };
-        self.assembler.assemble(parts, place)
+        })
     }
 }

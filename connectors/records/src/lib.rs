@@ -8,6 +8,7 @@ mod batch;
 pub mod blocking;
 mod builder;
 pub mod cell;
+mod changed;
 pub mod conform;
 pub mod digest;
 pub mod explain;

@@ -116,6 +116,29 @@ impl Sample {
     }
 }
 
+impl RecordSchema {
+    /// Takes the fields from a table's columns, unless they are settled. A connector calls this from
+    /// [`Source::prepare`](hybrid_source::Source::prepare).
+    pub fn infer_from_columns(&mut self, columns: &arrow::datatypes::Schema) -> Result<()> {
+        if !self.is_open() {
+            return Ok(());
+        }
+        let mut sample = Sample::default();
+        sample.add_typed(columns.fields().iter().map(|column| Field::of_arrow(column)).collect());
+        sample.settle(self)
+    }
+
+    /// The same from the values of some messages, in the job's format. With none given, values are bytes.
+    pub fn infer_from_messages(&mut self, values: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<()> {
+        if self.is_open() && self.is_decoded() {
+            let mut sample = Sample::default();
+            values.into_iter().try_for_each(|value| sample.add_message(value.as_ref(), None, self))?;
+            sample.settle(self)?;
+        }
+        self.adopt(None)
+    }
+}
+
 /// Adds fields that were guessed from text to those whose types are known.
 fn overlay(typed: &mut Vec<Field>, guessed: Vec<Field>, has_base64_decimals: bool) {
     let places: HashMap<_, _> = typed.iter().enumerate().map(|(place, field)| (field.name.clone(), place)).collect();

@@ -9,10 +9,13 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, BinaryArray, Int32Array, Int64Array, RecordBatch, StringArray};
 use hybrid_source::{Boundedness, HybridSource};
-use hybrid_source_connectors::{ArchiveSource, FileSource, KafkaSource, KafkaStop, Layout, Records, ValueOptions};
-use hybrid_source_testkit::conformance;
+use hybrid_source_connectors::{
+    ArchiveSource, FileSource, KafkaSource, KafkaStart, KafkaStop, Layout, Records, TopicPartition, ValueOptions,
+};
 use hybrid_source_testkit::conformance::Fixture;
+use hybrid_source_testkit::conformance::handoff::HandoffFixture;
 use hybrid_source_testkit::kafka::{Broker, Record, Topic};
+use hybrid_source_testkit::{conformance, history_conformance, live_conformance};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use tempfile::TempDir;
@@ -116,6 +119,18 @@ impl<const IS_PARQUET: bool> Fixture for Files<IS_PARQUET> {
     fn records(&self, batch: &Records) -> Vec<(usize, i64)> {
         places(batch)
     }
+
+    fn add_split(&mut self, _: usize) {}
+}
+
+impl<const IS_PARQUET: bool> HandoffFixture for Files<IS_PARQUET> {
+    fn topic(&self) -> String {
+        self.topic.clone()
+    }
+
+    fn value(_: usize, id: i64) -> Vec<u8> {
+        value(id).into()
+    }
 }
 
 struct Archive(Files<PARQUET>);
@@ -143,7 +158,38 @@ impl Fixture for Archive {
     }
 }
 
+impl HandoffFixture for Archive {
+    fn topic(&self) -> String {
+        self.0.topic()
+    }
+
+    fn value(_: usize, id: i64) -> Vec<u8> {
+        value(id).into()
+    }
+}
+
 struct Kafka<const IS_REAL: bool>(Topic);
+
+impl<const IS_REAL: bool> Kafka<IS_REAL> {
+    fn by_partition(&self, offsets: &[i64]) -> Vec<(TopicPartition, i64)> {
+        (0..).map(|number| TopicPartition::new(self.0.name(), number)).zip(offsets.iter().copied()).collect()
+    }
+
+    fn stopping(&self, stop: KafkaStop) -> KafkaSource {
+        let builder = KafkaSource::builder(self.0.broker().address()).topic(self.0.name());
+        builder.stop(stop).discover(Duration::from_millis(300)).value(ValueOptions::bytes()).build().unwrap()
+    }
+}
+
+impl<const IS_REAL: bool> HandoffFixture for Kafka<IS_REAL> {
+    fn topic(&self) -> String {
+        self.0.name().into()
+    }
+
+    fn value(_: usize, id: i64) -> Vec<u8> {
+        value(id).into()
+    }
+}
 
 impl<const IS_REAL: bool> Fixture for Kafka<IS_REAL> {
     type Source = KafkaSource;
@@ -162,13 +208,37 @@ impl<const IS_REAL: bool> Fixture for Kafka<IS_REAL> {
     }
 
     fn source(&self, boundedness: Boundedness) -> KafkaSource {
-        let stop = if boundedness == Boundedness::Bounded { KafkaStop::latest() } else { KafkaStop::never() };
-        let builder = KafkaSource::builder(self.0.broker().address()).topic(self.0.name());
-        builder.stop(stop).value(ValueOptions::bytes()).build().unwrap()
+        self.stopping(if boundedness == Boundedness::Bounded { KafkaStop::latest() } else { KafkaStop::never() })
     }
 
     fn records(&self, batch: &Records) -> Vec<(usize, i64)> {
         places(batch)
+    }
+
+    fn add_split(&mut self, split: usize) {
+        if split > 0 {
+            self.0.add_partitions(1);
+        }
+    }
+
+    fn trim(&mut self, split: usize, id: i64) {
+        self.0.delete_records_before(split as i32, id);
+    }
+
+    fn fail(&mut self) {
+        self.0.broker().stop();
+    }
+
+    fn recover(&mut self) {
+        self.0.broker().start();
+    }
+
+    fn start(&self, firsts: &[i64]) -> KafkaStart {
+        KafkaStart::offsets(self.by_partition(firsts))
+    }
+
+    fn source_ending(&self, ends: &[i64]) -> KafkaSource {
+        self.stopping(KafkaStop::offsets(self.by_partition(ends)))
     }
 }
 
@@ -205,16 +275,20 @@ impl<const IS_REAL: bool> Fixture for FilesThenKafka<IS_REAL> {
 }
 
 conformance!(parquet_files, Files<PARQUET>, timed);
-conformance!(json_lines_files, Files<JSON_LINES>, unbounded, timed);
+conformance!(json_lines_files, Files<JSON_LINES>, unbounded, timed, growing);
 conformance!(archive, Archive, timed);
-conformance!(embedded_kafka, Kafka<EMBEDDED>, unbounded, timed);
+conformance!(embedded_kafka, Kafka<EMBEDDED>, unbounded, timed, failing, started, stopped);
 conformance!(files_then_embedded_kafka, FilesThenKafka<EMBEDDED>, unbounded, timed);
 conformance!(
     #[ignore = "needs Java and Maven"]
     real_kafka,
     Kafka<REAL>,
     unbounded,
-    timed
+    timed,
+    growing,
+    trimmed,
+    started,
+    stopped
 );
 conformance!(
     #[ignore = "needs Java and Maven"]
@@ -222,4 +296,13 @@ conformance!(
     FilesThenKafka<REAL>,
     unbounded,
     timed
+);
+
+history_conformance!(files_as_history, Files<PARQUET>);
+history_conformance!(archive_as_history, Archive, resumable);
+live_conformance!(
+    #[ignore = "needs Java and Maven"]
+    kafka_as_live_log,
+    Kafka<REAL>,
+    trimmed
 );

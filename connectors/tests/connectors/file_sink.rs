@@ -233,6 +233,10 @@ async fn resume_prepared(name: &str) {
     writer.save(&Checkpoint::from_bytes(&std::fs::read(golden).unwrap()).unwrap()).await.unwrap();
     let sink = || FileSink::builder("out").store(objects.clone());
 
+    let of_no_folder = copy(&source, sink(), state.clone()).await.unwrap_err();
+    let owner = of_no_folder.help().unwrap().split('`').nth(1).unwrap().to_owned();
+    objects.put_opts(&"out/_hybrid_job".into(), owner.into(), Default::default()).await.unwrap();
+
     let error = copy(&source, sink(), state.clone()).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Failed);
     assert_says(&error, &[file, "is gone", "--from-checkpoint"]);

@@ -18,10 +18,13 @@ mod kafka;
 mod kafka_sink;
 mod model;
 mod orders;
+#[cfg(all(feature = "s3", feature = "gcs", feature = "azure"))]
+mod outside;
 mod planner;
 mod public_files;
 mod records;
-#[cfg(all(feature = "s3", feature = "gcs", feature = "azure"))]
+mod sink_conformance;
 mod stores;
 mod support;
+mod transforms;
 mod warnings;

@@ -1,13 +1,17 @@
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use futures::TryStreamExt;
 use hybrid_source::{Boundedness, Checkpoint, ErrorKind, Event, Source};
-use hybrid_source_connectors::{KafkaSource, KafkaStop, Records, ValueOptions};
-use hybrid_source_examples::sqlite::SqliteSource;
+use hybrid_source_connectors::{
+    KafkaSource, KafkaStop, Message, RecordSchema, Records, RecordsBuilder, ValueOptions, handoff,
+};
+use hybrid_source_examples::sqlite::{SqliteSink, SqliteSource};
 use hybrid_source_testkit::conformance::Fixture;
+use hybrid_source_testkit::conformance::handoff::HandoffFixture;
 use hybrid_source_testkit::kafka::{Broker, Record};
-use hybrid_source_testkit::{Checker, conformance};
+use hybrid_source_testkit::sinks::SinkFixture;
+use hybrid_source_testkit::{Checker, conformance, history_conformance, sink_conformance};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
@@ -55,7 +59,55 @@ impl Fixture for Database {
     }
 }
 
+impl HandoffFixture for Database {
+    fn topic(&self) -> String {
+        "orders".into()
+    }
+
+    fn value(_: usize, id: i64) -> Vec<u8> {
+        order(id).into()
+    }
+}
+
+struct Output(TempDir);
+
+pub(crate) fn rows_of(path: &Path) -> Vec<(Option<i64>, String)> {
+    let connection = Connection::open(path).unwrap();
+    let Ok(mut query) = connection.prepare("SELECT offset, CAST(value AS TEXT) FROM records ORDER BY rowid") else {
+        return Vec::new();
+    };
+    query.query_map([], |row| row.try_into()).unwrap().map(Result::unwrap).collect()
+}
+
+impl SinkFixture for Output {
+    type Sink = SqliteSink;
+
+    fn create() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn sink(&self) -> SqliteSink {
+        SqliteSink::new(self.0.path().join("out.db"))
+    }
+
+    fn batch(ids: Range<i64>) -> Records {
+        let mut builder = RecordsBuilder::new(&RecordSchema::default()).unwrap();
+        for id in ids {
+            let (value, mut message) = (id.to_string(), Message::default());
+            message.value = Some(value.as_bytes());
+            builder.push(&message);
+        }
+        builder.finish().unwrap()
+    }
+
+    fn committed(&self) -> Vec<i64> {
+        rows_of(&self.0.path().join("out.db")).iter().map(|(_, value)| value.parse().unwrap()).collect()
+    }
+}
+
 conformance!(sqlite_source, Database);
+history_conformance!(sqlite_history, Database);
+sink_conformance!(sqlite_sink, Output);
 
 #[tokio::test]
 async fn the_table_hands_over_to_kafka_through_a_crash_after_every_batch() {
@@ -69,7 +121,8 @@ async fn the_table_hands_over_to_kafka_through_a_crash_after_every_batch() {
     let (mut checkpoint, mut from_kafka) = (Checkpoint::default(), 0);
     loop {
         let live = KafkaSource::builder(topic.broker().address()).topic("orders").stop(KafkaStop::latest());
-        let chain = database.source(Boundedness::Bounded).then_kafka(live.value(ValueOptions::json()).build().unwrap());
+        let chain =
+            handoff::join(database.source(Boundedness::Bounded), live.value(ValueOptions::json()).build().unwrap());
         let mut stream = chain.stream().parallelism(2).restore(checkpoint).start().await.unwrap();
         match stream.try_next().await.unwrap() {
             Some(Event::Batch(batch)) => {

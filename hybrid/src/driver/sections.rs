@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Checkpoint, Encoded, Error, ErrorKind, Result, Split, Versioned};
+use crate::{Batch, Checkpoint, Encoded, Error, ErrorKind, Result, Shape, Split, Versioned};
 
 const CHAIN: &str = "chain";
 const SCHEMA: &str = "schema";
@@ -11,6 +11,7 @@ pub(super) const WATERMARK: &str = "watermark";
 pub(crate) const SINK: &str = "sink";
 /// Keeps the caller's sections apart from ours, present and future.
 const ATTACHED: &str = "operators/";
+const ATTACHED_SHAPE: &str = "shapes/";
 
 #[derive(Serialize, Deserialize)]
 struct Chain(String);
@@ -116,6 +117,19 @@ pub(super) fn clear_source(checkpoint: &mut Checkpoint) -> Result<()> {
     Ok(checkpoint.set(SOURCE, &())?)
 }
 
-pub(super) fn attached(name: &str) -> String {
-    format!("{ATTACHED}{name}")
+pub(super) fn attach<T: Versioned>(checkpoint: &mut Checkpoint, name: &str, state: &T) -> Result<()> {
+    let section = format!("{ATTACHED}{name}");
+    checkpoint.set(&section, state)?;
+    if let Some(shape) = checkpoint.section(&section).map(Shape::of::<T>) {
+        checkpoint.set(&format!("{ATTACHED_SHAPE}{name}"), &shape?)?;
+    }
+    Ok(())
+}
+
+pub(super) fn attached<T: Versioned>(checkpoint: &Checkpoint, name: &str) -> Result<Option<T>> {
+    let Some(stored) = checkpoint.section(&format!("{ATTACHED}{name}")) else { return Ok(None) };
+    if let Some(shape) = checkpoint.get::<Shape>(&format!("{ATTACHED_SHAPE}{name}"))? {
+        shape.check::<T>(stored)?;
+    }
+    Ok(Some(stored.decode()?))
 }

@@ -120,12 +120,13 @@ impl<S: Source> SourceStream<S> {
 
     /// Keeps the caller's own state in every later checkpoint, so that it agrees with the position.
     pub fn attach<T: Versioned>(&mut self, name: &str, state: &T) -> Result<()> {
-        Ok(self.sections.set(&sections::attached(name), state)?)
+        sections::attach(&mut self.sections, name, state)
     }
 
-    /// What was last [attached](Self::attach) under `name`, in this run or before its restore.
+    /// What was last [attached](Self::attach) under `name`, in this run or before its restore. It is an error if
+    /// the type's fields have changed since, and its version has not.
     pub fn attached<T: Versioned>(&self, name: &str) -> Result<Option<T>> {
-        Ok(self.sections.get(&sections::attached(name))?)
+        sections::attached(&self.sections, name)
     }
 
     /// The schema that the sources agreed on.

@@ -74,8 +74,8 @@ impl<Last: Source, Previous: Source<Batch = Last::Batch>> HybridSourceBuilder<La
     /// [lost its position](crate::Error::position_lost).
     ///
     /// All readers stop, and `switch` sees their splits, finished or not, at their positions. When
-    /// the previous source ends again, the forward switch runs again. One of the two functions must
-    /// fail when a round has brought no progress, or the chain goes round for ever.
+    /// the previous source ends again, the forward switch runs again. If the previous source gives no
+    /// record, and the same position is lost again, that is a gap, and the chain stops.
     pub fn or_back<F>(
         mut self,
         switch: impl Fn(SourceSwitchContext<Last>) -> F + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,9 @@ use crate::{
     Backlog, Batch, Encoded, Error, Outlook, ReaderId, Result, SourceContext, SourceEvent, SplitEnumerator, SplitId,
     Versioned,
 };
+
+/// A loss whose message changes each time is a gap too, after so many rounds that gave nothing.
+const MOST_FRUITLESS_ROUNDS: usize = 1000;
 
 /// Where a chain is, and the state of its current source's enumerator.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,6 +64,8 @@ pub struct HybridSourceEnumerator<B: Batch> {
     reports: BTreeMap<ReaderId, Vec<HybridSourceSplit>>,
     /// Splits on their way back to a reader, within one step of the driver.
     returned: Vec<HybridSourceSplit>,
+    /// Each loss that it has handed back for, by source and message, until an earlier source gives a record.
+    unmended: BTreeSet<(usize, String)>,
 }
 
 impl<B: Batch> HybridSourceEnumerator<B> {
@@ -70,7 +75,8 @@ impl<B: Batch> HybridSourceEnumerator<B> {
         turn: SwitchSourceEvent,
         current: Box<dyn AnyEnumerator<B>>,
     ) -> Self {
-        Self { chain, context, turn, current, phase: Phase::Reading, reports: BTreeMap::new(), returned: Vec::new() }
+        let (reports, returned, unmended) = Default::default();
+        Self { chain, context, turn, current, phase: Phase::Reading, reports, returned, unmended }
     }
 
     pub(super) fn background_result(&mut self, switch_count: u64, context: &mut ChainContext<B>) -> Result<()> {
@@ -100,6 +106,9 @@ impl<B: Batch> HybridSourceEnumerator<B> {
         if report.switch_count != self.turn.switch_count || matches!(self.phase, Phase::Switching | Phase::Ended) {
             return Ok(());
         }
+        if report.has_given {
+            self.unmended.retain(|(source, _)| *source <= self.turn.source_index);
+        }
         self.reports.insert(reader, report.splits);
         if self.reports.len() < context.parallelism() {
             return Ok(());
@@ -116,6 +125,20 @@ impl<B: Batch> HybridSourceEnumerator<B> {
         }
         self.phase = Phase::Ended;
         context.readers().for_each(|reader| context.signal_no_more_splits(reader));
+        Ok(())
+    }
+
+    fn hand_back(&mut self, reason: String, help: Option<String>, context: &mut ChainContext<B>) -> Result<()> {
+        let is_new = self.unmended.insert((self.turn.source_index, reason.clone()));
+        if !is_new || self.unmended.len() > MOST_FRUITLESS_ROUNDS {
+            let help = help.unwrap_or("restore those records to the source before it, and run again".into());
+            let message = format!("{reason}\nthe source before it was asked for them, and had nothing more");
+            return Err(Error::handoff(message).with_help(help));
+        }
+        tracing::info!("going back to the previous source, because {}", reason.lines().next().unwrap_or_default());
+        self.phase = Phase::Halting;
+        self.reports.clear();
+        Self::broadcast(&Signal::Halt.stamp(self.turn.switch_count)?, context);
         Ok(())
     }
 
@@ -206,15 +229,8 @@ impl<B: Batch> SplitEnumerator for HybridSourceEnumerator<B> {
         match Signal::of(&event, self.turn.switch_count)? {
             Some(Signal::Wrapped(event)) => self.forward(Input::Event(reader, event), context),
             Some(Signal::SplitRequest) => self.forward(Input::SplitRequest(reader), context),
-            Some(Signal::PositionLost(reason)) if self.phase == Phase::Reading => {
-                tracing::info!(
-                    "going back to the previous source, because {}",
-                    reason.lines().next().unwrap_or_default()
-                );
-                self.phase = Phase::Halting;
-                self.reports.clear();
-                Self::broadcast(&Signal::Halt.stamp(self.turn.switch_count)?, context);
-                Ok(())
+            Some(Signal::PositionLost(reason, help)) if self.phase == Phase::Reading => {
+                self.hand_back(reason, help, context)
             }
             _ => Ok(()),
         }

@@ -26,6 +26,8 @@ pub(super) struct SourceReaderFinishedEvent {
     pub(super) switch_count: u64,
     /// A copy of the splits it finished and, if it was halted, of those it had not.
     pub(super) splits: Vec<HybridSourceSplit>,
+    /// Whether it gave a record in that turn.
+    pub(super) has_given: bool,
 }
 
 impl Versioned for SourceReaderFinishedEvent {
@@ -38,7 +40,8 @@ pub(super) enum Signal {
     Wrapped(SourceEvent),
     SplitRequest,
     NoMoreSplits,
-    PositionLost(String),
+    /// The error's message and help.
+    PositionLost(String, Option<String>),
     /// Stop reading, and keep the splits where they are.
     Halt,
 }

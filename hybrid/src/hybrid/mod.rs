@@ -71,7 +71,12 @@ impl<B: Batch> HybridSource<B> {
         self.stages.get(index).ok_or_else(missing)
     }
 
-    /// The source that is being read at these positions, and its own part of them.
+    /// The place of the source that is being read at these positions of the chain, and its own part of them.
+    pub fn current_positions(&self, positions: &StoredSource) -> Result<(usize, StoredSource)> {
+        let index = positions.enumerator().decode::<HybridSourceState>()?.source_index();
+        Ok((index, self.current(positions)?.1))
+    }
+
     fn current(&self, positions: &StoredSource) -> Result<(&dyn erased::AnySource<B>, StoredSource)> {
         let state: HybridSourceState = positions.enumerator().decode()?;
         let mut splits = Vec::new();
@@ -87,7 +92,7 @@ impl<B: Batch> HybridSource<B> {
     }
 
     fn context_of(&self, index: usize, context: &SourceContext<B>) -> SourceContext<B> {
-        context.followed_if(!self.is_last(index))
+        context.in_chain(!self.is_last(index), self.stages.get(index).is_some_and(|stage| stage.back.is_some()))
     }
 }
 

@@ -17,6 +17,7 @@ pub struct HybridSourceReader<B: Batch> {
     turn: Option<SwitchSourceEvent>,
     activity: Activity<B>,
     finished: FinishedSplits,
+    has_given: bool,
     chain_ended: bool,
 }
 
@@ -36,6 +37,7 @@ impl<B: Batch> HybridSourceReader<B> {
             turn: None,
             activity: Activity::Waiting,
             finished: FinishedSplits::default(),
+            has_given: false,
             chain_ended: false,
         }
     }
@@ -56,7 +58,7 @@ impl<B: Batch> HybridSourceReader<B> {
         let reader =
             source.create_reader(&self.chain.context_of(turn.source_index, &self.context), turn.switch_count)?;
         self.turn = Some(turn);
-        self.finished = FinishedSplits::default();
+        (self.finished, self.has_given) = (FinishedSplits::default(), false);
         self.activity = Activity::Reading(reader, ReaderContext::new(context.id(), context.executor().clone()));
         self.call(context, |reader, inner| reader.start(inner)).map(drop)
     }
@@ -90,7 +92,8 @@ impl<B: Batch> HybridSourceReader<B> {
 
     fn stop(&mut self, activity: Activity<B>, context: &mut ReaderContext) -> Result<()> {
         self.activity = activity;
-        let report = SourceReaderFinishedEvent { switch_count: self.turn().switch_count, splits: self.snapshot()? };
+        let (switch_count, has_given) = (self.turn().switch_count, self.has_given);
+        let report = SourceReaderFinishedEvent { switch_count, splits: self.snapshot()?, has_given };
         context.send_event(SourceEvent::new(&report)?);
         Ok(())
     }
@@ -136,7 +139,7 @@ impl<B: Batch> SourceReader for HybridSourceReader<B> {
                 self.call(context, |reader, inner| reader.notify_no_more_splits(inner)).map(drop)
             }
             Some(Signal::Halt) => self.stop(Activity::Halted(self.unfinished()?), context),
-            Some(Signal::SplitRequest | Signal::PositionLost(_)) | None => Ok(()),
+            Some(Signal::SplitRequest | Signal::PositionLost(..)) | None => Ok(()),
         }
     }
 
@@ -150,9 +153,11 @@ impl<B: Batch> SourceReader for HybridSourceReader<B> {
             None | Some(Poll::Pending) => {}
             Some(Poll::Ready(Ok(ReaderOutput::End))) => self.stop(Activity::Waiting, context)?,
             Some(Poll::Ready(Err(error))) if error.is_position_lost() && self.can_hand_back() => {
-                context.send_event(Signal::PositionLost(error.message().to_owned()).stamp(self.turn().switch_count)?);
+                let lost = Signal::PositionLost(error.message().to_owned(), error.help().map(str::to_owned));
+                context.send_event(lost.stamp(self.turn().switch_count)?);
             }
             Some(Poll::Ready(output)) => {
+                self.has_given |= matches!(&output, Ok(ReaderOutput::Batch(_, batch)) if !batch.is_empty());
                 // With no switch to come, finished splits would only pile up.
                 if let Ok(ReaderOutput::SplitFinished(split)) = &output
                     && (!self.chain.is_last(self.turn().source_index) || self.can_hand_back())

@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 
 use super::HybridSourceSplit;
 use super::erased::{self, AnyEnumerator};
-use crate::{Batch, Encoded, Result, Source, SourceContext, Split, StateOf};
+use crate::{Batch, Encoded, Result, Source, SourceContext, Split, StateOf, StoredSource};
 
 /// What a switch function knows of the source that has just stopped.
 pub struct SourceSwitchContext<Previous: Source> {
@@ -20,6 +20,14 @@ impl<Previous: Source> SourceSwitchContext<Previous> {
         let mut splits: Vec<Previous::Split> = encoded.map(Encoded::decode).collect::<Result<_, _>>()?;
         splits.sort_by_cached_key(Split::id);
         Ok(Self { splits, state: ending.state.decode()?, context })
+    }
+
+    /// What a switch function would be given, if the source stopped at these positions.
+    pub fn at(positions: &StoredSource, context: SourceContext<Previous::Batch>) -> Result<Self> {
+        let mut splits: Vec<Previous::Split> =
+            positions.splits().iter().map(Encoded::decode).collect::<Result<_, _>>()?;
+        splits.sort_by_cached_key(Split::id);
+        Ok(Self { splits, state: positions.enumerator().decode()?, context })
     }
 
     /// Every split that the source finished, in any run, in order of id.

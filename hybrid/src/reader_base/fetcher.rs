@@ -29,10 +29,13 @@ pub(super) async fn run_blocking<R: BlockingSplitReader>(
     let mut resting = Resting { reader: Some(reader), executor: context.executor().clone() };
     while poll_fn(|cx| context.mailbox.poll_turn(cx)).await {
         let Some(mut reader) = resting.reader.take() else { break };
-        let context = context.clone();
-        let busy =
-            resting.executor.spawn_blocking(move || fetch_while_fruitful(&mut reader, &context).map(|()| reader));
+        let shared = context.clone();
+        let busy = resting.executor.spawn_blocking(move || fetch_while_fruitful(&mut reader, &shared).map(|()| reader));
         resting.reader = Some(busy.await?);
+        let owed = context.take_owed_wait();
+        if !owed.is_zero() {
+            context.sleep(owed).await;
+        }
     }
     Ok(())
 }

@@ -131,7 +131,8 @@ impl<S: Split, B: Batch> SourceReader for SourceReaderBase<S, B> {
             if let Some(fetched) = self.mailbox.take_fetched(cx, is_over) {
                 match self.apply(fetched, context)? {
                     Some(output) => return Poll::Ready(Ok(output)),
-                    None => continue,
+                    // A checkpoint may fall here anyway. This way a test can make it.
+                    None => break,
                 }
             }
             if self.splits.is_empty() && self.no_more_splits {

@@ -1,6 +1,6 @@
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::mailbox::{Fetched, Mailbox};
@@ -44,11 +44,13 @@ pub trait BlockingSplitReader: Send + 'static {
 pub struct FetchContext<S, B> {
     pub(super) mailbox: Arc<Mailbox<S, B>>,
     executor: Executor,
+    /// What `wait` was asked for in a simulation.
+    owed_wait: Mutex<Duration>,
 }
 
 impl<S: Split, B: Batch> FetchContext<S, B> {
     pub(super) fn new(mailbox: Arc<Mailbox<S, B>>, executor: Executor) -> Self {
-        Self { mailbox, executor }
+        Self { mailbox, executor, owed_wait: Mutex::default() }
     }
 
     /// Hands on a batch. `split` is positioned just past it.
@@ -56,7 +58,7 @@ impl<S: Split, B: Batch> FetchContext<S, B> {
         self.mailbox.push(Fetched::Progress(split, Some(batch)));
     }
 
-    /// Moves a position past something that gave no records.
+    /// Moves a position past something that gave no records. A checkpoint may hold it before the next `emit`.
     pub fn advance(&self, split: S) {
         self.mailbox.push(Fetched::Progress(split, None));
     }
@@ -94,9 +96,17 @@ impl<S: Split, B: Batch> FetchContext<S, B> {
         futures::future::select(self.executor.sleep(duration), pin!(self.woken())).await;
     }
 
-    /// Blocks the thread for `duration`, or until woken.
+    /// Blocks the thread for `duration`, or until woken. In a simulation that time passes once the fetch returns.
     pub fn wait(&self, duration: Duration) {
-        self.mailbox.wait_woken(duration);
+        if self.executor.is_simulated() {
+            *self.owed_wait.lock().unwrap_or_else(PoisonError::into_inner) = duration;
+        } else {
+            self.mailbox.wait_woken(duration);
+        }
+    }
+
+    pub(super) fn take_owed_wait(&self) -> Duration {
+        std::mem::take(&mut self.owed_wait.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Has `interrupt` called at every later wake-up, to end a wait inside another library. It runs

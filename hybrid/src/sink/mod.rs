@@ -4,6 +4,7 @@ mod boxed;
 mod journal;
 mod pipeline;
 mod session;
+mod transform;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 pub use boxed::BoxSink;
 use futures::future::BoxFuture;
 pub use pipeline::{Pipeline, PipelineEvent};
+pub use transform::apply_transform;
 
 use crate::{Batch, Coverage, Encoded, Error, Executor, Result, SourceContext, Versioned};
 
@@ -77,7 +79,8 @@ pub trait Sink: Send + 'static {
     /// Takes records, in order. It may work on them in the background until the next `prepare`.
     fn write(&mut self, batch: Self::Batch) -> impl Future<Output = Result<()>> + Send;
 
-    /// Tells it which offsets the output will be complete for, once the next `prepare` is committed.
+    /// Tells it which offsets the output will be complete for, once the next `prepare` is committed. A transform
+    /// may drop records, so with one there is no such call.
     fn cover(&mut self, _coverage: Vec<Coverage>) {}
 
     /// Makes all that was written since the last call durable, and still hidden.
@@ -141,6 +144,7 @@ pub struct SinkContext<B: Batch> {
     interval: Duration,
     job: u128,
     is_new: bool,
+    has_transform: bool,
     claim: u64,
 }
 
@@ -148,6 +152,11 @@ impl<B: Batch> SinkContext<B> {
     /// The schema that the sources agreed on.
     pub fn schema(&self) -> &B::Schema {
         self.run.schema()
+    }
+
+    /// Whether batches pass through a [transform](Pipeline::transform), and so may have another schema.
+    pub fn has_transform(&self) -> bool {
+        self.has_transform
     }
 
     /// The run's spawner and clock.

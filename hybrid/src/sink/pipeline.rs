@@ -78,6 +78,8 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
 
     /// Changes each batch, after any earlier transform. Batches are changed in parallel and written
     /// in order. It may see a record twice, so it should keep no state and have no other effect.
+    ///
+    /// If it fails, the job stops with the record's place, and nothing since the last checkpoint is committed.
     pub fn transform(mut self, change: impl Fn(S::Batch) -> Result<S::Batch> + Send + Sync + 'static) -> Self {
         self.transform = Some(match self.transform.take() {
             Some(earlier) => Arc::new(move |batch| change(earlier(batch)?)),
@@ -143,7 +145,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
 
     /// The checkpoint to resume from, and the run's context.
     async fn checked(&mut self) -> Result<(Checkpoint, SinkContext<S::Batch>)> {
-        let Self { settings, sink, .. } = self;
+        let Self { settings, sink, transform, .. } = self;
         if settings.given.is_some() {
             return Err(Error::config("a pipeline resumes from `checkpoints`, and not from `restore`"));
         }
@@ -158,6 +160,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
             interval: settings.interval.unwrap_or_default(),
             job: job.unwrap_or_else(|| fastrand::u128(..)),
             is_new: job.is_none(),
+            has_transform: transform.is_some(),
             claim: 0,
         };
         sink.check(&context).await?;

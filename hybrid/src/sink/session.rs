@@ -9,7 +9,7 @@ use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 
 use super::journal::{Journal, SinkSection, behind_the_output};
-use super::{Pipeline, PipelineEvent, Recovery, Sink, SinkContext};
+use super::{Pipeline, PipelineEvent, Recovery, Sink, SinkContext, apply_transform};
 use crate::driver::sections::SINK;
 use crate::driver::{Backoff, notify_or_warn};
 use crate::{Batch, Checkpoint, Encoded, Error, Event, Result, Source, SourceStream, StoredSource, Task};
@@ -171,7 +171,8 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         flow.has_records |= matches!(event, Event::Batch(_));
         match (event, self.pipeline.transform.clone()) {
             (Event::Batch(batch), Some(transform)) => {
-                flow.transforming.push_back(self.context.executor().spawn_blocking(move || transform(batch)));
+                let change = move || apply_transform(&*transform, batch);
+                flow.transforming.push_back(self.context.executor().spawn_blocking(change));
             }
             (Event::Batch(batch), None) => self.write(batch).await?,
             (Event::CheckpointDue, _) => {
@@ -202,7 +203,9 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         while let Some(batch) = flow.transforming.next().await {
             self.write(batch?).await?;
         }
-        if let Some(positions) = StoredSource::of(&snapshot)? {
+        if !self.context.has_transform
+            && let Some(positions) = StoredSource::of(&snapshot)?
+        {
             self.pipeline.sink.cover(self.pipeline.settings.source.coverage(&positions)?);
         }
         let prepared = self.pipeline.sink.prepare().await?;

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use crate::Versioned;
 
 /// Records of one split, handed on together. Any `Vec` is a batch.
@@ -19,6 +21,19 @@ pub trait Batch: Send + Sync + 'static {
     /// How many bytes of data its records have, for rate limits and metrics.
     fn data_size(&self) -> usize {
         self.memory_size()
+    }
+
+    /// Some of its records, if that costs no copy. A transform's error then names the record that it fails on.
+    fn part(&self, _rows: Range<usize>) -> Option<Self>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
+    /// Where its records are from, for messages, such as `orders/2 at offset 60`.
+    fn place(&self) -> Option<String> {
+        None
     }
 }
 

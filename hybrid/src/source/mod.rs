@@ -119,6 +119,7 @@ pub struct SourceContext<B: Batch> {
     executor: Executor,
     parallelism: usize,
     followed: bool,
+    can_hand_back: bool,
     has_watermarks: bool,
     has_idleness: bool,
     cache: Option<CheckpointStore>,
@@ -132,6 +133,7 @@ impl<B: Batch> SourceContext<B> {
             executor,
             parallelism,
             followed: false,
+            can_hand_back: false,
             has_watermarks: false,
             has_idleness: false,
             cache: None,
@@ -158,6 +160,12 @@ impl<B: Batch> SourceContext<B> {
         self.followed
     }
 
+    /// Whether a reader's [lost position](crate::Error::position_lost) returns to the source before. If so, leave a
+    /// start that has expired for the reader to report.
+    pub fn can_hand_back(&self) -> bool {
+        self.can_hand_back
+    }
+
     /// Whether the run has [`Watermarks`], so that splits should advance together in time.
     pub fn has_watermarks(&self) -> bool {
         self.has_watermarks
@@ -182,8 +190,8 @@ impl<B: Batch> SourceContext<B> {
         Self { has_watermarks: watermarks.is_some(), has_idleness, ..self }
     }
 
-    pub(crate) fn followed_if(&self, followed: bool) -> Self {
-        Self { followed: self.followed || followed, ..self.clone() }
+    pub(crate) fn in_chain(&self, followed: bool, can_hand_back: bool) -> Self {
+        Self { followed: self.followed || followed, can_hand_back: self.can_hand_back || can_hand_back, ..self.clone() }
     }
 }
 

@@ -76,3 +76,17 @@ fn the_way_back_may_refuse() {
     expire_during_the_backfill(&mut job, &log);
     assert_eq!(job.read_to_error().message(), "a true gap");
 }
+
+#[test]
+fn a_true_gap_stops_after_one_round() {
+    let log = log(2, 6, 14);
+    let mut job = Job::start(forward(&log).or_back(carry_on).build(), 2);
+    log.expire_before(0, 9);
+    let error = job.read_to_error();
+    assert_eq!(error.kind(), ErrorKind::Handoff);
+    assert!(
+        error.message().starts_with("log/0 starts at 9, after offset 6\nthe source before it was asked"),
+        "{error}"
+    );
+    assert_eq!(job.switches, [(0, 1), (1, 0), (0, 1)]);
+}

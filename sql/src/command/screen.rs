@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
-use hybrid_source_sql::{Changelog, Changes, Query};
+
+use crate::{Changelog, Changes, Query};
 
 const WIDEST: usize = 60;
 

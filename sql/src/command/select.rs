@@ -6,9 +6,9 @@ use std::io::{IsTerminal, Write};
 use hybrid_source::{Error, Result};
 use hybrid_source_connectors::job::run::Output;
 use hybrid_source_connectors::job::stdout;
-use hybrid_source_sql::{Changes, Query};
 
-use crate::screen::Screen;
+use super::screen::Screen;
+use crate::{Changes, Query};
 
 pub(crate) enum Shown {
     Lines {

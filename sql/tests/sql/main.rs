@@ -5,6 +5,7 @@ mod functions;
 mod generate;
 mod kafka;
 mod log;
+mod outside;
 mod property;
 mod queries;
 mod refusals;

@@ -1,10 +1,12 @@
 //! The source as a part of a hybrid. The other parts are the same kind of source, over data of their own.
 
 use std::future::{Ready, ready};
+use std::marker::PhantomData;
 
 use hybrid_source::{Boundedness, Error, HybridSource, Result, SourceSwitchContext, Split};
 
 use super::Fixture;
+use super::nothing::Nothing;
 use super::probe::Probe;
 use super::session::{BatchOf, Delivered, Session, check, uneven};
 use crate::lock;
@@ -13,6 +15,10 @@ type Switch<F> = SourceSwitchContext<Probe<<F as Fixture>::Source>>;
 
 impl<F: Fixture> Session<F> {
     pub(super) fn chain(&self, parts: usize, last: Boundedness) -> HybridSource<BatchOf<F>> {
+        if F::IS_ONLY_LIVE {
+            let chain = HybridSource::builder(Nothing(PhantomData));
+            return chain.followed_by(self.source(parts - 1, Boundedness::Unbounded)).build();
+        }
         let mut chain = HybridSource::builder(self.source(0, Boundedness::Bounded));
         for part in 1..parts {
             let source = self.source(part, if part + 1 == parts { last } else { Boundedness::Bounded });
@@ -45,6 +51,11 @@ impl<F: Fixture> Session<F> {
     }
 }
 
+/// The lengths of a source that comes before the last. One that never ends cannot.
+pub(super) fn earlier<F: Fixture>(lengths: &[i64]) -> &[i64] {
+    if F::IS_ONLY_LIVE { &[] } else { lengths }
+}
+
 /// Reads the chain once with failing readers, and once with a crash after every batch and every switch.
 fn read_chain<F: Fixture>(rule: &'static str, parts: &[&[i64]]) {
     check::<F>(rule, parts, async |session| {
@@ -71,5 +82,5 @@ pub fn works_in_the_middle_of_a_hybrid<F: Fixture>() {
 
 /// The source begins at a switch, and its end ends the chain.
 pub fn works_last_in_a_hybrid<F: Fixture>() {
-    read_chain::<F>("a source that was started by a switch is read whole", &[&[2], &uneven::<F>()]);
+    read_chain::<F>("a source that was started by a switch is read whole", &[earlier::<F>(&[2]), &uneven::<F>()]);
 }

@@ -38,7 +38,7 @@ fn read_in_time<F: Fixture<Source: Source<Batch: TimedBatch>>>(rule: &'static st
             lock(&session.controls).failures = [2, 3].into();
             let mut run = session.bounded(readers, None).await;
             session.finish(&mut run).await;
-            if run.watermark != Some(i64::MAX) {
+            if run.has_ended && run.watermark != Some(i64::MAX) {
                 session.broken(format_args!("{}, it ended without a last watermark", run.story));
             }
         }

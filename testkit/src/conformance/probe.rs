@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 
 use hybrid_source::{
-    Backlog, Batch, Boundedness, Error, Outlook, ReaderContext, ReaderOutput, Result, Source, SourceContext,
+    Backlog, Batch, Boundedness, Encoded, Error, Outlook, ReaderContext, ReaderOutput, Result, Source, SourceContext,
     SourceEvent, SourceReader, Split, SplitId, StateOf,
 };
 
@@ -20,19 +20,33 @@ pub(super) struct Controls {
     pub(super) undo_finishes: bool,
     /// Let a reader have one split, and keep everything after it waiting.
     pub(super) withhold: bool,
+    /// Let a reader have no split at all.
+    pub(super) withhold_all: bool,
     pub(super) withholding: Vec<Waker>,
+    /// Stop the readers whenever a position has moved with no batch, until `has_moved` is cleared.
+    pub(super) stop_at_moves: bool,
+    pub(super) has_moved: bool,
     /// The part of a chain that gave the last batch.
     pub(super) last_part: usize,
     pub(super) splits_read: BTreeSet<(usize, SplitId)>,
     pub(super) undone: BTreeSet<SplitId>,
 }
 
+impl Controls {
+    pub(super) fn release(&mut self) {
+        (self.withhold, self.withhold_all) = (false, false);
+        self.withholding.drain(..).for_each(Waker::wake);
+    }
+}
+
 pub(super) type Shared = Arc<Mutex<Controls>>;
 
-pub(super) struct Probe<S> {
+pub(super) struct Probe<S: Source> {
     pub(super) source: S,
     pub(super) part: usize,
     pub(super) controls: Shared,
+    /// Copies of the start that a switch gives it, if one does. A try that fails uses one up.
+    pub(super) starts: Mutex<Vec<S::Start>>,
 }
 
 impl<S: Source> Source for Probe<S> {
@@ -59,7 +73,8 @@ impl<S: Source> Source for Probe<S> {
     }
 
     async fn create_enumerator(&self, _: Option<()>, context: &SourceContext<S::Batch>) -> Result<S::Enumerator> {
-        self.source.create_enumerator(None, context).await
+        let start = lock(&self.starts).pop();
+        self.source.create_enumerator(start, context).await
     }
 
     async fn restore_enumerator(&self, state: StateOf<S>, context: &SourceContext<S::Batch>) -> Result<S::Enumerator> {
@@ -96,9 +111,13 @@ impl<R: SourceReader> ProbeReader<R> {
     }
 
     fn deliver(&mut self, context: &mut ReaderContext) -> Result<()> {
-        let withhold = lock(&self.controls).withhold;
+        let Controls { withhold, withhold_all, .. } = *lock(&self.controls);
         while self.frozen.is_none() && !(withhold && self.has_split) {
             match self.inbox.pop_front() {
+                Some(Input::Splits(splits)) if withhold_all && !splits.is_empty() => {
+                    self.inbox.push_front(Input::Splits(splits));
+                    break;
+                }
                 Some(Input::Splits(mut splits)) => {
                     self.has_split |= !splits.is_empty();
                     if withhold && splits.len() > 1 {
@@ -113,6 +132,10 @@ impl<R: SourceReader> ProbeReader<R> {
         }
         Ok(())
     }
+}
+
+fn encoded(splits: &[impl Split]) -> Result<Vec<Encoded>> {
+    Ok(splits.iter().map(Encoded::new).collect::<Result<_, _>>()?)
 }
 
 fn injected<T>() -> Poll<Result<T>> {
@@ -155,7 +178,14 @@ impl<R: SourceReader> SourceReader for ProbeReader<R> {
             controls.failures.pop_front();
             return injected();
         }
-        let output = ready!(self.reader.poll_next(cx, context))?;
+        if controls.has_moved {
+            return Poll::Pending;
+        }
+        let polled = self.reader.poll_next(cx, context);
+        if polled.is_pending() && controls.stop_at_moves {
+            controls.has_moved = encoded(&held)? != encoded(&self.reader.snapshot()?)?;
+        }
+        let output = ready!(polled)?;
         match &output {
             ReaderOutput::Batch(split, _) => {
                 controls.last_part = self.part;

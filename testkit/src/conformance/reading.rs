@@ -21,7 +21,7 @@ pub fn reads_one_split<F: Fixture>() {
 
 /// Splits of many lengths give each record once, with one reader and with several.
 pub fn reads_many_splits<F: Fixture>() {
-    read_whole::<F>("every split is read, and by one reader", &[uneven::<F>(), uneven::<F>()].concat(), &[1, 3]);
+    read_whole::<F>("every split is read, and by one reader", &uneven::<F>().repeat(3), &[1, 3]);
 }
 
 /// A source with no splits ends.

@@ -5,6 +5,7 @@ use hybrid_source::{Boundedness, ErrorKind, Source};
 use super::Fixture;
 use super::session::{Saved, check, uneven};
 use super::stepping::Step;
+use crate::lock;
 
 /// A checkpoint from before the first batch, and one from after each, leads to exactly the rest.
 pub fn restores_at_every_batch_boundary<F: Fixture>() {
@@ -22,6 +23,27 @@ pub fn restores_at_every_batch_boundary<F: Fixture>() {
         );
         for saved in &checkpoints {
             session.finish(&mut session.bounded(2, Some(saved)).await).await;
+        }
+    });
+}
+
+/// A checkpoint is also taken whenever a position moves with no batch.
+pub fn restores_wherever_a_position_moves<F: Fixture>() {
+    check::<F>("a position never moves before its records are emitted", &[&uneven::<F>()], async |session| {
+        const MOST_MOVES: usize = 20;
+        lock(&session.controls).stop_at_moves = true;
+        let (mut run, mut checkpoints) = (session.bounded(1, None).await, Vec::new());
+        loop {
+            match session.step(&mut run).await {
+                Step::Move => checkpoints.push(session.save(&run).await),
+                Step::End => break,
+                _ => {}
+            }
+            lock(&session.controls).stop_at_moves = checkpoints.len() < MOST_MOVES;
+        }
+        *lock(&session.controls) = Default::default();
+        for saved in &checkpoints {
+            session.finish(&mut session.bounded(1, Some(saved)).await).await;
         }
     });
 }

@@ -1,7 +1,9 @@
 //! What every check is made of: data with a known content, and runs over it.
 
 use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use hybrid_source::{Boundedness, Checkpoint, Executor, Result, Source, SourceStream};
@@ -11,7 +13,7 @@ use super::Fixture;
 use super::event_time::Timing;
 use super::meter::Meter;
 use super::probe::{Probe, Shared};
-use crate::{Checker, Report, lock};
+use crate::{Checker, Report, SplitReport, lock};
 
 pub(super) type BatchOf<F> = <<F as Fixture>::Source as Source>::Batch;
 
@@ -22,34 +24,44 @@ pub(super) fn uneven<F: Fixture>() -> Vec<i64> {
 
 /// Runs a check of `rule` over one data set for each part of a chain, each given as the lengths of its splits.
 pub(super) fn check<F: Fixture>(rule: &'static str, parts: &[&[i64]], body: impl AsyncFnOnce(&mut Session<F>)) {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
-    let runtime = runtime.expect("could not start a Tokio runtime");
-    let run = async {
+    crate::run_check(F::PATIENCE, async {
+        let (controls, meter, failures) = (Shared::default(), Meter::new(), Arc::default());
         let mut session =
-            Session { rule, parts: Vec::new(), controls: Shared::default(), meter: Meter::new(), timing: None };
+            Session { rule, parts: Vec::new(), controls, meter, timing: None, has_foreign_records: false, failures };
         for (part, lengths) in parts.iter().enumerate() {
-            session.parts.push(Part { fixture: F::create(lengths.len()), lengths: vec![0; lengths.len()] });
+            let fixture = F::create(lengths.len());
+            session.parts.push(Part { fixture, lengths: vec![0; lengths.len()], firsts: None, ends: None });
             lengths.iter().enumerate().for_each(|(split, &length)| session.append(part, split, length));
         }
         body(&mut session).await;
-    };
-    let outcome = catch_unwind(AssertUnwindSafe(|| runtime.block_on(run)));
-    // A broken connector's thread may never return.
-    runtime.shutdown_timeout(F::PATIENCE.min(Duration::from_secs(2)));
-    outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    });
 }
 
 pub(super) struct Session<F: Fixture> {
     rule: &'static str,
-    parts: Vec<Part<F>>,
+    pub(super) parts: Vec<Part<F>>,
     pub(super) controls: Shared,
     pub(super) meter: Meter,
     pub(super) timing: Option<Timing<BatchOf<F>>>,
+    /// The records are not those that the fixture wrote, so it is not asked about them.
+    pub(super) has_foreign_records: bool,
+    /// How many the driver has heard of.
+    pub(super) failures: Arc<AtomicUsize>,
 }
 
-struct Part<F> {
-    fixture: F,
-    lengths: Vec<i64>,
+pub(super) struct Part<F> {
+    pub(super) fixture: F,
+    pub(super) lengths: Vec<i64>,
+    /// Where each split must begin and end, if that is not with its records.
+    pub(super) firsts: Option<Vec<i64>>,
+    pub(super) ends: Option<Vec<i64>>,
+}
+
+impl<F> Part<F> {
+    fn expected(&self) -> impl Iterator<Item = Range<i64>> {
+        let first = |split: usize| self.firsts.as_ref().and_then(|firsts| firsts.get(split).copied()).unwrap_or(0);
+        self.ends.as_ref().unwrap_or(&self.lengths).iter().enumerate().map(move |(split, end)| first(split)..*end)
+    }
 }
 
 /// A record's part of the chain, split and id.
@@ -69,11 +81,15 @@ pub(super) struct Run<S: Source> {
     pub(super) watermark: Option<i64>,
     /// How it began, for messages.
     pub(super) story: String,
+    /// How many records its checkpoint covered, if it was restored.
+    restored_after: Option<usize>,
+    pub(super) switches: usize,
+    pub(super) has_ended: bool,
 }
 
 impl<F: Fixture> Session<F> {
     pub(super) fn broken(&self, detail: impl Display) -> ! {
-        panic!("broken rule: {}\n  {}", self.rule, detail.to_string().replace('\n', "\n  "))
+        crate::broken(self.rule, detail)
     }
 
     pub(super) fn must<T>(&self, what: impl Display, result: Result<T>) -> T {
@@ -81,7 +97,7 @@ impl<F: Fixture> Session<F> {
     }
 
     pub(super) fn append(&mut self, part: usize, split: usize, count: i64) {
-        let Part { fixture, lengths } = &mut self.parts[part];
+        let Part { fixture, lengths, .. } = &mut self.parts[part];
         if count > 0 {
             fixture.append(split, lengths[split]..lengths[split] + count);
             lengths[split] += count;
@@ -94,15 +110,34 @@ impl<F: Fixture> Session<F> {
         (0..self.parts[part].lengths.len()).for_each(|split| self.append(part, split, count));
     }
 
+    /// Adds a split with so many records to the last part.
+    pub(super) fn add_split(&mut self, count: i64) {
+        let part = self.parts.len() - 1;
+        let Part { fixture, lengths, .. } = &mut self.parts[part];
+        let split = lengths.len();
+        fixture.add_split(split);
+        lengths.push(0);
+        self.append(part, split, count);
+    }
+
+    /// That of the first part.
+    pub(super) fn fixture(&mut self) -> &mut F {
+        &mut self.parts[0].fixture
+    }
+
     pub(super) fn source(&self, part: usize, boundedness: Boundedness) -> Probe<F::Source> {
-        let source = self.parts[part].fixture.source(boundedness);
+        const COPIES: usize = 16;
+        let Part { fixture, firsts, .. } = &self.parts[part];
+        let boundedness = if F::IS_ONLY_LIVE { Boundedness::Unbounded } else { boundedness };
+        let source = fixture.source(boundedness);
         if source.boundedness() != boundedness {
             self.broken(format_args!("asked for a source that is {boundedness:?}, the fixture gave one that is not"));
         }
-        Probe { source, part, controls: self.controls.clone() }
+        let starts = firsts.iter().flat_map(|firsts| std::iter::repeat_with(|| fixture.start(firsts)).take(COPIES));
+        Probe { source, part, controls: self.controls.clone(), starts: Vec::from_iter(starts).into() }
     }
 
-    /// Runs the only part as a bounded source.
+    /// Runs the only part as a bounded source, if it can be one.
     pub(super) async fn bounded(&self, readers: usize, from: Option<&Saved>) -> Run<Probe<F::Source>> {
         self.start(self.source(0, Boundedness::Bounded), readers, from).await
     }
@@ -118,21 +153,30 @@ impl<F: Fixture> Session<F> {
         readers: usize,
         from: Option<&Saved>,
     ) -> Run<S> {
-        let story = match from {
-            Some(saved) => format!("with parallelism {readers}, restored after {} records", saved.delivered.len()),
-            None => format!("with parallelism {readers}"),
-        };
-        let Saved { checkpoint, delivered, watermark } = from.cloned().unwrap_or_default();
-        let builder = source.stream().executor(Executor::new(self.meter.clone())).parallelism(readers);
-        let builder = self.timing.iter().fold(builder, |builder, timing| builder.watermarks(timing.watermarks.clone()));
-        match timeout(F::PATIENCE, builder.retry_for(F::PATIENCE / 2).restore(checkpoint).start()).await {
-            Ok(started) => Run {
-                stream: self.must(format_args!("{story}, it did not start"), started),
-                delivered,
-                watermark,
-                story,
-            },
+        let story = story(readers, from);
+        match timeout(F::PATIENCE, self.starting(source, readers, from)).await {
+            Ok(started) => self.must(format_args!("{story}, it did not start"), started),
             Err(_) => self.broken(format_args!("{story}, it had not started after {:?}", F::PATIENCE)),
+        }
+    }
+
+    pub(super) fn starting<S: Source<Batch = BatchOf<F>>>(
+        &self,
+        source: S,
+        readers: usize,
+        from: Option<&Saved>,
+    ) -> impl Future<Output = Result<Run<S>>> + use<S, F> {
+        let (story, restored_after) = (story(readers, from), from.map(|saved| saved.delivered.len()));
+        let (Saved { checkpoint, delivered, watermark }, failures) =
+            (from.cloned().unwrap_or_default(), self.failures.clone());
+        let mut builder = source.stream().executor(Executor::new(self.meter.clone())).parallelism(readers);
+        builder = builder.on_failure(move |_, _| _ = failures.fetch_add(1, Ordering::Relaxed));
+        if let Some(timing) = &self.timing {
+            builder = builder.watermarks(timing.watermarks.clone());
+        }
+        async move {
+            let stream = builder.retry_for(F::PATIENCE / 2).restore(checkpoint).start().await?;
+            Ok(Run { stream, delivered, watermark, story, restored_after, switches: 0, has_ended: false })
         }
     }
 
@@ -158,11 +202,12 @@ impl<F: Fixture> Session<F> {
 
     pub(super) fn records(&self, batch: &BatchOf<F>) -> impl Iterator<Item = Delivered> + use<F> {
         let part = lock(&self.controls).last_part;
-        self.parts[part].fixture.records(batch).into_iter().map(move |(split, id)| (part, split, id))
+        let records = if self.has_foreign_records { Vec::new() } else { self.parts[part].fixture.records(batch) };
+        records.into_iter().map(move |(split, id)| (part, split, id))
     }
 
     pub(super) fn written(&self) -> usize {
-        self.parts.iter().flat_map(|part| &part.lengths).sum::<i64>() as usize
+        self.parts.iter().flat_map(Part::expected).map(Iterator::count).sum()
     }
 
     pub(super) fn report(&self, delivered: &[Delivered]) -> Report {
@@ -171,8 +216,8 @@ impl<F: Fixture> Session<F> {
             _ => format!("source {}, split {split}", part + 1),
         };
         let mut checker = Checker::new();
-        for (part, Part { lengths, .. }) in self.parts.iter().enumerate() {
-            lengths.iter().enumerate().for_each(|(split, &length)| checker.expect(name(part, split), 0..length));
+        for (number, part) in self.parts.iter().enumerate() {
+            part.expected().enumerate().for_each(|(split, ids)| checker.expect(name(number, split), ids));
         }
         delivered.iter().for_each(|&(part, split, id)| checker.observe(name(part, split), [id]));
         checker.report()
@@ -181,7 +226,34 @@ impl<F: Fixture> Session<F> {
     pub(super) fn verify<S: Source>(&self, run: &Run<S>) {
         let report = self.report(&run.delivered);
         if !report.is_exact() {
-            self.broken(format_args!("{}:\n{report}", run.story));
+            self.broken(format_args!("{}:\n{report}\nhelp: {}", run.story, likely_cause(&report, run)));
         }
+    }
+}
+
+fn story(readers: usize, from: Option<&Saved>) -> String {
+    match from {
+        Some(saved) => format!("with parallelism {readers}, restored after {} records", saved.delivered.len()),
+        None => format!("with parallelism {readers}"),
+    }
+}
+
+fn likely_cause<S: Source>(report: &Report, run: &Run<S>) -> &'static str {
+    let has = |fault: fn(&SplitReport) -> &Vec<i64>| report.splits.iter().any(|split| !fault(split).is_empty());
+    let is_restored = run.restored_after.is_some();
+    if has(|split| &split.unexpected) {
+        "it gave records from outside its range: keep each split's start and end, and fix both when it is made"
+    } else if has(|split| &split.repeated) && is_restored {
+        "a position was behind its records, or was not used: emit the split as it is just past the batch"
+    } else if has(|split| &split.repeated) {
+        "a split was read twice, or from before its position"
+    } else if has(|split| &split.out_of_order) {
+        "a split's records must come in order"
+    } else if is_restored {
+        "a position was ahead of its records, or the restore dropped one: move a position only in the `emit` of its batch"
+    } else if run.has_ended {
+        "it ended with records unread: call `finish` only at a split's end, never after a failure or an empty answer"
+    } else {
+        "it passed over records: begin at the split's position, and move that only past what is emitted"
     }
 }

@@ -1,36 +1,47 @@
 //! Ways to read from a run. Each gives up after the fixture's patience.
 
 use std::future::poll_fn;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures::StreamExt;
-use hybrid_source::{Boundedness, Event, Source};
+use hybrid_source::{Boundedness, Error, Event, Result, Source};
 use tokio::time::{Instant, timeout_at};
 
 use super::Fixture;
 use super::session::{BatchOf, Run, Session};
+use crate::lock;
+
+/// How long a source that has given all its records is watched for more.
+const LINGER: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
     Batch,
+    /// A position has moved with no batch, and the check has asked to stop at that.
+    Move,
     Switch,
     End,
 }
 
 impl<F: Fixture> Session<F> {
     /// The next step, unless `deadline` comes first.
-    pub(super) async fn step_before<S: Source<Batch = BatchOf<F>>>(
+    async fn try_step_before<S: Source<Batch = BatchOf<F>>>(
         &self,
         run: &mut Run<S>,
         deadline: Instant,
-    ) -> Option<Step> {
+    ) -> Result<Option<Step>> {
         loop {
             let next = poll_fn(|cx| {
                 self.meter.count_poll();
-                run.stream.poll_next_unpin(cx)
+                match run.stream.poll_next_unpin(cx) {
+                    Poll::Pending if std::mem::take(&mut lock(&self.controls).has_moved) => Poll::Ready(None),
+                    polled => polled.map(Some),
+                }
             });
-            let event = timeout_at(deadline, next).await.ok()?.transpose();
-            return Some(match self.must(format_args!("{}, it stopped", run.story), event) {
+            let Ok(next) = timeout_at(deadline, next).await else { return Ok(None) };
+            let Some(event) = next else { return Ok(Some(Step::Move)) };
+            return Ok(Some(match event.transpose()? {
                 Some(Event::Batch(batch)) => {
                     self.check_punctual(run, &batch);
                     run.delivered.extend(self.records(&batch));
@@ -39,7 +50,10 @@ impl<F: Fixture> Session<F> {
                     }
                     Step::Batch
                 }
-                Some(Event::Switched(_)) => Step::Switch,
+                Some(Event::Switched(_)) => {
+                    run.switches += 1;
+                    Step::Switch
+                }
                 Some(Event::Watermark(watermark)) => {
                     self.advance(run, watermark);
                     continue;
@@ -48,17 +62,39 @@ impl<F: Fixture> Session<F> {
                 None if run.stream.source().boundedness() == Boundedness::Unbounded => {
                     self.broken(format_args!("{}, an unbounded source ended", run.story))
                 }
-                None => Step::End,
-            });
+                None => {
+                    run.has_ended = true;
+                    Step::End
+                }
+            }));
         }
     }
 
-    pub(super) async fn step<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) -> Step {
-        self.step_before(run, Instant::now() + F::PATIENCE).await.unwrap_or_else(|| {
+    pub(super) async fn step_before<S: Source<Batch = BatchOf<F>>>(
+        &self,
+        run: &mut Run<S>,
+        deadline: Instant,
+    ) -> Option<Step> {
+        let step = self.try_step_before(run, deadline).await;
+        self.must(format_args!("{}, it stopped", run.story), step)
+    }
+
+    /// A source that is only live counts as ended once it has given all that was written, and then no more.
+    async fn try_step<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) -> Result<Step> {
+        if F::IS_ONLY_LIVE && run.delivered.len() >= self.written() {
+            self.idle(run, LINGER).await;
+            return Ok(Step::End);
+        }
+        Ok(self.try_step_before(run, Instant::now() + F::PATIENCE).await?.unwrap_or_else(|| {
             let report = self.report(&run.delivered);
             let state = if report.is_exact() { "every record had come".into() } else { report.to_string() };
             self.broken(format_args!("{}, it gave no record and did not end for {:?}\n{state}", run.story, F::PATIENCE))
-        })
+        }))
+    }
+
+    pub(super) async fn step<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) -> Step {
+        let step = self.try_step(run).await;
+        self.must(format_args!("{}, it stopped", run.story), step)
     }
 
     /// Reads until at least so many records have come, in all runs together.
@@ -72,17 +108,70 @@ impl<F: Fixture> Session<F> {
         self.verify(run);
     }
 
+    /// The same, unless it stops with an error. Until then, it must leave out no record before one that it gives.
+    pub(super) async fn finish_or_fail<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) -> Option<Error> {
+        loop {
+            match self.try_step(run).await {
+                Ok(Step::End) => break,
+                Ok(Step::Batch) if self.has_jumped(run) => break,
+                Ok(_) => {}
+                Err(error) => return Some(error),
+            }
+        }
+        self.verify(run);
+        None
+    }
+
+    /// Any source, to its end or to an error, in whatever order it gives its records.
+    #[cfg(feature = "handoff")]
+    pub(super) async fn drain<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) -> Result<()> {
+        const MOST_SWITCHES: usize = 50;
+        while self.try_step(run).await? != Step::End {
+            if run.switches > MOST_SWITCHES {
+                self.broken(format_args!("{}, it went back and forth {MOST_SWITCHES} times", run.story));
+            }
+        }
+        Ok(())
+    }
+
+    fn has_jumped<S: Source>(&self, run: &Run<S>) -> bool {
+        let Some(&(_, split, id)) = run.delivered.last() else { return false };
+        let first = self.parts[0].firsts.as_ref().map_or(0, |firsts| firsts[split]);
+        run.delivered.iter().filter(|record| record.1 == split).count() as i64 <= id - first
+    }
+
     /// Reads an unbounded source until as much has come as was written, and checks what came.
     pub(super) async fn catch_up<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) {
         self.read(run, self.written()).await;
-        self.idle(run, Duration::from_millis(100)).await;
+        self.idle(run, LINGER).await;
         self.verify(run);
     }
 
     /// Goes on reading for a while.
     pub(super) async fn idle<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>, duration: Duration) {
         let deadline = Instant::now() + duration;
-        while self.step_before(run, deadline).await.is_some_and(|step| step != Step::End) {}
+        while !run.has_ended && self.step_before(run, deadline).await.is_some() {}
+    }
+
+    /// Goes on reading until `is_so`, or for `most`.
+    pub(super) async fn idle_until<S: Source<Batch = BatchOf<F>>>(
+        &self,
+        run: &mut Run<S>,
+        most: Duration,
+        is_so: impl Fn() -> bool,
+    ) {
+        let deadline = Instant::now() + most;
+        while !is_so() && !run.has_ended && Instant::now() < deadline {
+            self.idle(run, Duration::from_millis(10)).await;
+        }
+    }
+
+    /// Starts a run whose readers are kept from their splits, once it has made those.
+    pub(super) async fn start_withheld<S: Source<Batch = BatchOf<F>>>(&self, source: S, readers: usize) -> Run<S> {
+        lock(&self.controls).withhold_all = true;
+        let mut run = self.start(source, readers, None).await;
+        self.idle_until(&mut run, F::PATIENCE, || !lock(&self.controls).withholding.is_empty()).await;
+        run
     }
 
     /// Reads a bounded source in runs of one batch each, with a checkpoint and a crash after each and after each switch.

@@ -3,13 +3,15 @@
 use std::fs;
 use std::path::Path;
 
-use hybrid_source::{Checkpoint, Encoded, Error, Result, Source, StateOf, StoredSource, Versioned};
+use hybrid_source::{Checkpoint, Encoded, Error, Result, Shape, Source, StateOf, StoredSource, Versioned};
 
 use super::Fixture;
 use super::session::{check, uneven};
 use super::stepping::Step;
 
 const BLESS: &str = "HYBRID_TESTKIT_BLESS";
+const STATE_SHAPE: &str = "golden/state";
+const SPLIT_SHAPE: &str = "golden/split";
 
 /// Decodes a value, and unless it was migrated, expects the same bytes from encoding it again.
 fn round_trip<T: Versioned>(stored: &Encoded) -> Result<()> {
@@ -25,6 +27,28 @@ fn round_trip_all<S: Source>(checkpoint: &Checkpoint) -> Result<()> {
     let stored = StoredSource::of(checkpoint)?.ok_or_else(|| Error::data("the checkpoint is empty"))?;
     round_trip::<StateOf<S>>(stored.enumerator())?;
     stored.splits().iter().try_for_each(round_trip::<S::Split>)
+}
+
+/// Fields that have changed places still decode, so a golden checkpoint also keeps their names.
+fn add_shapes<S: Source>(checkpoint: &mut Checkpoint) -> Result<()> {
+    let Some(stored) = StoredSource::of(checkpoint)? else { return Ok(()) };
+    checkpoint.set(STATE_SHAPE, &Shape::of::<StateOf<S>>(stored.enumerator())?)?;
+    if let Some(split) = stored.splits().first() {
+        checkpoint.set(SPLIT_SHAPE, &Shape::of::<S::Split>(split)?)?;
+    }
+    Ok(())
+}
+
+fn check_golden<S: Source>(checkpoint: &Checkpoint) -> Result<()> {
+    round_trip_all::<S>(checkpoint)?;
+    let Some(stored) = StoredSource::of(checkpoint)? else { return Ok(()) };
+    if let Some(shape) = checkpoint.get::<Shape>(STATE_SHAPE)? {
+        shape.check::<StateOf<S>>(stored.enumerator())?;
+    }
+    if let Some((shape, split)) = checkpoint.get::<Shape>(SPLIT_SHAPE)?.zip(stored.splits().first()) {
+        shape.check::<S::Split>(split)?;
+    }
+    Ok(())
 }
 
 /// At every batch boundary, each split and the enumerator's state decode, and encode to the same bytes.
@@ -54,7 +78,9 @@ pub fn golden_states_still_decode<F: Fixture>(folder: &Path) {
         if !current.exists() && std::env::var_os(BLESS).is_some() {
             let mut run = session.bounded(1, None).await;
             session.read(&mut run, 1).await;
-            let bytes = session.save(&run).await.checkpoint.to_bytes();
+            let mut checkpoint = session.save(&run).await.checkpoint;
+            session.must("its state cannot be described", add_shapes::<F::Source>(&mut checkpoint));
+            let bytes = checkpoint.to_bytes();
             let written = fs::create_dir_all(folder).and_then(|()| fs::write(&current, bytes));
             written.unwrap_or_else(|error| panic!("could not write {}: {error}", current.display()));
         }
@@ -66,7 +92,7 @@ pub fn golden_states_still_decode<F: Fixture>(folder: &Path) {
         let files: Vec<_> = files.unwrap_or_else(|error| panic!("could not list {}: {error}", folder.display()));
         for file in files.iter().filter(|file| file.extension() == current.extension()) {
             let bytes = fs::read(file).map_err(Error::failed);
-            let decoded = bytes.and_then(|bytes| round_trip_all::<F::Source>(&Checkpoint::from_bytes(&bytes)?));
+            let decoded = bytes.and_then(|bytes| check_golden::<F::Source>(&Checkpoint::from_bytes(&bytes)?));
             let help = "undo the change to the type, or raise its VERSION and read the old one in `migrate`";
             session.must(file.display(), decoded.map_err(|error| error.with_help(help)));
         }

@@ -1,12 +1,12 @@
 //! A source that never ends.
 
-use std::task::Waker;
 use std::time::Duration;
 
 use hybrid_source::Boundedness;
 use tokio::time::Instant;
 
 use super::Fixture;
+use super::chains::earlier;
 use super::session::{check, uneven};
 use crate::lock;
 
@@ -63,10 +63,37 @@ pub fn wakes_up_for_a_new_split<F: Fixture>() {
         let mut run = session.unbounded(1, None).await;
         session.read(&mut run, 1).await;
         session.idle(&mut run, Duration::from_millis(300)).await;
-        lock(&session.controls).withhold = false;
-        std::mem::take(&mut lock(&session.controls).withholding).into_iter().for_each(Waker::wake);
+        lock(&session.controls).release();
         session.catch_up(&mut run).await;
     });
+}
+
+/// One reader has two splits. One is kept further behind than the reader reads ahead, and the other gets a record.
+pub fn serves_every_split_in_turn<F: Fixture>() {
+    for (busy, quiet) in [(0, 1), (1, 0)] {
+        check::<F>("a split that always has records does not keep another waiting", &[&[1, 1]], async |session| {
+            let mut run = session.unbounded(1, None).await;
+            session.catch_up(&mut run).await;
+            session.append(0, busy, F::LONG_SPLIT);
+            session.read(&mut run, 3).await;
+            session.append(0, quiet, 1);
+            let (deadline, mut seen) = (Instant::now() + F::PATIENCE, run.delivered.len());
+            while !run.delivered[seen..].contains(&(0, quiet, 1)) {
+                seen = run.delivered.len();
+                let room = F::LONG_SPLIT - (session.written() - seen) as i64;
+                if room >= F::BATCH_SIZE.max(F::LONG_SPLIT / 30) {
+                    session.append(0, busy, room);
+                }
+                if session.step_before(&mut run, deadline).await.is_none() || Instant::now() > deadline {
+                    session.broken(format_args!(
+                        "split {quiet} waited for {:?}, while split {busy} gave {seen} records\n\
+                         help: read one batch of a split, and then go on to the next",
+                        F::PATIENCE
+                    ));
+                }
+            }
+        });
+    }
 }
 
 /// Closing ends all background work, though the readers are waiting for records.
@@ -93,16 +120,20 @@ pub fn survives_a_failed_reader_while_unbounded<F: Fixture>() {
 
 /// After a switch it delivers new records, and a restore goes on in it.
 pub fn stays_live_last_in_a_hybrid<F: Fixture>() {
-    check::<F>("a source that was started by a switch stays live", &[&[2, 1], &uneven::<F>()], async |session| {
-        let mut run = session.start(session.chain(2, Boundedness::Unbounded), 2, None).await;
-        session.catch_up(&mut run).await;
-        session.append_to_all(1);
-        session.catch_up(&mut run).await;
-        let saved = session.save(&run).await;
-        drop(run);
-        session.append_to_all(2);
-        let mut run = session.start(session.chain(2, Boundedness::Unbounded), 3, Some(&saved)).await;
-        session.catch_up(&mut run).await;
-        session.verify_sequence(&run.delivered);
-    });
+    check::<F>(
+        "a source that was started by a switch stays live",
+        &[earlier::<F>(&[2, 1]), &uneven::<F>()],
+        async |session| {
+            let mut run = session.start(session.chain(2, Boundedness::Unbounded), 2, None).await;
+            session.catch_up(&mut run).await;
+            session.append_to_all(1);
+            session.catch_up(&mut run).await;
+            let saved = session.save(&run).await;
+            drop(run);
+            session.append_to_all(2);
+            let mut run = session.start(session.chain(2, Boundedness::Unbounded), 3, Some(&saved)).await;
+            session.catch_up(&mut run).await;
+            session.verify_sequence(&run.delivered);
+        },
+    );
 }

@@ -198,6 +198,10 @@ impl Runtime for Handle {
         self.spawn(async move { work() }.boxed());
     }
 
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
     fn now(&self) -> Duration {
         lock(&self.0).now
     }

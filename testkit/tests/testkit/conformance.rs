@@ -1,12 +1,13 @@
 //! Sound sources pass the suite.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use futures::future::ready;
-use hybrid_source::{Boundedness, HybridSource};
+use hybrid_source::{Boundedness, Error, HybridSource};
 use hybrid_source_testkit::conformance;
 use hybrid_source_testkit::conformance::Fixture;
-use hybrid_source_testkit::doubles::{LogRecord, LogSource, MemoryLog};
+use hybrid_source_testkit::doubles::{LogRecord, LogSource, MemoryLog, Positions};
 
 fn new_log(splits: usize) -> MemoryLog {
     MemoryLog::named(&format!("log-{}", fastrand::u64(..)), splits)
@@ -41,6 +42,26 @@ impl<const BLOCKING: bool> Fixture for Log<BLOCKING> {
     fn records(&self, batch: &Vec<LogRecord>) -> Vec<(usize, i64)> {
         places(batch)
     }
+
+    fn add_split(&mut self, _: usize) {
+        self.0.add_partition();
+    }
+
+    fn trim(&mut self, split: usize, id: i64) {
+        self.0.expire_before(split, id);
+    }
+
+    fn fail(&mut self) {
+        self.0.intercept(|_| Err(Error::unavailable("the log is down")));
+    }
+
+    fn recover(&mut self) {
+        self.0.intercept(|_| Ok(Duration::ZERO));
+    }
+
+    fn start(&self, firsts: &[i64]) -> Positions {
+        firsts.iter().copied().enumerate().collect()
+    }
 }
 
 /// The first half of each split is archived.
@@ -70,6 +91,6 @@ impl Fixture for Chain {
     }
 }
 
-conformance!(async_log, Log<false>, unbounded, timed);
-conformance!(blocking_log, Log<true>, unbounded, timed);
+conformance!(async_log, Log<false>, unbounded, timed, growing, trimmed, failing, started);
+conformance!(blocking_log, Log<true>, unbounded, timed, growing, trimmed, failing, started);
 conformance!(chain, Chain, unbounded, timed);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::scan::{self, Scans};
 use super::{Archive, Layout};
 use crate::format::{FileReader, Request, Role};
-use crate::index::{Covered, Index, Share};
+use crate::index::{Checksums, Covered, Index, Share};
 use crate::store::Entry;
 
 pub(super) type FileId = u32;
@@ -28,6 +28,8 @@ pub(super) struct Catalog {
     pub(super) scans: Option<Scans>,
     /// What the folder's index says, until that is part of `logs`.
     pub(super) index: Index,
+    /// Of the files that it has.
+    pub(super) checksums: HashMap<FileId, Checksums>,
     /// The index has every file, and every file of the index is there.
     pub(super) is_indexed: bool,
     /// For each partition, the offsets after its last row that the index shows to have had no record.

@@ -19,6 +19,7 @@ pub(super) struct Checks {
     pub(super) archive: Arc<Archive>,
     pub(super) partition: TopicPartition,
     pub(super) unbroken: bool,
+    pub(super) has_earlier_files: bool,
     pub(super) inquiry: Inquiry,
     covered: Covered,
     /// Where the index says that the archiver began.
@@ -68,6 +69,7 @@ impl Checks {
         let open_transaction = open_transaction.filter(|&open| inquiry.judge().log_has_all_from(open));
         Ok(Self {
             unbroken: own.is_some_and(|own| own.unbroken),
+            has_earlier_files: own.is_some_and(|own| own.has_earlier_files),
             inquiry,
             open_transaction,
             covered: own.map(|own| own.covered.clone()).unwrap_or_default(),
@@ -145,9 +147,16 @@ impl Checks {
         place: Place<'_>,
     ) -> Result<Option<EarlyCut>> {
         self.may_have_transactions = true;
-        let is_the_archivers = (is_inside_a_file && self.unbroken) || self.covered.contains(&hole);
-        let finding = if is_the_archivers { Finding::HoleInUnbrokenRun(hole) } else { Finding::Hole(hole) };
-        self.inquiry.decide(&finding, place)
+        if is_inside_a_file && self.unbroken {
+            return self.inquiry.decide(&Finding::HoleInUnbrokenRun(hole), place);
+        }
+        for (part, is_covered) in self.covered.parts_of(hole) {
+            let finding = if is_covered { Finding::HoleInUnbrokenRun(part) } else { Finding::Hole(part) };
+            if let Some(cut) = self.inquiry.decide(&finding, place)? {
+                return Ok(Some(cut));
+            }
+        }
+        Ok(None)
     }
 
     /// Finds out whether the archiver kept aborted records, before a reader at `position` goes on to `next`.

@@ -364,7 +364,7 @@ impl<'a> Walk<'a> {
         };
         run.start = (before[0].key() + 1).min(last + 1);
         let extra = (run.start - counted).max(0) as u64;
-        if extra > 0 {
+        if extra > 0 && !self.is_before_the_first_file(counted)? {
             let (unit, before_rows) = (self.unit(&run.units[0].0), self.contents.rows(before)?);
             let shared = extra.min(before_rows);
             if shared > 0 && self.contents.same(before, before_rows - shared, unit, extra - shared, shared)? {
@@ -372,6 +372,15 @@ impl<'a> Walk<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Rows from there are in no earlier file, and so are no repeats.
+    fn is_before_the_first_file(&mut self, offset: i64) -> Result<bool> {
+        let first = self.unit(&(0..1));
+        if self.checks.has_earlier_files || offset > first[0].key() {
+            return Ok(false);
+        }
+        Ok(offset <= first[0].key() - self.contents.rows(first)? as i64)
     }
 
     fn follow_restarts(&mut self, run: &mut Run) -> Result<()> {

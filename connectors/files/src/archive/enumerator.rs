@@ -120,6 +120,9 @@ impl ArchiveEnumerator {
                 archive.handoff.pass_overlap(&cut.partition, &reason, "give this source a `start`")?;
                 (cut.bounds.within, cut.proof.accepted_risk) = (None, true);
             }
+            if let Some(empty) = carried.empty_ends.get(&cut.partition).filter(|empty| empty.contains(&cut.offset)) {
+                cut.offset = empty.end;
+            }
             if let Some(live) = archive.live_for(&cut.partition).filter(|_| is_returning) {
                 let is_lost = cut.offset < cut.bounds.stop.unwrap_or(i64::MAX)
                     && live.has_lost(&cut.partition, cut.offset, run.schema())?;

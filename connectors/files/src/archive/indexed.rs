@@ -1,7 +1,8 @@
 //! The catalog of a folder that our own sink wrote, from its [index](crate::index). Every call blocks.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hybrid_source::{Error, Result, Source};
 use hybrid_source_records::{RecordSchema, TopicPartition};
@@ -9,11 +10,12 @@ use hybrid_source_records::{RecordSchema, TopicPartition};
 use super::catalog::{Catalog, FileId, Log, Segment};
 use super::position::Start;
 use super::{Archive, ArchiveSource, ArchiveStart, scan};
-use crate::index::{Commits, FOLDER, Index, IndexedLog};
+use crate::index::{Checksums, Commits, FOLDER, Index, IndexedFile, IndexedLog};
 use crate::store::{Entry, Gone, Store};
 
 /// A sink may be joining objects while they are listed.
 const TRIES: usize = 3;
+const SINKS_PAUSE: Duration = Duration::from_millis(200);
 
 impl Archive {
     /// An index describes the columns under the names that the sink gave them.
@@ -32,17 +34,59 @@ impl Archive {
             return Ok((self.store.list()?, Index::default()));
         }
         // Each index is read before the listing, so that a file which it has and the listing lacks is really gone.
-        let mut parts = vec![read_index(&self.store, "")?];
+        let mut index = read_index(&self.store, "")?;
         let (mut files, mut folders) = self.store.list_with_indexes()?;
-        folders.remove("");
-        if !folders.is_empty() {
-            for folder in &folders {
-                parts.push(read_index(&self.store, folder)?);
-            }
+        folders.insert(String::new());
+        let read_all =
+            || folders.iter().map(|folder| read_index(&self.store, folder)).collect::<Result<_>>().map(Index::join);
+        if folders.len() > 1 {
+            index = read_all()?;
             files = self.store.list()?;
         }
-        Ok((files, Index::join(parts)))
+        // A sink shows a commit's files, and then indexes them.
+        for pause in [Duration::ZERO, SINKS_PAUSE, 4 * SINKS_PAUSE] {
+            if !has_later_files(&files, &index) {
+                break;
+            }
+            std::thread::sleep(pause);
+            let newer = read_all()?;
+            let known: HashSet<_> =
+                files.iter().map(|own| &own.path).chain(index.files.iter().map(|own| &own.path)).collect();
+            let unseen =
+                newer.files.iter().filter(|own| !known.contains(&own.path) && self.store.is_selected(&own.path));
+            let unseen: Vec<_> = unseen.map(IndexedFile::entry).collect();
+            files.extend(unseen);
+            index = newer;
+        }
+        Ok((files, index))
     }
+}
+
+/// Whether one of the sink's files is later than all that the index has.
+fn has_later_files(files: &[Entry], index: &Index) -> bool {
+    fn name(path: &str) -> &str {
+        path.rsplit('/').next().unwrap_or(path)
+    }
+    let newest = index.files.iter().map(|file| name(&file.path)).max();
+    !index.is_empty()
+        && files.iter().map(|file| name(&file.path)).any(|own| own.starts_with("part-") && Some(own) > newest)
+}
+
+impl IndexedFile {
+    fn entry(&self) -> Entry {
+        Entry::unlisted(self.path.clone(), self.size)
+    }
+}
+
+/// Refuses a file of the index that now has other bytes.
+pub(super) fn check_content(archive: &Archive, catalog: &Catalog, file: FileId) -> Result<()> {
+    let Some(checksums) = catalog.checksums.get(&file) else { return Ok(()) };
+    let object = archive.store.object(&catalog.files[file as usize])?;
+    if checksums.are_those_of(&object)? {
+        return Ok(());
+    }
+    Err(Error::data(format!("{} does not have the bytes that it had when it was indexed", object.name()))
+        .with_help(rebuild(&archive.store, "")))
 }
 
 impl ArchiveSource {
@@ -55,7 +99,11 @@ impl ArchiveSource {
         let scans = scan::scan_all(archive, &schema, files.iter().map(|entry| (entry, None)).collect(), None)?;
         let mut index = Index::default();
         for entry in &files {
-            index.add_file(entry.path.clone(), entry.size, scans.of(entry).iter().cloned());
+            let checksums = Checksums::of(&archive.store.object(entry)?)?;
+            index.add_file(
+                IndexedFile { path: entry.path.clone(), size: entry.size, checksums },
+                scans.of(entry).iter().cloned(),
+            );
         }
         Ok(index)
     }
@@ -76,7 +124,7 @@ fn read_index(store: &Store, folder: &str) -> Result<Index> {
         }
     })?;
     if !folder.is_empty() {
-        index.files.iter_mut().for_each(|(path, _)| *path = format!("{folder}{path}").into());
+        index.files.iter_mut().for_each(|file| file.path = format!("{folder}{}", file.path).into());
     }
     Ok(index)
 }
@@ -109,7 +157,10 @@ fn try_to_read_index(store: &Store, folder: &str) -> Result<Index> {
 
 fn rebuild(store: &Store, folder: &str) -> String {
     let folder = store.name(folder.trim_end_matches('/'));
-    format!("restore it, or rebuild the index from the files with `hybrid reindex '{}'`", folder.replace('\'', r"'\''"))
+    format!(
+        "restore it from a backup; or else index the files as they are with `hybrid reindex '{}'`, after which holes there need `sparse`",
+        folder.replace('\'', r"'\''")
+    )
 }
 
 impl Catalog {
@@ -119,8 +170,8 @@ impl Catalog {
         if index.is_empty() {
             return Ok(None);
         }
-        let selected = index.files.iter().filter(|(path, _)| archive.store.is_selected(path));
-        let files = selected.map(|(path, size)| Entry::unlisted(path.clone(), *size)).collect();
+        let selected = index.files.iter().filter(|file| archive.store.is_selected(&file.path));
+        let files = selected.map(IndexedFile::entry).collect();
         let mut catalog = Self { files, index, ..Self::default() };
         catalog.complete(archive, schema, None, false)?;
         Ok(Some(catalog))
@@ -129,13 +180,13 @@ impl Catalog {
     /// For each file of the index, its place among the listed ones. Those that are gone are added after them.
     pub(super) fn place_indexed_files(&mut self, archive: &Archive) -> Result<Vec<Option<FileId>>> {
         let indexed = &self.index.files;
-        let is_same = |(entry, (path, _)): (&Entry, &(Arc<str>, u64))| Arc::ptr_eq(&entry.path, path);
+        let is_same = |(entry, file): (&Entry, &IndexedFile)| Arc::ptr_eq(&entry.path, &file.path);
         if indexed.is_empty() || (indexed.len() == self.files.len() && self.files.iter().zip(indexed).all(is_same)) {
             return Ok((0..indexed.len() as FileId).map(Some).collect());
         }
         let listed: HashMap<Arc<str>, FileId> = self.files.iter().map(|entry| entry.path.clone()).zip(0..).collect();
         let mut places = Vec::with_capacity(indexed.len());
-        for (path, size) in indexed {
+        for IndexedFile { path, size, .. } in indexed {
             places.push(match listed.get(path) {
                 Some(&file) if self.files[file as usize].size == *size => Some(file),
                 Some(&file) => {
@@ -161,12 +212,14 @@ impl Catalog {
         logs: &mut BTreeMap<TopicPartition, Log>,
         (places, listed): (&[Option<FileId>], FileId),
     ) {
-        let Index { logs: indexed, origins, .. } = std::mem::take(&mut self.index);
+        let Index { files, logs: indexed, origins } = std::mem::take(&mut self.index);
+        self.checksums =
+            places.iter().zip(files).filter_map(|(place, file)| Some(((*place)?, file.checksums))).collect();
         let is_renamed = archive.read.disowns("topic");
         if !is_renamed {
             self.origins = origins;
         }
-        for (mut partition, IndexedLog { shares, mut covered, beginning }) in indexed {
+        for (mut partition, IndexedLog { shares, mut covered, mut beginning }) in indexed {
             if is_renamed || partition.topic().is_empty() {
                 partition = TopicPartition::new(schema.default_topic().unwrap_or_default(), partition.partition());
             }
@@ -180,6 +233,9 @@ impl Catalog {
                 let may_be_rewritten = others.is_some_and(|(first, last)| first <= share.first && share.last <= last);
                 let is_before_the_start =
                     share.first < oldest && matches!(archive.start, Some(ArchiveStart(Start::Earliest)));
+                if is_before_the_start {
+                    beginning = beginning.max(Some(share.offsets().end.min(oldest)));
+                }
                 match places[file as usize] {
                     Some(file) if file < listed || !(may_be_rewritten || is_before_the_start) => {
                         log.segments

@@ -29,6 +29,7 @@ mod split;
 mod values;
 mod window;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use builder::ArchiveSourceBuilder;
@@ -117,6 +118,13 @@ impl ArchiveSource {
         (handover.sparse, handover.recall) = (self.0.sparse, self.recall());
         if let Some(catalog) = &self.0.listed().current {
             (handover.empty_ends, handover.origins) = (catalog.empty_ends.clone(), catalog.origins.clone());
+            // A partition that the archiver found empty begins where that began.
+            let begun: BTreeSet<_> = handover.cuts.iter().map(|cut| &cut.partition).collect();
+            for (partition, empty) in &mut handover.empty_ends {
+                if !catalog.logs.contains_key(partition) && !begun.contains(partition) {
+                    empty.start = 0;
+                }
+            }
         }
         handover
     }

@@ -9,6 +9,7 @@ use hybrid_source_records::notes::Origin;
 use hybrid_source_records::{RecordSchema, Records, ValueOptions, arrow_bug};
 
 use super::catalog::FileId;
+use super::indexed::check_content;
 use super::loader::Files;
 use crate::format::{FileReader, Request, Role, Want};
 use crate::store::Entry;
@@ -53,6 +54,9 @@ struct Side {
 impl Pieces {
     pub(super) fn open(files: &Files, file: FileId, want: Want) -> Result<Self> {
         let (entry, sides) = (&files.catalog.files[file as usize], files.catalog.sides.get(&file));
+        if want == Want::Records {
+            check_content(&files.archive, &files.catalog, file)?;
+        }
         let assembler = Assembler::new(&files.schema)?;
         let values = match sides.is_some_and(|sides| sides.are_tombstones) {
             true => Values::Tombstones(Box::new((Side::open(files, entry, Role::Key)?, assembler, files.clone()))),

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{AssumedEnd, Catalog, FileId, Log, Segment, Sides};
 use super::{Archive, ArchiveSource, ArchiveStart, ArchiveStop};
+use crate::index::Checksums;
 use crate::store::Entry;
 
 /// Some offsets of one partition.
@@ -35,6 +36,7 @@ pub struct Span {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Window {
     files: Vec<(Entry, Option<Sides>)>,
+    checksums: Vec<(FileId, Checksums)>,
     logs: Vec<(TopicPartition, Log)>,
     has_offsets: bool,
     is_scanned: bool,
@@ -58,6 +60,10 @@ impl Window {
         };
         Self {
             files,
+            checksums: places
+                .iter()
+                .filter_map(|(file, place)| Some((*place, *catalog.checksums.get(file)?)))
+                .collect(),
             empty_ends: logs.iter().filter_map(empty_end).collect(),
             logs,
             has_offsets: catalog.has_offsets,
@@ -71,6 +77,7 @@ impl Window {
         Catalog {
             files,
             sides: (0..).zip(sides).filter_map(|(file, sides)| Some((file, sides?))).collect(),
+            checksums: self.checksums.into_iter().collect(),
             logs: self.logs.into_iter().collect(),
             has_offsets: self.has_offsets,
             scans: self.is_scanned.then(Default::default),

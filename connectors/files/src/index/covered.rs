@@ -36,6 +36,21 @@ impl Covered {
         self.0.get(self.0.partition_point(|own| own.end <= offset)).filter(|own| own.start <= offset)
     }
 
+    /// `offsets` in order, divided into those that it has and those that it lacks.
+    pub(crate) fn parts_of(&self, mut offsets: Range<i64>) -> Vec<(Range<i64>, bool)> {
+        let mut parts = Vec::new();
+        while !offsets.is_empty() {
+            let (end, is_covered) = match self.0.get(self.0.partition_point(|own| own.end <= offsets.start)) {
+                Some(own) if own.start <= offsets.start => (own.end.min(offsets.end), true),
+                Some(next) => (next.start.min(offsets.end), false),
+                None => (offsets.end, false),
+            };
+            parts.push((offsets.start..end, is_covered));
+            offsets.start = end;
+        }
+        parts
+    }
+
     pub(crate) fn contains(&self, offsets: &Range<i64>) -> bool {
         offsets.is_empty() || self.around(offsets.start).is_some_and(|own| offsets.end <= own.end)
     }
@@ -53,6 +68,8 @@ mod tests {
             let end = start + random.usize(1..10);
             let range = start as i64..end as i64;
             assert_eq!(covered.contains(&range), !set[start..end].contains(&false));
+            let each = covered.parts_of(range.clone()).into_iter().flat_map(|(part, has)| part.map(move |_| has));
+            assert_eq!(Vec::from_iter(each), set[start..end]);
             if is_added {
                 covered.add(range)
             } else {

@@ -6,6 +6,7 @@
 //!
 //! An entry covers only offsets whose records are all in its own files. So any of them may be joined in any order.
 
+mod checksums;
 mod covered;
 mod share;
 mod stored;
@@ -13,6 +14,7 @@ mod stored;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+pub(crate) use checksums::{Checksums, Summer};
 pub(crate) use covered::Covered;
 use hybrid_source::Versioned;
 use hybrid_source_handoff::Origin;
@@ -23,11 +25,18 @@ pub(crate) use stored::{Commits, FOLDER, seal, unseal};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Index {
-    /// Each file's path in the folder, and its size.
-    pub(crate) files: Vec<(Arc<str>, u64)>,
+    pub(crate) files: Vec<IndexedFile>,
     pub(crate) logs: BTreeMap<TopicPartition, IndexedLog>,
     /// By topic.
     pub(crate) origins: BTreeMap<String, Origin>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct IndexedFile {
+    /// In the folder.
+    pub(crate) path: Arc<str>,
+    pub(crate) size: u64,
+    pub(crate) checksums: Checksums,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -48,16 +57,11 @@ impl Index {
         self.files.is_empty() && self.logs.is_empty()
     }
 
-    pub(crate) fn add_file(
-        &mut self,
-        path: Arc<str>,
-        size: u64,
-        shares: impl IntoIterator<Item = (TopicPartition, Share)>,
-    ) {
+    pub(crate) fn add_file(&mut self, file: IndexedFile, shares: impl IntoIterator<Item = (TopicPartition, Share)>) {
         for (partition, share) in shares {
             self.logs.entry(partition).or_default().shares.push((self.files.len() as u32, share));
         }
-        self.files.push((path, size));
+        self.files.push(file);
     }
 
     /// A commit that was recovered may have two entries, whose files count once.
@@ -66,17 +70,17 @@ impl Index {
         let mut known = HashSet::with_capacity(parts.iter().map(|part| part.files.len()).sum());
         for part in parts {
             let mut places = Vec::with_capacity(part.files.len());
-            for (path, size) in part.files {
-                let is_new = known.insert(path.clone());
+            for file in part.files {
+                let is_new = known.insert(file.path.clone());
                 places.push(is_new.then_some(whole.files.len() as u32));
-                whole.files.extend(is_new.then_some((path, size)));
+                whole.files.extend(is_new.then_some(file));
             }
             for (partition, log) in part.logs {
                 let own = whole.logs.entry(partition).or_default();
                 let place = |file: u32| places.get(file as usize).copied().flatten();
                 own.shares.extend(log.shares.into_iter().filter_map(|(file, share)| Some((place(file)?, share))));
                 log.covered.ranges().iter().for_each(|range| own.covered.add(range.clone()));
-                own.beginning = own.beginning.or(log.beginning);
+                own.beginning = own.beginning.into_iter().chain(log.beginning).min();
             }
             whole.origins.extend(part.origins);
         }

@@ -11,7 +11,7 @@ use hybrid_source_records::{Records, TOMBSTONE};
 
 use crate::format::is_envelope;
 
-const VALUE: usize = 5;
+pub(super) const VALUE: usize = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Columns {

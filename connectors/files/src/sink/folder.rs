@@ -88,6 +88,21 @@ impl Place {
         }
     }
 
+    /// For a job that has committed files. Going on in a folder that was lost would hide that.
+    pub(super) fn require_owner(&self, job: u128) -> Result<()> {
+        if self.may_exist() && self.open()?.has_owner()? {
+            return Ok(());
+        }
+        let (name, id) = (&self.name, owner_text(job));
+        Err(Error::handoff(format!(
+            "the output folder {name} is not the one that the job has written: it has no {OWNER}"
+        ))
+        .with_help(format!(
+            "put the folder back; or, to go on without what it held, write `{}` to {name}/{OWNER}",
+            id.trim()
+        )))
+    }
+
     /// Makes a local folder if it is missing.
     pub(super) fn open(&self) -> Result<Folder> {
         let (store, prefix) = match &self.backend {

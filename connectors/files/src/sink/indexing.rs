@@ -8,7 +8,7 @@ use hybrid_source_records::TopicPartition;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
-use crate::index::{Commits, FOLDER, Index, Shares};
+use crate::index::{Commits, FOLDER, Index, IndexedFile, Shares};
 
 /// So many objects of one size are joined into one, so a million commits leave at most 75.
 const FOLD: u64 = 16;
@@ -29,7 +29,7 @@ impl Frontier {
     }
 
     /// The entry of a commit of these files, after which the job has reached `coverage`.
-    pub(super) fn advance(&mut self, files: Vec<(String, u64, Shares)>, mut coverage: Vec<Coverage>) -> Index {
+    pub(super) fn advance(&mut self, files: Vec<(IndexedFile, Shares)>, mut coverage: Vec<Coverage>) -> Index {
         let mut entry = Index::default();
         if files.iter().any(|(.., shares)| shares.has_unplaced_rows) {
             *self = Self::after_uncounted_rows();
@@ -51,14 +51,14 @@ impl Frontier {
             }
             self.ends.insert(partition, start.max(offsets.end));
         }
-        for (path, size, shares) in files {
+        for (file, shares) in files {
             for (partition, share) in &shares.by_partition {
                 if !self.has_uncounted_rows || self.ends.contains_key(partition) {
                     let end = self.ends.entry(partition.clone()).or_default();
                     *end = share.offsets().end.max(*end);
                 }
             }
-            entry.add_file(path.into(), size, shares.by_partition);
+            entry.add_file(file, shares.by_partition);
         }
         entry
     }

@@ -14,8 +14,7 @@ mod time_folders;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::AsArray;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 pub use builder::FileSinkBuilder;
 use columns::Columns;
 use encode::{Chunk, Format};
@@ -59,8 +58,8 @@ struct Settings {
 struct Run {
     context: SinkContext<Records>,
     settings: Arc<Settings>,
-    /// Of the records, and of the files.
-    schemas: (SchemaRef, SchemaRef),
+    /// Of the records, and of the files. After a transform, only the first batch shows them.
+    schemas: (Option<SchemaRef>, SchemaRef),
     /// By subfolder, the records that wait to fill a chunk, and their size.
     gathered: BTreeMap<String, (Vec<Records>, u64)>,
     encoding: FuturesOrdered<Task<(String, Chunk, Shares)>>,
@@ -98,22 +97,25 @@ impl Run {
             .spawn_blocking(move || work(&mut staging.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    /// Brings a batch to the schema of the open files, or else begins new files with a wider one.
+    /// Brings a batch to the schema of the open files, or else begins new files with its own.
     async fn admit(&mut self, batch: Records) -> Result<Records> {
-        if batch.as_arrow().schema_ref() == &self.schemas.0 {
+        if Some(batch.as_arrow().schema_ref()) == self.schemas.0.as_ref() {
             return Ok(batch);
         }
         let schema = self.context.schema();
-        if !schema.infers() || schema.is_fixed() || batch.values().as_struct_opt().is_none() || !schema.is_decoded() {
-            return Err(Error::config("a transform changed the records' schema, which a files sink cannot follow"));
-        }
-        // Readers grow at different moments, so batches from before that still come for a while.
-        let batch = batch.widened_to(&schema.value_fields(), schema)?.unwrap_or(batch);
+        // Readers grow at different moments, so batches from before that still come for a while. And a transform
+        // may guess a narrower type for one batch.
+        let wider = match &self.schemas.0 {
+            _ if !self.context.has_transform() => batch.widened_to(&schema.value_fields(), schema)?,
+            Some(known) => batch.in_types_of(known.field(columns::VALUE).data_type())?,
+            None => None,
+        };
+        let batch = wider.unwrap_or(batch);
         let own = batch.as_arrow().schema();
-        if own != self.schemas.0 {
+        if Some(&own) != self.schemas.0.as_ref() {
             let files = columns::schema(own.clone(), self.settings.columns)?;
             self.flush().await?;
-            self.schemas = (own, files.clone());
+            self.schemas = (Some(own), files.clone());
             self.stage(|staging| staging.change_schema(files)).await?;
         }
         Ok(batch)
@@ -161,7 +163,9 @@ impl Sink for FileSink {
     }
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
-        self.check_schema(context.schema())?;
+        if !context.has_transform() {
+            self.check_schema(context.schema())?;
+        }
         let (place, job, is_new) = (self.settings.place.clone(), context.job(), context.is_new());
         let check =
             move || if place.may_exist() { place.open()?.check_owner(job, is_new) } else { place.check_can_be_made() };
@@ -182,6 +186,10 @@ impl Sink for FileSink {
         context: &SinkContext<Records>,
     ) -> Result<Option<String>> {
         let (Some(state), place) = (last, self.settings.place.clone()) else { return Ok(None) };
+        if self.run.is_none() && state.last.is_some_and(|last| last != Number::default()) {
+            let (place, job) = (place.clone(), context.job());
+            context.executor().spawn_blocking(move || place.require_owner(job)).await?;
+        }
         let committed = match &self.run {
             Some(run) => run.stage(|staging| Ok(staging.committed)).await?,
             None if place.may_exist() => context.executor().spawn_blocking(move || place.open()?.last_commit()).await?,
@@ -200,8 +208,11 @@ impl Sink for FileSink {
     }
 
     async fn open(&mut self, last: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {
-        let records = context.schema().to_arrow();
-        let schema = columns::schema(records.clone(), self.settings.columns)?;
+        let records = (!context.has_transform()).then(|| context.schema().to_arrow());
+        let schema = match &records {
+            Some(records) => columns::schema(records.clone(), self.settings.columns)?,
+            None => Arc::new(Schema::empty()),
+        };
         let (settings, files, last, run) = (self.settings.clone(), schema.clone(), last.cloned(), context.clone());
         let open = move || Staging::open(settings, files, last, run.job(), run.claim());
         let staging = context.executor().spawn_blocking(open).await?;
@@ -254,7 +265,8 @@ impl Sink for FileSink {
         let run = self.run()?;
         run.flush().await?;
         let coverage = std::mem::take(&mut run.coverage);
-        run.stage(|staging| staging.prepare(coverage)).await
+        let may_lack_records = run.context.has_transform() || run.context.schema().skipped() > 0;
+        run.stage(move |staging| staging.prepare(coverage, may_lack_records)).await
     }
 
     async fn commit(&mut self, prepared: &FileSinkState) -> Result<()> {

@@ -10,7 +10,7 @@ use super::folder::{Commit, Folder, Upload};
 use super::indexing::{self, Frontier};
 use super::names::{Number, staged_name};
 use super::{Columns, FileSinkState, Settings};
-use crate::index::{Index, Shares};
+use crate::index::{Index, IndexedFile, Shares, Summer};
 
 const MOST_OPEN_FILES: usize = 16;
 
@@ -28,8 +28,8 @@ pub(super) struct Staging {
     open: Vec<OpenFile>,
     /// The final names of the files begun since the last checkpoint, oldest first.
     unprepared: Vec<String>,
-    /// Those of them that have ended, each with its size.
-    closed: Vec<(String, u64, Shares)>,
+    /// Those of them that have ended.
+    closed: Vec<(IndexedFile, Shares)>,
     frontier: Frontier,
     is_tidy: bool,
 }
@@ -41,7 +41,7 @@ struct OpenFile {
     shares: Shares,
     joiner: Joiner,
     upload: Upload,
-    size: u64,
+    summer: Summer,
 }
 
 impl Staging {
@@ -83,9 +83,9 @@ impl Staging {
         };
         file.shares.append(shares);
         let bytes = file.joiner.join(chunk)?;
-        file.size += bytes.len() as u64;
+        file.summer.add(&bytes);
         self.folder.append(&file.staged, &mut file.upload, bytes)?;
-        if file.size >= self.settings.roll {
+        if file.summer.size >= self.settings.roll {
             return self.close(file);
         }
         self.open.push(file);
@@ -102,9 +102,13 @@ impl Staging {
         std::mem::take(&mut self.open).into_iter().try_for_each(|file| self.close(file))
     }
 
-    /// From here on the files may be in a checkpoint, so this run never deletes them.
-    pub(super) fn prepare(&mut self, coverage: Vec<Coverage>) -> Result<FileSinkState> {
+    /// From here on the files may be in a checkpoint, so this run never deletes them. If the job may have left
+    /// out records, the commit covers nothing.
+    pub(super) fn prepare(&mut self, coverage: Vec<Coverage>, may_lack_records: bool) -> Result<FileSinkState> {
         self.close_all()?;
+        if may_lack_records {
+            self.frontier = Frontier::after_uncounted_rows();
+        }
         let (files, closed) = (std::mem::take(&mut self.unprepared), std::mem::take(&mut self.closed));
         let entry = if self.settings.columns == Columns::Fields {
             self.frontier = Frontier::after_uncounted_rows();
@@ -189,12 +193,14 @@ impl Staging {
         self.unprepared.push(name.clone());
         let upload = self.folder.create(&staged)?;
         let (joiner, shares) = (Joiner::new(self.schema.clone()), Shares::default());
-        Ok(OpenFile { subfolder, name, staged, shares, joiner, upload, size: 0 })
+        Ok(OpenFile { subfolder, name, staged, shares, joiner, upload, summer: Summer::default() })
     }
 
     fn close(&mut self, mut file: OpenFile) -> Result<()> {
         let footer = file.joiner.finish()?;
-        self.closed.push((file.name, file.size + footer.len() as u64, file.shares));
+        file.summer.add(&footer);
+        let indexed = IndexedFile { path: file.name.into(), size: file.summer.size, checksums: file.summer.finish() };
+        self.closed.push((indexed, file.shares));
         self.folder.append(&file.staged, &mut file.upload, footer)?;
         self.folder.close(&file.staged, file.upload)
     }

@@ -7,14 +7,22 @@
 //! - 15 to 19 are in Kafka. An archive stops there, and Kafka takes over at 15. Plain files have given 20 to 29
 //!   by then, so for them it is a gap too.
 //!
-//! | The missing offsets are | Result |
-//! |---|---|
-//! | In the log, which has no record there | Read on: they are markers or aborted records |
-//! | In the log, which has a record or an open transaction there | Cut here. A gap, if the cut cannot move or the log may be compacted. |
-//! | Expired or perhaps compacted, and inside an unbroken run or what an index covers | Read on: no other file can have had them |
-//! | The same, in a file that an index lists and that is gone | A gap |
-//! | The same, before the first file | Read on, unless the topic's other partitions begin at 0 |
-//! | The same, anywhere else | A gap, unless `sparse` |
+//! The log *explains* an offset that it still holds, unless it may be compacted and has nothing there.
+//!
+//! | Missing offsets | Result | Why |
+//! |---|---|---|
+//! | The log explains them, and has no record | Read on | They are markers or aborted records |
+//! | It has a record there, or an open transaction, which may commit | Cut here. A gap, if the cut cannot move or the log may be compacted. | History lacks a record |
+//! | Unexplained, inside an unbroken run or what an index covers | Read on | The writer read that whole range into files that are here |
+//! | Unexplained, in a file that an index lists or the job saw, and that is gone | A gap, even under `sparse` | They are known to have had records |
+//! | Unexplained, before the first file | Read on, unless the topic's other partitions begin at 0 | Archiving may begin at any time, but it begins in all partitions at once |
+//! | Unexplained, between history's end and the log's start | A gap, but under `sparse` one offset may pass | A last transaction's marker is in no archive |
+//! | Unexplained, anywhere else, or somewhere in a file that has too few rows | A gap, unless `sparse` | A lost file looks the same |
+//!
+//! | Other findings | Result | Why |
+//! |---|---|---|
+//! | History holds an aborted record | Cut here, if the log has all from here on. Else refuse, unless `on_aborted`. | Only the log can tell such records from the others |
+//! | Files with no offsets share a range | Refuse, unless `unordered` | Nothing shows the order of their rows |
 
 #[cfg(test)]
 mod tests;
@@ -32,8 +40,10 @@ pub(crate) const USE_ARCHIVE: &str =
     "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
 const RESTORE_OR_START: &str =
     "restore the missing files, or give the archive start = \"earliest\" if its history really begins there";
-const RESTORE_OR_REINDEX: &str =
-    "restore the file; or, if the oldest files were removed on purpose, run `hybrid reindex` on the folder";
+const RESTORE_OR_EXPIRE: &str =
+    "restore the file (or give the archive start = \"earliest\", if it is among the oldest, which expire)";
+const ARCHIVE_OR_RESTORE: &str = "if a files sink wrote them, read the files with type = \"archive\", which uses their index; \
+                                  or else restore the missing files, or set `sparse = true` if transactions, compaction or a filter leave holes";
 const RESTORE_OR_UNBROKEN: &str =
     "restore the missing files, or set `interleaved = false` if each file is an unbroken run";
 
@@ -226,7 +236,10 @@ impl Judge {
                 self.hole(0..first, Expired::Suspect(mend), &place)
             }
             Finding::Beginning { first, .. } => self.hole(self.log_start().min(first)..first, Expired::Harmless, place),
-            Finding::Hole(offsets) => self.hole(offsets, Expired::Suspect(Gap::RESTORE_OR_SPARSE), place),
+            Finding::Hole(offsets) => {
+                let mend = if self.terms.can_cut_early { Gap::RESTORE_OR_SPARSE } else { ARCHIVE_OR_RESTORE };
+                self.hole(offsets, Expired::Suspect(mend), place)
+            }
             Finding::HoleInUnbrokenRun(offsets) => self.hole(offsets, Expired::Harmless, place),
             Finding::MissingFile(offsets) => self.hole(offsets, Expired::Lost, place),
             Finding::Deleted(offsets) => self.deleted(offsets),
@@ -260,7 +273,7 @@ impl Judge {
             Expired::Harmless => self.passed += count(&unknown),
             Expired::Suspect(_) if self.terms.is_sparse => self.excuse(&unknown, count(&unknown), place),
             Expired::Suspect(_) | Expired::Lost => {
-                let mend = if let Expired::Suspect(mend) = expired { mend } else { RESTORE_OR_REINDEX };
+                let mend = if let Expired::Suspect(mend) = expired { mend } else { RESTORE_OR_EXPIRE };
                 let reason = format!("they are missing {}, and {}", place(), self.why_log_lacks(hole.start));
                 gaps.push(Gap::new(&self.partition, unknown, reason, mend));
             }

@@ -29,6 +29,9 @@ pub struct Runner<S: Source> {
     span: Span,
 }
 
+/// A change to each batch on its way to a sink. See [`Pipeline::transform`](hybrid_source::Pipeline::transform).
+pub type Transform<B> = Box<dyn Fn(B) -> Result<B> + Send + Sync>;
+
 impl<S: Source> Runner<S> {
     /// `sources` are what the status calls the sources of its chain.
     pub fn new(builder: SourceStreamBuilder<S>, sources: Vec<String>, span: Span) -> Self {
@@ -58,8 +61,18 @@ impl<S: Source> Runner<S> {
         sink: BoxSink<S::Batch>,
         stop: impl Future<Output = T> + Send,
     ) -> Result<Option<T>> {
+        self.write_changed(sink, None, stop).await
+    }
+
+    /// The same, with each batch changed on its way.
+    pub async fn write_changed<T: Send>(
+        self,
+        sink: BoxSink<S::Batch>,
+        transform: Option<Transform<S::Batch>>,
+        stop: impl Future<Output = T> + Send,
+    ) -> Result<Option<T>> {
         let Self { builder, status, span } = self;
-        let pipeline = builder.sink(sink).observe(move |event| {
+        let mut pipeline = builder.sink(sink).observe(move |event| {
             let mut status = status.lock();
             match event {
                 PipelineEvent::Started { from, schema, .. } => status.started(from, schema),
@@ -73,6 +86,9 @@ impl<S: Source> Runner<S> {
                 _ => {}
             }
         });
+        if let Some(transform) = transform {
+            pipeline = pipeline.transform(transform);
+        }
         pipeline.run_until(stop).instrument(span).await
     }
 

@@ -132,7 +132,7 @@ impl Sink for KafkaSink {
     }
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
-        if context.schema().format() != ValueFormat::Bytes {
+        if context.schema().format() != ValueFormat::Bytes && !context.has_transform() {
             return Err(refuse_decoded(context.schema().format()));
         }
         self.settings.transaction_timeout(context.interval())?;
@@ -229,6 +229,10 @@ impl Sink for KafkaSink {
     }
 
     async fn write(&mut self, batch: Records) -> Result<()> {
+        if batch.values().data_type().is_nested() {
+            return Err(Error::config("a Kafka sink writes bytes, and the transform gives decoded values")
+                .with_help("have it encode them, and give `value` as bytes or strings"));
+        }
         let run = self.run()?;
         run.has_written = true;
         run.call(|transactions| transactions.send(batch)).await

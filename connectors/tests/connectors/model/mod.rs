@@ -13,6 +13,7 @@ mod world;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use archiver::Archiver;
 use case::{Case, History};
 use hybrid_source::{Error, ErrorKind};
 use oracle::Judgement;
@@ -89,7 +90,9 @@ fn must_be_read(case: &Case) -> bool {
     let world = case.world();
     let has_no_holes = !world.is_transactional || (case.accepts_risks && world.has_offsets);
     let is_told_apart = world.has_offsets || !world.topic.has_equal_values;
-    case.history == History::Archive && world.archiver.is_unbroken() && has_no_holes && is_told_apart
+    // A name that gives only the last offset sorts a long file after the short ones that it precedes.
+    let is_in_order = world.archiver.is_unbroken() && !(world.archiver == Archiver::Lenses && world.was_rewound);
+    case.history == History::Archive && is_in_order && has_no_holes && is_told_apart
 }
 
 fn describe(case: &Case) -> String {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::archiver::Archiver;
 use super::case::{Case, History};
 use super::topic::{Partition, Slot, name};
 use super::world::{Moment, World, offsets_in};
@@ -32,8 +33,10 @@ pub(super) fn judge(case: &Case, partition: usize) -> Judgement {
     // Each step of a job sees the files of some moment, and the log of that one or a later one.
     let moments = &world.moments[case.first_moment..];
     for (place, files) in moments.iter().enumerate() {
-        for log in &moments[place..] {
-            let Some(mut twin) = twin(case, &world, files, &log.logs[partition], partition) else { continue };
+        for (log, is_counted) in moments[place..].iter().flat_map(|log| [(log, false), (log, !world.has_offsets)]) {
+            let Some(mut twin) = twin(case, &world, files, &log.logs[partition], partition, is_counted) else {
+                continue;
+            };
             let from = twin.last().map_or(0, |(offset, ..)| offset + 1);
             twin.extend(records_of(case, &world, &last.logs[partition], from.max(log.logs[partition].end())));
             if is_given(case, partition, &twin, twin.first().map_or(0, |(offset, ..)| *offset), from) {
@@ -55,15 +58,25 @@ fn records_of(case: &Case, world: &World, log: &Partition, from: i64) -> Expecte
 }
 
 /// The records of the world in which every file is what it seems. `None` if something shows that there is no such world.
-fn twin(case: &Case, world: &World, moment: &Moment, log: &Partition, partition: usize) -> Option<Expected> {
-    let (mut seen, mut unbroken) = (BTreeMap::new(), Vec::new());
+/// Its rows are where they really are, or else where a count puts them.
+fn twin(
+    case: &Case,
+    world: &World,
+    moment: &Moment,
+    log: &Partition,
+    partition: usize,
+    is_counted: bool,
+) -> Option<Expected> {
+    let (mut seen, mut unbroken, mut oldest) = (BTreeMap::new(), Vec::new(), None);
     for file in moment.files.values() {
         for (row, &(_, offset)) in file.rows.iter().enumerate().filter(|(_, (own, _))| *own == partition) {
-            let seems = if world.has_offsets { offset } else { world.archiver.counted_offset(file, row) };
+            let seems = if is_counted { world.archiver.counted_offset(file, row) } else { offset };
             if seen.insert(seems, world.topic.value(offset)).is_some_and(|other| other != world.topic.value(offset)) {
                 return None;
             }
-            if world.has_offsets && world.archiver.is_unbroken() {
+            // No count shows a hole in the first file that is named for its last offset.
+            let hides_holes = world.archiver == Archiver::Lenses && file.rows[0].1 == *oldest.get_or_insert(offset);
+            if !is_counted && world.archiver.is_unbroken() && (world.has_offsets || hides_holes) {
                 unbroken.push(file.rows[0].1..offset);
             }
         }

@@ -40,6 +40,8 @@ pub(super) struct World {
     /// Whether some record that the archiver wrote was missing from a listing, or expired unarchived.
     pub(super) had_missing_files: bool,
     pub(super) had_restarts: bool,
+    /// Whether the archiver was rewound into the middle of a file.
+    pub(super) was_rewound: bool,
     /// One for each time that has passed.
     pub(super) moments: Vec<Moment>,
 }
@@ -71,6 +73,7 @@ impl World {
             archived: vec![0; partitions],
             had_missing_files: false,
             had_restarts: false,
+            was_rewound: false,
             moments: Vec::new(),
             random,
         }
@@ -113,6 +116,7 @@ impl World {
             let is_long = self.restarts && end < goal && self.random.u8(..8) == 0;
             let last = if is_long { self.random.usize(end..=records.len()) } else { end };
             self.had_restarts |= restarts || is_long;
+            self.was_rewound |= is_long;
             for mut file in self.archiver.flush(partition, &records[start..last], &mut self.random) {
                 file.path = format!("{}/{}", self.folder, file.path);
                 match self.random.u8(..12) {

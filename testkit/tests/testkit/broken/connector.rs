@@ -1,11 +1,13 @@
 //! A small connector over lists of numbers, with one bug at a time.
 
 use std::collections::VecDeque;
+use std::future::ready;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hybrid_source::{
-    BlockingSplitReader, Boundedness, EnumeratorContext, FetchContext, ReaderId, Result, Source, SourceContext,
+    BlockingSplitReader, Boundedness, EnumeratorContext, Error, FetchContext, ReaderId, Result, Source, SourceContext,
     SourceReaderBase, Split, SplitEnumerator, SplitId, Versioned,
 };
 use serde::{Deserialize, Deserializer, Serialize};
@@ -33,13 +35,36 @@ pub(super) enum Bug {
     EndsThoughUnbounded,
     SpinsWhenQuiet,
     SleepsThroughWakeUps,
+    PositionSavedBeforeItsData,
+    SkipsATrimmedPosition,
+    TrimmedByOneTooSoon,
+    RefusesATrimmedStartAtTheSwitch,
+    ErrorBecomesAnEnd,
+    ErrorBecomesNoSplits,
+    ErrorIsFinal,
+    NewSplitStartsAtItsEnd,
+    NoDiscovery,
+    NoDiscoveryAfterARestore,
+    ForgetsWhatItDiscovered,
+    ReadsUntilItFindsNothing,
+    IgnoresAGivenEnd,
+    IgnoresASwitchsStart,
+    StarvesOtherSplits,
+}
+
+/// The lists, each from its first number that is left to its end.
+#[derive(Default)]
+pub(super) struct Service {
+    pub(super) lists: Vec<Range<i64>>,
+    pub(super) is_down: bool,
 }
 
 type Batch = Vec<(usize, i64)>;
 
 #[derive(Clone)]
 pub(super) struct Numbers {
-    pub(super) lengths: Arc<Mutex<Vec<i64>>>,
+    pub(super) service: Arc<Mutex<Service>>,
+    pub(super) ends: Option<Vec<i64>>,
     pub(super) name: u64,
     pub(super) bounded: bool,
     pub(super) bug: Bug,
@@ -69,7 +94,7 @@ impl Split for Cursor {
     }
 }
 
-/// The lengths that the lists had at the first start.
+/// The lengths that the lists had when they were found.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Listed(Vec<i64>);
 
@@ -78,26 +103,36 @@ impl Versioned for Listed {
 }
 
 impl Numbers {
-    fn lengths(&self) -> Vec<i64> {
-        self.lengths.lock().unwrap().clone()
+    fn lists(&self) -> Result<Vec<Range<i64>>> {
+        let service = self.service.lock().unwrap();
+        match self.bug {
+            _ if !service.is_down => Ok(service.lists.clone()),
+            Bug::ErrorIsFinal => Err(Error::failed("the service is down")),
+            _ => Err(Error::unavailable("the service is down")),
+        }
     }
 
-    fn cursors(&self, starts: impl IntoIterator<Item = i64>) -> Vec<Cursor> {
+    fn lengths(&self) -> Result<Vec<i64>> {
+        Ok(self.lists()?.into_iter().map(|list| list.end).collect())
+    }
+
+    fn cursors(&self, starts: impl IntoIterator<Item = i64>, lengths: Vec<i64>) -> Vec<Cursor> {
         let stops = self.bounded || self.bug == Bug::EndsThoughUnbounded;
         let hint = (self.bug == Bug::FieldLostInDecoding).then_some(1);
+        let ends = self.ends.clone().filter(|_| self.bug != Bug::IgnoresAGivenEnd).unwrap_or(lengths);
         let cursor = |(list, (next, end))| Cursor { list, next, stop: stops.then_some(end), reader: None, hint };
-        starts.into_iter().zip(self.lengths()).enumerate().map(cursor).collect()
+        starts.into_iter().zip(ends).enumerate().map(cursor).collect()
     }
 
     fn dealer(&self, listed: Listed, undealt: Vec<Cursor>, restored: bool) -> Dealer {
-        Dealer { source: self.clone(), listed, undealt, restored, readers_added: 0 }
+        Dealer { source: self.clone(), listed, undealt, restored, readers_added: 0, found: Vec::new() }
     }
 }
 
 impl Source for Numbers {
     type Batch = Batch;
     type Split = Cursor;
-    type Start = ();
+    type Start = Vec<i64>;
     type Enumerator = Dealer;
     type Reader = SourceReaderBase<Cursor, Batch>;
 
@@ -109,14 +144,24 @@ impl Source for Numbers {
         if self.bounded { Boundedness::Bounded } else { Boundedness::Unbounded }
     }
 
-    async fn create_enumerator(&self, _: Option<()>, _: &SourceContext<Batch>) -> Result<Dealer> {
-        Ok(self.dealer(Listed(self.lengths()), self.cursors(std::iter::repeat(0)), false))
+    async fn create_enumerator(&self, start: Option<Vec<i64>>, _: &SourceContext<Batch>) -> Result<Dealer> {
+        let lists = match self.lists() {
+            Err(_) if self.bug == Bug::ErrorBecomesNoSplits => Vec::new(),
+            lists => lists?,
+        };
+        let starts = start.filter(|_| self.bug != Bug::IgnoresASwitchsStart).unwrap_or(vec![0; lists.len()]);
+        let is_trimmed = starts.iter().zip(&lists).any(|(start, list)| *start < list.start);
+        if is_trimmed && self.bug == Bug::RefusesATrimmedStartAtTheSwitch {
+            return Err(Error::position_lost("the start is gone"));
+        }
+        let lengths = Vec::from_iter(lists.into_iter().map(|list| list.end));
+        Ok(self.dealer(Listed(lengths.clone()), self.cursors(starts, lengths), false))
     }
 
     async fn restore_enumerator(&self, listed: Listed, _: &SourceContext<Batch>) -> Result<Dealer> {
         let undealt = match self.bug {
-            Bug::ListsAgainOnRestore => self.cursors(std::iter::repeat(0)),
-            Bug::StopMovesOnRestore => self.cursors(listed.0.clone()),
+            Bug::ListsAgainOnRestore => self.cursors(std::iter::repeat(0), self.lengths()?),
+            Bug::StopMovesOnRestore => self.cursors(listed.0.clone(), self.lengths()?),
             _ => Vec::new(),
         };
         Ok(self.dealer(listed, undealt, true))
@@ -133,6 +178,8 @@ pub(super) struct Dealer {
     undealt: Vec<Cursor>,
     restored: bool,
     readers_added: usize,
+    /// The lengths of the lists that this run has discovered.
+    found: Vec<i64>,
 }
 
 impl Dealer {
@@ -143,6 +190,15 @@ impl Dealer {
             context.assign(ReaderId(reader), [cursor]);
         }
     }
+
+    fn discover(&mut self, lengths: Vec<i64>, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        for (list, length) in lengths.into_iter().enumerate().skip(self.listed.0.len() + self.found.len()) {
+            let next = if self.source.bug == Bug::NewSplitStartsAtItsEnd { length } else { 0 };
+            self.found.push(length);
+            self.deal(vec![Cursor { list, next, stop: None, reader: None, hint: None }], context);
+        }
+        Ok(())
+    }
 }
 
 impl SplitEnumerator for Dealer {
@@ -152,12 +208,20 @@ impl SplitEnumerator for Dealer {
     fn start(&mut self, context: &mut EnumeratorContext<Self>) -> Result<()> {
         let cursors = std::mem::take(&mut self.undealt);
         self.deal(cursors, context);
+        let source = self.source.clone();
+        match source.bug {
+            _ if source.bounded => {}
+            Bug::NoDiscovery => {}
+            Bug::NoDiscoveryAfterARestore if self.restored => {}
+            _ => context.call_periodically(Duration::from_millis(20), move || ready(source.lengths()), Self::discover),
+        }
         Ok(())
     }
 
     fn add_reader(&mut self, reader: ReaderId, context: &mut EnumeratorContext<Self>) -> Result<()> {
         self.readers_added += 1;
         match self.source.bug {
+            _ if !self.source.bounded && self.source.bug != Bug::EndsThoughUnbounded => {}
             Bug::NoEndAfterARestore if self.restored => {}
             Bug::NoEndForIdleReaders if reader.0 >= self.listed.0.len() => {}
             Bug::NoEndForAReplacement if self.readers_added > context.parallelism() => {}
@@ -173,7 +237,7 @@ impl SplitEnumerator for Dealer {
                 Bug::RewindsReturnedSplits => cursor.next = 0,
                 Bug::OffByOneOnRestore if cursor.next > 0 => cursor.next += 1,
                 Bug::SilentSplitJumpsToLatest if self.listed.0[cursor.list] == 0 => {
-                    cursor.next = self.source.lengths()[cursor.list];
+                    cursor.next = self.source.lengths()?[cursor.list];
                 }
                 _ => {}
             }
@@ -187,7 +251,8 @@ impl SplitEnumerator for Dealer {
     }
 
     fn snapshot(&self) -> Result<Listed> {
-        Ok(self.listed.clone())
+        let found = if self.source.bug == Bug::ForgetsWhatItDiscovered { &[][..] } else { &self.found };
+        Ok(Listed([&self.listed.0, found].concat()))
     }
 }
 
@@ -206,10 +271,34 @@ impl BlockingSplitReader for Reader {
     }
 
     fn fetch(&mut self, context: &FetchContext<Cursor, Batch>) -> Result<()> {
-        let (bug, lengths, mut fruitful) = (self.source.bug, self.source.lengths(), false);
+        let (bug, mut fruitful) = (self.source.bug, false);
+        let lists = match self.source.lists() {
+            Err(_) if bug == Bug::ErrorBecomesAnEnd => {
+                self.cursors.drain(..).for_each(|cursor| context.finish(cursor));
+                return Ok(());
+            }
+            lists => lists?,
+        };
         for mut cursor in std::mem::take(&mut self.cursors) {
-            let ids = cursor.next..cursor.stop.unwrap_or(lengths[cursor.list]).min(cursor.next + 4);
+            let list = &lists[cursor.list];
+            match bug {
+                Bug::StarvesOtherSplits if fruitful => {
+                    self.cursors.push_back(cursor);
+                    continue;
+                }
+                Bug::SkipsATrimmedPosition => cursor.next = cursor.next.max(list.start),
+                Bug::TrimmedByOneTooSoon if list.start > 0 && cursor.next == list.start => {
+                    return Err(Error::position_lost("the position is gone"));
+                }
+                Bug::ReadsUntilItFindsNothing => cursor.stop = cursor.stop.and(Some(list.end)),
+                _ if cursor.next < list.start => return Err(Error::position_lost("the position is gone")),
+                _ => {}
+            }
+            let ids = cursor.next..cursor.stop.unwrap_or(list.end).min(cursor.next + 4);
             if !ids.is_empty() {
+                if bug == Bug::PositionSavedBeforeItsData {
+                    context.advance(Cursor { next: ids.end, ..cursor });
+                }
                 let mut batch: Batch = ids.clone().map(|id| (cursor.list, id)).collect();
                 if bug == Bug::ReversesBatches {
                     batch.reverse();

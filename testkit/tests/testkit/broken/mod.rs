@@ -1,6 +1,20 @@
 //! The suite catches each broken connector, and names the rule that it breaks.
 
+/// Makes a test of each row: a bug, the check that catches it, and how its message begins and goes on.
+macro_rules! caught {
+    ($($name:ident: $bug:ident, $check:ident::<$fixture:ty>, $rule:literal, $detail:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            BUG.set(Bug::$bug);
+            assert_caught(suite::$check::<$fixture>, $rule, $detail);
+        }
+    )*};
+}
+
 mod connector;
+#[cfg(feature = "handoff")]
+mod handoff;
+mod sinks;
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -8,9 +22,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use connector::{Bug, Numbers};
+use connector::{Bug, Numbers, Service};
 use hybrid_source::Boundedness;
-use hybrid_source_testkit::conformance::{self as suite, Fixture};
+use hybrid_source_testkit::conformance::{self as suite, Fixture, OnlyLive};
 
 thread_local! {
     static BUG: Cell<Bug> = const { Cell::new(Bug::None) };
@@ -27,12 +41,12 @@ impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
     const PATIENCE: Duration = Duration::from_secs(SECONDS);
 
     fn create(splits: usize) -> Self {
-        let lengths = Arc::new(Mutex::new(vec![0; splits]));
-        Self(Numbers { lengths, name: fastrand::u64(..), bounded: true, bug: BUG.get() })
+        let service = Arc::new(Mutex::new(Service { lists: vec![0..0; splits], is_down: false }));
+        Self(Numbers { service, ends: None, name: fastrand::u64(..), bounded: true, bug: BUG.get() })
     }
 
     fn append(&mut self, split: usize, ids: Range<i64>) {
-        self.0.lengths.lock().unwrap()[split] = ids.end;
+        self.0.service.lock().unwrap().lists[split].end = ids.end;
     }
 
     fn source(&self, boundedness: Boundedness) -> Numbers {
@@ -42,25 +56,40 @@ impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
     fn records(&self, batch: &Vec<(usize, i64)>) -> Vec<(usize, i64)> {
         batch.clone()
     }
+
+    fn add_split(&mut self, _: usize) {
+        self.0.service.lock().unwrap().lists.push(0..0);
+    }
+
+    fn trim(&mut self, split: usize, id: i64) {
+        self.0.service.lock().unwrap().lists[split].start = id;
+    }
+
+    fn fail(&mut self) {
+        self.0.service.lock().unwrap().is_down = true;
+    }
+
+    fn recover(&mut self) {
+        self.0.service.lock().unwrap().is_down = false;
+    }
+
+    fn start(&self, firsts: &[i64]) -> Vec<i64> {
+        firsts.to_vec()
+    }
+
+    fn source_ending(&self, ends: &[i64]) -> Numbers {
+        Numbers { ends: Some(ends.to_vec()), ..self.source(Boundedness::Bounded) }
+    }
 }
 
-hybrid_source_testkit::conformance!(without_a_bug, Patient, unbounded);
+hybrid_source_testkit::conformance!(without_a_bug, Patient, unbounded, growing, trimmed, failing, started, stopped);
+hybrid_source_testkit::conformance!(only_live, Patient, only_live, growing, trimmed, failing, started);
 
 #[track_caller]
 fn assert_caught(check: impl FnOnce() + std::panic::UnwindSafe, rule: &str, detail: &str) {
     let panic = std::panic::catch_unwind(check).expect_err("the check passed a broken connector");
     let message = panic.downcast_ref::<String>().unwrap();
     assert!(message.starts_with(&format!("broken rule: {rule}")) && message.contains(detail), "{message}");
-}
-
-macro_rules! caught {
-    ($($name:ident: $bug:ident, $check:ident::<$fixture:ty>, $rule:literal, $detail:literal;)*) => {$(
-        #[test]
-        fn $name() {
-            BUG.set(Bug::$bug);
-            assert_caught(suite::$check::<$fixture>, $rule, $detail);
-        }
-    )*};
 }
 
 caught! {
@@ -106,6 +135,55 @@ caught! {
         "a waiting fetch returns when it is woken", "split 1: missing 0..=1";
     a_fetch_deaf_to_a_close: SleepsThroughWakeUps, closes_promptly_while_waiting::<Hasty>,
         "a waiting fetch returns when its reader closes", "still running";
+    a_position_saved_before_its_data: PositionSavedBeforeItsData, restores_wherever_a_position_moves::<Patient>,
+        "a position never moves before its records are emitted", "a position was ahead of its records";
+    a_trimmed_position_skipped_in_a_restore: SkipsATrimmedPosition, refuses_a_position_trimmed_while_down::<Patient>,
+        "a position that has been trimmed away", "split 0: missing 4";
+    a_trimmed_position_skipped_in_a_run: SkipsATrimmedPosition, refuses_a_position_trimmed_while_running::<Patient>,
+        "a position that has been trimmed away", "split 0: missing 0";
+    a_false_alarm_of_a_trim: TrimmedByOneTooSoon, reads_on_where_only_read_records_are_trimmed::<Patient>,
+        "a position at the log's first record is not lost", "the position is gone";
+    a_trimmed_start_that_cannot_hand_back: RefusesATrimmedStartAtTheSwitch, hands_back_a_trimmed_start::<Patient>,
+        "a start that has been trimmed away", "did not hand back";
+    an_error_turned_into_an_end: ErrorBecomesAnEnd, survives_an_outage::<Patient>,
+        "an outage is `Error::unavailable`", "it ended with records unread";
+    an_error_turned_into_no_splits: ErrorBecomesNoSplits, survives_an_outage_at_its_start::<Patient>,
+        "an outage is `Error::unavailable`", "it ended with records unread";
+    an_outage_that_is_not_retried: ErrorIsFinal, stays_live_through_an_outage::<Patient>,
+        "an outage is `Error::unavailable`", "it stopped";
+    a_new_split_that_starts_at_its_end: NewSplitStartsAtItsEnd, finds_new_splits::<Hasty>,
+        "a split that appears while the source runs", "missing 0";
+    no_discovery: NoDiscovery, finds_new_splits::<Hasty>,
+        "a split that appears while the source runs", "split 0: missing 0..=4";
+    no_discovery_after_a_restore: NoDiscoveryAfterARestore, finds_new_splits_after_a_restore::<Hasty>,
+        "a restored source goes on looking for splits", "split 1: missing 0..=4";
+    a_split_discovered_twice: ForgetsWhatItDiscovered, finds_new_splits_after_a_restore::<Patient>,
+        "a restored source goes on looking for splits, and finds each once", "one owner";
+    an_end_that_moves_with_the_data: ReadsUntilItFindsNothing, ends_where_its_data_ended::<Patient>,
+        "a bounded source ends where its data ended", "unexpected";
+    a_given_end_ignored: IgnoresAGivenEnd, stops_at_a_given_end::<Patient>,
+        "a bounded source stops at the end that it was given", "outside its range";
+    a_switchs_start_ignored: IgnoresASwitchsStart, begins_at_a_switchs_start::<Patient>,
+        "a source begins at the start that a switch gives it", "split 0: unexpected 0..=4";
+    one_split_starving_the_others: StarvesOtherSplits, serves_every_split_in_turn::<Hasty>,
+        "a split that always has records does not keep another waiting", "split 1 waited";
+    a_position_behind_in_a_source_that_is_only_live: PositionBehindTheData, restores_at_every_batch_boundary::<OnlyLive<Patient>>,
+        "a checkpoint covers exactly the batches handed on", "a position was behind its records";
+    a_trimmed_position_skipped_by_a_source_that_is_only_live: SkipsATrimmedPosition,
+        refuses_a_position_trimmed_while_down::<OnlyLive<Patient>>, "a position that has been trimmed away", "missing 4";
+}
+
+#[test]
+fn a_skipped_check_is_ignored_with_its_reason_and_never_passes() {
+    let run = |flags: &[&str]| {
+        let mut tests = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = tests.arg("only_live::skipped::stops_at_a_given_end").args(flags).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stdout).unwrap())
+    };
+    let (is_fine, said) = run(&[]);
+    assert!(is_fine && said.contains("ignored, needs `stopped`; it would catch"), "{said}");
+    let (is_fine, said) = run(&["--ignored"]);
+    assert!(!is_fine && said.contains("1 failed"), "{said}");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod screen;
 mod select;
 
+use std::convert::Infallible;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -16,12 +17,10 @@ use hybrid_source_shell::exit::{self, EXIT_CODES, Exit};
 use hybrid_source_shell::listen;
 use hybrid_source_shell::messages::{self, Messages};
 use hybrid_source_shell::signals::stop_requested;
-use hybrid_source_sql::{Changelog, Query, Session, Statement};
 use select::Shown;
 use tracing::Instrument;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+use crate::{Changelog, Query, Session, Statement};
 
 /// One byte past this is enough for the script to be refused.
 const MOST_BYTES: u64 = 4 << 20;
@@ -48,17 +47,22 @@ struct Arguments {
     messages: Messages,
 }
 
-#[tokio::main]
-async fn main() {
+/// Runs the `hybrid-sql` command with this process's arguments, and exits. Its scripts may use the session's
+/// connectors, functions and catalogs.
+pub fn main(session: Session) -> ! {
+    exit::run_to_the_end(start(session))
+}
+
+async fn start(session: Session) -> Infallible {
     let arguments = Arguments::parse();
     messages::install(arguments.messages);
     let span = run::span(&arguments.script.display().to_string());
-    let outcome = execute(&arguments).instrument(span.clone()).await;
+    let outcome = execute(session, &arguments).instrument(span.clone()).await;
     span.in_scope(|| exit::leave(outcome))
 }
 
-async fn execute(arguments: &Arguments) -> Result<Exit> {
-    let statements = plan(arguments).map_err(|error| error.context(arguments.script.display()))?;
+async fn execute(session: Session, arguments: &Arguments) -> Result<Exit> {
+    let statements = plan(session, arguments).map_err(|error| error.context(arguments.script.display()))?;
     let mut stop = stop_requested()?;
     for statement in statements {
         let exit = match statement {
@@ -69,7 +73,6 @@ async fn execute(arguments: &Arguments) -> Result<Exit> {
                 run(&query, arguments, stop).await?
             }
             Statement::Explain(query) => writeln!(std::io::stdout(), "{}", query.explain()).map(|()| None)?,
-            _ => anyhow::bail!("this command cannot run one of the statements"),
         };
         if let Some(exit) = exit {
             return Ok(exit);
@@ -79,9 +82,9 @@ async fn execute(arguments: &Arguments) -> Result<Exit> {
 }
 
 /// Every statement is planned before the first runs.
-fn plan(arguments: &Arguments) -> hybrid_source::Result<Vec<Statement>> {
+fn plan(session: Session, arguments: &Arguments) -> hybrid_source::Result<Vec<Statement>> {
     let script = read(&arguments.script).map_err(|error| Error::config(format!("cannot read the script: {error}")))?;
-    let mut statements = Session::new().base(arguments.script.parent().unwrap_or(Path::new(""))).plan(&script)?;
+    let mut statements = session.base(arguments.script.parent().unwrap_or(Path::new(""))).plan(&script)?;
     if statements.is_empty() {
         return Err(Error::config("the script has no SELECT, INSERT INTO or EXPLAIN"));
     }

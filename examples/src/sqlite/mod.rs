@@ -1,19 +1,23 @@
-//! A connector for a SQLite table that holds a topic's history:
+//! A history in a SQLite table, and a sink that writes one:
 //!
 //! ```sql
 //! CREATE TABLE orders (partition INTEGER, offset INTEGER, value BLOB, PRIMARY KEY (partition, offset));
 //! ```
 
+mod sink;
+
 use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use hybrid_source::{
-    BlockingSplitReader, Boundedness, Error, FetchContext, HybridSource, QueueEnumerator, QueueState, Result, Source,
-    SourceContext, SourceReaderBase, Split, SplitId, Versioned,
+    BlockingSplitReader, Boundedness, Encoded, Error, FetchContext, QueueEnumerator, QueueState, Result, Source,
+    SourceContext, SourceReaderBase, SourceSwitchContext, Split, SplitId, StateError, Versioned,
 };
-use hybrid_source_connectors::{KafkaSource, KafkaStart, Message, Records, RecordsBuilder, TopicPartition};
+use hybrid_source_connectors::handoff::{History, HistoryEnd, Tally};
+use hybrid_source_connectors::{Cut, Message, Records, RecordsBuilder, TopicPartition};
 use rusqlite::{Connection, ErrorCode, OpenFlags, Row};
 use serde::{Deserialize, Serialize};
+pub use sink::{SINK_KEYS, SqliteSink, sink_from_job};
 
 /// Reads the rows that a table has when the job first starts. Each partition is a split.
 #[derive(Debug, Clone)]
@@ -31,10 +35,29 @@ pub struct SqliteSplit {
     next: i64,
     /// Fixed at the first start, so that rows added later are left to the next source.
     end: i64,
+    /// What it has given, for the judge. Version 1 kept no such thing.
+    given: Option<Tally>,
 }
 
 impl Versioned for SqliteSplit {
     const KIND: &'static str = "sqlite-split";
+    const VERSION: u32 = 2;
+
+    fn migrate(stored: &Encoded) -> Result<Self, StateError> {
+        let SplitV1 { partition, next, end } = stored.decode()?;
+        Ok(Self { partition, next, end, given: None })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct SplitV1 {
+    partition: i32,
+    next: i64,
+    end: i64,
+}
+
+impl Versioned for SplitV1 {
+    const KIND: &'static str = SqliteSplit::KIND;
 }
 
 impl Split for SqliteSplit {
@@ -54,17 +77,6 @@ impl SqliteSource {
         Self { batch_size: rows.max(1), ..self }
     }
 
-    /// Reads the table, and then each partition of `live` from the offset after its last row.
-    pub fn then_kafka(self, live: KafkaSource) -> HybridSource<Records> {
-        let topic = self.topic.clone();
-        let start = move |split: &SqliteSplit| (TopicPartition::new(topic.as_str(), split.partition), split.next);
-        HybridSource::builder(self)
-            .then(live, move |switch| {
-                std::future::ready(Ok(KafkaStart::offsets(switch.previous_splits().iter().map(&start))))
-            })
-            .build()
-    }
-
     fn open(&self) -> rusqlite::Result<Connection> {
         Connection::open_with_flags(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)
     }
@@ -75,7 +87,14 @@ impl SqliteSource {
 
     fn list(&self) -> rusqlite::Result<Vec<SqliteSplit>> {
         let query = self.select("partition, min(offset), max(offset) + 1", "GROUP BY partition");
-        let split = |row: &Row| Ok(SqliteSplit { partition: row.get(0)?, next: row.get(1)?, end: row.get(2)? });
+        let split = |row: &Row| {
+            Ok(SqliteSplit {
+                partition: row.get(0)?,
+                next: row.get(1)?,
+                end: row.get(2)?,
+                given: Some(Tally::default()),
+            })
+        };
         self.open()?.prepare(&query)?.query_map([], split)?.collect()
     }
 
@@ -118,6 +137,18 @@ impl Source for SqliteSource {
         let builder = RecordsBuilder::new(context.schema())?;
         let reader = SqliteReader { source: self.clone(), builder, connection: None, splits: VecDeque::new() };
         Ok(SourceReaderBase::blocking(reader))
+    }
+}
+
+impl History for SqliteSource {
+    fn end(&self, switch: &SourceSwitchContext<Self>) -> Result<HistoryEnd> {
+        let splits = switch.previous_splits();
+        let mut handover =
+            Tally::handover(splits.iter().filter_map(|split| Some((self.identity(), split.given.as_ref()?))))?;
+        for split in splits.iter().filter(|split| split.given.is_none()) {
+            handover.cuts.push(Cut::new(TopicPartition::new(self.topic.as_str(), split.partition), split.next));
+        }
+        Ok(HistoryEnd::Offsets(Box::new(handover)))
     }
 }
 
@@ -166,8 +197,12 @@ impl BlockingSplitReader for SqliteReader {
         let Some(mut split) = self.splits.pop_front() else { return Ok(()) };
         match self.read(&split).map_err(|error| self.source.explain(error))? {
             Some(last) => {
+                let records = self.builder.finish()?;
                 split.next = last + 1;
-                context.emit(split.clone(), self.builder.finish()?);
+                if let Some(given) = &mut split.given {
+                    given.add(&records);
+                }
+                context.emit(split.clone(), records);
                 self.splits.push_front(split);
             }
             // Not at `end`: if the last rows were deleted meanwhile, the next source must give them.

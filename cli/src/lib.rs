@@ -1,0 +1,63 @@
+//! The `hybrid` command as a function, for a program that adds connectors to it.
+
+mod args;
+mod cat;
+mod cat_advice;
+mod check;
+mod demo;
+mod output;
+mod progress;
+mod reindex;
+mod run;
+mod state;
+
+use std::convert::Infallible;
+
+use args::{Arguments, Command};
+use clap::Parser;
+use hybrid_source_connectors::job::{self, Connectors, Job};
+use hybrid_source_shell::exit::{self, Exit};
+use hybrid_source_shell::messages;
+use tracing::Instrument;
+
+/// Runs the command with this process's arguments, and exits. Its jobs may name any of `connectors`.
+///
+/// ```no_run
+/// use hybrid_source_connectors::job::Connectors;
+///
+/// hybrid_source_cli::main(Connectors::default());
+/// ```
+pub fn main(connectors: Connectors) -> ! {
+    exit::run_to_the_end(start(connectors))
+}
+
+async fn start(connectors: Connectors) -> Infallible {
+    let arguments = Arguments::parse();
+    let bar = messages::install(arguments.messages);
+    let span = match &arguments.command {
+        Command::Run { job, .. } | Command::Check { job, .. } => job::run::span(&job.display().to_string()),
+        Command::Cat(_) => job::run::span("cat"),
+        _ => tracing::Span::none(),
+    };
+    let outcome = execute(arguments.command, connectors, &bar).instrument(span.clone()).await;
+    bar.finish_and_clear();
+    span.in_scope(|| exit::leave(outcome))
+}
+
+async fn execute(command: Command, connectors: Connectors, bar: &indicatif::ProgressBar) -> anyhow::Result<Exit> {
+    match command {
+        Command::Demo => demo::run().await,
+        Command::Run { job, from_checkpoint, listen } => {
+            run::run(&Job::load_with(job, connectors)?, run::Options { from_checkpoint, listen, limit: None }, bar)
+                .await
+        }
+        Command::Cat(cat) => {
+            let options = run::Options { limit: cat.count, ..Default::default() };
+            let outcome = async { run::run(&cat::job(cat)?, options, bar).await };
+            outcome.await.map_err(cat_advice::with_flags)
+        }
+        Command::Check { job, json } => check::run(&Job::load_with(job, connectors)?, json).await,
+        Command::Reindex { url } => reindex::run(&url, connectors).await,
+        Command::State { url, json } => state::run(&url, connectors, json).await,
+    }
+}

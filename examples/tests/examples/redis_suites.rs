@@ -1,0 +1,122 @@
+//! The Redis source passes every check of the testkit.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use hybrid_source::Boundedness;
+use hybrid_source_connectors::arrow::array::AsArray;
+use hybrid_source_connectors::handoff::{DenseSource, DenseStart};
+use hybrid_source_connectors::{Records, TopicPartition};
+use hybrid_source_examples::redis::RedisStreams;
+use hybrid_source_testkit::conformance::Fixture;
+use hybrid_source_testkit::conformance::handoff::HandoffFixture;
+use hybrid_source_testkit::{conformance, live_conformance};
+
+use crate::redis_server::Server;
+
+struct Streams {
+    server: Server,
+    topic: String,
+}
+
+impl Streams {
+    fn key(&self, split: usize) -> String {
+        format!("{}:{split}", self.topic)
+    }
+
+    fn by_partition(&self, offsets: &[i64]) -> Vec<(TopicPartition, i64)> {
+        (0..).map(|number| TopicPartition::new(self.topic.as_str(), number)).zip(offsets.iter().copied()).collect()
+    }
+}
+
+/// Three entries share each millisecond.
+fn entry_id(id: i64) -> String {
+    format!("{}-{}", 1_767_225_600_000 + id / 3, id % 3)
+}
+
+impl Fixture for Streams {
+    type Source = DenseSource<RedisStreams>;
+
+    fn create(splits: usize) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let mut streams =
+            Self { server: Server::new(), topic: format!("orders-{}", NEXT.fetch_add(1, Ordering::Relaxed)) };
+        (0..splits).for_each(|split| streams.add_split(split));
+        streams
+    }
+
+    fn append(&mut self, split: usize, ids: Range<i64>) {
+        let key = self.key(split);
+        let add = |id| redis::cmd("XADD").arg((&key, entry_id(id), "value")).arg(Self::value(split, id)).clone();
+        self.server.call_all(ids.map(add));
+    }
+
+    fn source(&self, boundedness: Boundedness) -> Self::Source {
+        let source = DenseSource::new(RedisStreams::new(&self.server.url(), &self.topic).unwrap());
+        let source = source.batch_size(Self::BATCH_SIZE as u32).discover(Duration::from_millis(100));
+        if boundedness == Boundedness::Bounded { source.stop_at_latest() } else { source }
+    }
+
+    fn records(&self, batch: &Records) -> Vec<(usize, i64)> {
+        let place = |row| {
+            let (split, id) = (batch.partitions().value(row) as usize, batch.offsets().value(row));
+            assert_eq!(batch.values().as_binary::<i32>().value(row), Self::value(split, id));
+            (split, id)
+        };
+        (0..batch.len()).map(place).collect()
+    }
+
+    fn add_split(&mut self, split: usize) {
+        self.server.call("XGROUP", ("CREATE", self.key(split), "unused", "$", "MKSTREAM"));
+    }
+
+    fn trim(&mut self, split: usize, id: i64) {
+        self.server.call("XTRIM", (self.key(split), "MINID", entry_id(id)));
+    }
+
+    fn fail(&mut self) {
+        self.server.stop();
+    }
+
+    fn recover(&mut self) {
+        self.server.start();
+    }
+
+    fn start(&self, firsts: &[i64]) -> DenseStart {
+        DenseStart::Offsets(self.by_partition(firsts).into_iter().collect())
+    }
+
+    fn source_ending(&self, ends: &[i64]) -> Self::Source {
+        self.source(Boundedness::Bounded).stop_at(self.by_partition(ends))
+    }
+}
+
+impl HandoffFixture for Streams {
+    fn topic(&self) -> String {
+        self.topic.clone()
+    }
+
+    fn value(split: usize, id: i64) -> Vec<u8> {
+        format!("{split}/{id}").into()
+    }
+}
+
+conformance!(
+    #[ignore = "needs redis-server"]
+    redis_source,
+    Streams,
+    unbounded,
+    timed,
+    growing,
+    trimmed,
+    failing,
+    started,
+    stopped
+);
+live_conformance!(
+    #[ignore = "needs redis-server"]
+    redis_live,
+    Streams,
+    trimmed
+);

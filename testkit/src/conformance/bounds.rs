@@ -1,0 +1,82 @@
+//! Where a source begins and ends.
+
+use std::marker::PhantomData;
+
+use hybrid_source::{Boundedness, HybridSource};
+
+use super::Fixture;
+use super::nothing::Nothing;
+use super::probe::Probe;
+use super::session::{BatchOf, Session, check, uneven};
+use super::stepping::Step;
+use crate::lock;
+
+/// For the splits of [`uneven`]: inside a batch, at the end, in an empty one, between batches, and at 0.
+fn places<F: Fixture>() -> Vec<i64> {
+    vec![F::BATCH_SIZE + 1, 1, 0, F::BATCH_SIZE, 0]
+}
+
+impl<F: Fixture> Session<F> {
+    /// The only part, as a switch starts it.
+    fn switched_to(&self, boundedness: Boundedness) -> HybridSource<BatchOf<F>> {
+        HybridSource::builder(Nothing(PhantomData)).followed_by(self.source(0, boundedness)).build()
+    }
+}
+
+/// Records are written before the readers have come to the ends of their splits.
+pub fn ends_where_its_data_ended<F: Fixture>() {
+    let rule = "a bounded source ends where its data ended when it began";
+    check::<F>(rule, &[&[F::LONG_SPLIT, 2, 2]], async |session| {
+        // A chain finds its end only when its last source begins.
+        let mut trial = session.bounded(1, None).await;
+        session.finish(&mut trial).await;
+        lock(&session.controls).withhold = trial.switches == 0;
+        let mut run = session.bounded(1, None).await;
+        while run.switches < trial.switches && session.step(&mut run).await != Step::End {}
+        let before = run.delivered.len();
+        session.read(&mut run, before + 1).await;
+
+        session.parts[0].ends = Some(session.parts[0].lengths.clone());
+        session.append_to_all(2);
+        lock(&session.controls).release();
+        session.finish(&mut run).await;
+    });
+}
+
+/// It is given ends before those of its data, and is read once whole and once through crashes.
+pub fn stops_at_a_given_end<F: Fixture>() {
+    check::<F>("a bounded source stops at the end that it was given", &[&uneven::<F>()], async |session| {
+        let ends = places::<F>();
+        session.parts[0].ends = Some(ends.clone());
+        let source = || Probe {
+            source: session.parts[0].fixture.source_ending(&ends),
+            ..session.source(0, Boundedness::Bounded)
+        };
+        session.finish(&mut session.start(source(), 2, None).await).await;
+        session.finish_crashing(source).await;
+    });
+}
+
+/// It is read once whole, and once through crashes, the first of them before it has read anything.
+pub fn begins_at_a_switchs_start<F: Fixture>() {
+    check::<F>("a source begins at the start that a switch gives it", &[&uneven::<F>()], async |session| {
+        session.parts[0].firsts = Some(places::<F>());
+        session.finish(&mut session.start(session.switched_to(Boundedness::Bounded), 2, None).await).await;
+        session.finish_crashing(|| session.switched_to(Boundedness::Bounded)).await;
+    });
+}
+
+/// A start at a split's end holds when records are written there, while it runs and while it is down.
+pub fn stays_live_from_a_switchs_start<F: Fixture>() {
+    check::<F>("a start at a split's end is followed by what is written later", &[&uneven::<F>()], async |session| {
+        session.parts[0].firsts = Some(places::<F>());
+        let mut run = session.start(session.switched_to(Boundedness::Unbounded), 2, None).await;
+        session.catch_up(&mut run).await;
+        let saved = session.save(&run).await;
+        session.append_to_all(2);
+        session.catch_up(&mut run).await;
+        drop(run);
+        let mut restored = session.start(session.switched_to(Boundedness::Unbounded), 1, Some(&saved)).await;
+        session.catch_up(&mut restored).await;
+    });
+}
