@@ -4,7 +4,7 @@
 //! `value` are the record's, any others are its headers, and its id gives its time. Its offset is the number of
 //! entries that were added before it, so trimming changes no offset. `XDEL` does, and such a stream is refused.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -101,7 +101,9 @@ fn bounds_of(key: &str, info: &Info) -> Result<Range<i64>> {
         return Err(Error::handoff(format!(
             "the entry {deleted} of {key} was deleted, so those before it have no known offsets"
         ))
-        .with_help("trim the stream past that entry"));
+        .with_help(
+            "trim the stream past that entry, once those before it have been read or copied: trimming deletes them",
+        ));
     }
     Ok(added - length..added)
 }
@@ -123,7 +125,7 @@ fn visit_entry(key: &str, offset: i64, (id, fields): &Entry, visit: &mut dyn FnM
         }
     }
     if message.value.is_none() {
-        return Err(bad("has no field `value`"));
+        return Err(bad("has no field `value`").with_help("copy the entries to a stream in which each has one"));
     }
     message.timestamp = numbers_of(id).and_then(|(millis, _)| millis.try_into().ok());
     (message.offset, message.headers) = (Some(offset), &headers);
@@ -148,7 +150,12 @@ impl DenseLog for RedisStreams {
             let number = str::from_utf8(key).ok()?.rsplit_once(':')?.1.parse().ok()?;
             (number >= 0 && self.key(number).as_bytes() == key).then_some(number)
         };
-        Ok(std::collections::BTreeSet::from_iter(keys.iter().filter_map(number)).into_iter().collect())
+        let numbers = BTreeSet::from_iter(keys.iter().filter_map(number));
+        if numbers.is_empty() {
+            return Err(Error::failed(format!("Redis has no stream {}, nor any other of that topic", self.key(0)))
+                .with_help("check `url` and `topic`, or make the stream first"));
+        }
+        Ok(numbers.into_iter().collect())
     }
 
     fn bounds(&self, partition: i32) -> Result<Option<Range<i64>>> {

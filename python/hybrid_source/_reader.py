@@ -100,6 +100,7 @@ class Reader:
         self._is_finished = False
         self._is_closed = False
         self._is_awaited = False
+        self._saving: asyncio.Task[None] | None = None
 
     @property
     def schema(self) -> pa.Schema:
@@ -156,6 +157,7 @@ class Reader:
             self._require_store()
             saving = self._native.begin_checkpoint()
         while (number := saving.number()) is None:
+            self._require_open()
             await asyncio.to_thread(saving.wait)
         self._has_saved = True
         return number
@@ -195,6 +197,8 @@ class Reader:
 
     def _wait(self, timeout: float | None) -> None:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        if self._saving is not None:
+            raise ConfigError("an asynchronous `flush` has been left unfinished; go on with `next_batch`")
         while not self._is_finished:
             self._require_open()
             with self._lock:
@@ -226,15 +230,30 @@ class Reader:
                         return
                     is_due = self._native.is_due
                 if is_due and self._flush is not None:
-                    flushed = self._flush()
-                    _require_done(await flushed if inspect.isawaitable(flushed) else flushed)
-                    await self.checkpoint_async()
+                    await self._save_async(self._flush)
                 if has_news:
                     self._pass_news()
                 else:
                     await asyncio.to_thread(self._wakeup.wait)
         finally:
             self._is_awaited = False
+
+    async def _save_async(self, flush: Callable[[], object]) -> None:
+        """A flush that is cut short may have dropped its records, so it goes on when its caller is cancelled."""
+
+        async def save() -> None:
+            flushed = flush()
+            _require_done(await flushed if inspect.isawaitable(flushed) else flushed)
+            await self.checkpoint_async()
+
+        if self._saving is None:
+            self._saving = asyncio.create_task(save())
+        if not self._saving.done():
+            await asyncio.wait([self._saving])
+        if self._saving.cancelled():
+            raise ConfigError("`flush` was cancelled halfway; call `read` again, to go on from the last checkpoint")
+        saved, self._saving = self._saving, None
+        saved.result()
 
     def _pass_news(self) -> None:
         with self._lock:
@@ -277,7 +296,11 @@ class Reader:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await asyncio.to_thread(self.close)
+        try:
+            if self._saving is not None:
+                await asyncio.wait([self._saving])
+        finally:
+            await asyncio.to_thread(self.close)
 
     def __enter__(self) -> Reader:
         return self

@@ -77,6 +77,9 @@ def run(
 def _giving_a_batch(transform: Transform) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
     def change(batch: pa.RecordBatch) -> pa.RecordBatch:
         changed = transform(batch)
+        if isinstance(changed, pa.Table | pa.RecordBatch) and changed.shape == (0, 0):
+            # An empty list of rows has no columns to go by.
+            return batch.slice(0, 0)
         if isinstance(changed, pa.Table):
             columns = [column.combine_chunks() for column in changed.columns]
             return pa.RecordBatch.from_arrays(columns, schema=changed.schema)

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future, wait
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -16,6 +16,8 @@ from ._run import Summary, Transform, run
 from ._switch import Switch
 
 _AsyncTransform: TypeAlias = Callable[[pa.RecordBatch], Awaitable[pa.RecordBatch | pa.Table]]
+
+_TICK_SECONDS = 0.05
 
 
 class _Stop(threading.Event):
@@ -44,7 +46,8 @@ async def run_async(
     if stop is not None and not hasattr(stop, "is_set"):
         raise TypeError(f"`stop` is an Event, not {type(stop).__name__}; where Kafka stops is a key of the job")
     stopping, outcome = _Stop(stop), Future[Summary]()
-    change = _in_this_loop(transform) if callable(transform) else transform
+    leaving = threading.Event()
+    change = _in_this_loop(transform, leaving) if callable(transform) else transform
 
     def work() -> None:
         try:
@@ -61,20 +64,38 @@ async def run_async(
         return await asyncio.shield(running)
     except asyncio.CancelledError:
         stopping.set()
-        await asyncio.shield(running)
+        try:
+            await running
+        finally:
+            leaving.set()
         raise
 
 
-def _in_this_loop(transform: Transform | _AsyncTransform) -> Transform:
+def _in_this_loop(transform: Transform | _AsyncTransform, leaving: threading.Event) -> Transform:
     loop = asyncio.get_running_loop()
 
     async def result_of(pending: Awaitable[pa.RecordBatch | pa.Table]) -> pa.RecordBatch | pa.Table:
         return await pending
 
-    def change(batch: pa.RecordBatch) -> pa.RecordBatch | pa.Table:
+    def attempt(batch: pa.RecordBatch) -> pa.RecordBatch | pa.Table:
+        # Like Ctrl-C, this is no `Exception`, and so no fault of the batch.
+        if leaving.is_set():
+            raise asyncio.CancelledError
         changed = transform(batch)
-        if inspect.isawaitable(changed):
-            return asyncio.run_coroutine_threadsafe(result_of(changed), loop).result()
-        return changed
+        if not inspect.isawaitable(changed):
+            return changed
+        changing = asyncio.run_coroutine_threadsafe(result_of(changed), loop)
+        while not leaving.is_set():
+            if wait([changing], _TICK_SECONDS).done or changing.cancelled():
+                return changing.result()
+        changing.cancel()
+        raise asyncio.CancelledError
+
+    def change(batch: pa.RecordBatch) -> pa.RecordBatch | pa.Table:
+        try:
+            return attempt(batch)
+        except CancelledError:
+            # A loop that shuts down cancels every task once, and the last commit needs this batch.
+            return attempt(batch)
 
     return change

@@ -75,17 +75,18 @@ def test_timeouts_on_a_quiet_topic_lose_nothing(shop):
     assert found_in(batches) == orders(10, 10)
 
 
-def test_a_flush_that_is_cancelled_saves_nothing_and_is_called_again(shop):
+def test_a_flush_goes_on_when_the_wait_for_a_batch_is_cancelled(shop):
     async def flush():
-        await asyncio.sleep(0.02)
-        durable.extend(held)
+        taken = held.copy()
         held.clear()
+        await asyncio.sleep(0.02)
+        durable.extend(taken)
 
     async def main():
         chance = random.Random(2)
         while True:
             held.clear()
-            with hybrid_source.read(job, flush=flush) as reader:
+            async with hybrid_source.read(job, flush=flush) as reader:
                 for _ in range(60):
                     try:
                         batch = await asyncio.wait_for(reader.next_batch(), chance.choice([0.005, 1]))
@@ -100,6 +101,31 @@ def test_a_flush_that_is_cancelled_saves_nothing_and_is_called_again(shop):
     job, held, durable = shop.job(checkpoint={"url": shop.folder / "state", "interval": "1ms"}), [], []
     asyncio.run(main())
     assert sorted(set(found_in(durable))) == orders(300, 300)
+
+
+def test_a_flush_that_its_loop_cuts_short_is_never_followed_by_a_save(shop):
+    async def flush():
+        raise asyncio.CancelledError
+
+    shop.history()
+    reader = hybrid_source.read(shop.job(checkpoint={"url": shop.folder / "state"}), flush=flush)
+    for _ in range(2):
+        with pytest.raises(hybrid_source.ConfigError, match="cancelled halfway"):
+            asyncio.run(drain(reader))
+
+
+def test_a_close_ends_the_wait_for_a_checkpoint(shop):
+    async def main():
+        for _ in range(10):
+            reader = hybrid_source.read(shop.job(checkpoint={"url": shop.folder / "state"}))
+            saving = asyncio.create_task(reader.checkpoint_async())
+            await asyncio.sleep(0)
+            reader.close()
+            done, _ = await asyncio.wait([saving], timeout=30)
+            assert done and isinstance(saving.exception(), hybrid_source.Error | None)
+
+    shop.history()
+    asyncio.run(main())
 
 
 def test_two_tasks_cannot_wait_at_once(shop):
@@ -158,6 +184,47 @@ def test_a_cancelled_run_commits_what_it_has_read(shop, project):
     seen = []
     asyncio.run(main())
     assert found(project.run(files("out")).values()) == orders(300, 300)
+
+
+def test_a_loop_that_ends_inside_a_transform_commits_that_batch(shop, project):
+    async def main():
+        async def slow(batch):
+            inside.set()
+            await asyncio.sleep(0.2)
+            seen.append(batch)
+            return batch
+
+        inside = asyncio.Event()
+        running = asyncio.create_task(hybrid_source.run_async(to_files(shop, "never"), transform=slow))
+        await inside.wait()
+        return running
+
+    shop.history()
+    seen = []
+    assert asyncio.run(main()).cancelled()
+    assert seen and found(project.run(files("out")).values()) == found_in(seen)
+
+
+def test_a_second_cancel_reaches_a_transform_that_is_stuck(shop):
+    async def main():
+        async def stuck(batch):
+            inside.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                released.set()
+
+        inside, released = asyncio.Event(), asyncio.Event()
+        running = asyncio.create_task(hybrid_source.run_async(to_files(shop, "never"), transform=stuck))
+        await inside.wait()
+        for _ in range(2):
+            running.cancel()
+            await asyncio.sleep(0.01)
+        await asyncio.wait_for(released.wait(), 30)
+        assert running.cancelled()
+
+    shop.history()
+    asyncio.run(main())
 
 
 SCRIPTS = {

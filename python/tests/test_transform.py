@@ -123,6 +123,18 @@ def test_types_that_are_guessed_for_each_batch_give_the_same_values(shop):
     assert sorted(duckdb.sql(query).fetchall()) == expected
 
 
+@pytest.mark.parametrize("settings", [{}, {"flatten": True}])
+def test_batches_of_no_rows_or_only_tombstones_need_no_types(shop, project, settings):
+    def change(batch):
+        rows = [row for row in batch.to_pylist() if not 50 <= row["offset"] < 100]
+        return pa.Table.from_pylist([{**row, "value": None} if 100 <= row["offset"] < 150 else row for row in rows])
+
+    shop.history()
+    assert hybrid_source.run(to_files(shop, **settings), transform=change).records == 500
+    kept = [value for value in written(project) if value is not None and value["o"] is not None]
+    assert found(kept) == [(p, o) for p, o in orders(300, 300) if not 50 <= o < 150]
+
+
 def test_keys_times_headers_and_tombstones_can_be_changed(topic, target):
     def change(batch):
         header = pa.array([[{"key": "via", "value": b"me"}]] * len(batch))
@@ -163,6 +175,12 @@ WRONG = {
     "`value` is Int64": lambda batch: with_column(batch, "value", batch["offset"]),
     "`offset` is Float64": lambda batch: with_column(batch, "offset", batch["offset"].cast("float64")),
     "`partition` is Int64": lambda batch: with_column(batch, "partition", pa.array([2**40] * len(batch))),
+    "`offset` has -1": lambda batch: with_column(batch, "offset", pa.array([-1] * len(batch))),
+    "`partition` has -1": lambda batch: with_column(batch, "partition", pa.array([-1] * len(batch))),
+    "two fields named `a`": lambda batch: with_column(
+        batch, "value", pa.StructArray.from_arrays([batch["offset"]] * 2, ["a", "a"])
+    ),
+    "a header with no key": lambda batch: with_column(batch, "headers", pa.array([[None]] * len(batch))),
     "finer than milliseconds": lambda batch: with_column(
         batch, "timestamp", pa.array([1] * len(batch), pa.timestamp("us"))
     ),

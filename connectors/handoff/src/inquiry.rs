@@ -47,7 +47,7 @@ impl Inquiry {
         let mut view = None;
         if let Some((live, offsets)) = &live {
             let may_be_compacted = live.may_be_compacted(partition.topic())?;
-            view = Some(LogView { offsets: offsets.clone(), may_be_compacted });
+            view = Some(LogView { name: live.name(), offsets: offsets.clone(), may_be_compacted });
         }
         let schema = schema.with_ignored().unwrap_or_else(|| schema.clone());
         Ok(Self { judge: Judge::new(partition, terms, view), live: live.map(|(live, _)| live), schema })

@@ -6,6 +6,11 @@ use hybrid_source_records::{RecordSchema, Records, TopicPartition};
 
 /// What history may ask of the live topic. Every call blocks.
 pub trait LiveLog: Send + Sync + 'static {
+    /// What messages call it, such as `Kafka`.
+    fn name(&self) -> &'static str {
+        "the live source"
+    }
+
     /// From the log's start to its true end, past any open transaction. `None` if there is no such partition.
     fn bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>>;
 

@@ -31,7 +31,7 @@ pub fn check_switch(
     policy: &Handoff,
     schema: &RecordSchema,
 ) -> Result<Vec<Cut>> {
-    check_names(&handover.cuts, logs)?;
+    check_names(&handover.cuts, logs, live.name())?;
     let known: BTreeMap<_, _> = handover.cuts.iter().map(|cut| (&cut.partition, cut)).collect();
     let mut check = Check { live: &**live, policy, schema, handover, logs, last_records: None };
     let mut files = FilesCheck::new(handover, policy, schema);
@@ -40,7 +40,7 @@ pub fn check_switch(
         let mut cut =
             known.get(partition).map_or_else(|| Cut::at_start(partition.clone(), handover.seeking), |&cut| cut.clone());
         if cut.offset > log.end {
-            return Err(beyond_the_log(partition, cut.offset - 1, cut.given.file.as_deref(), Some(log)));
+            return Err(beyond_the_log(live.name(), partition, cut.offset - 1, cut.given.file.as_deref(), Some(log)));
         }
         if let Some((last, _)) = cut.given.last.as_ref().filter(|(last, _)| *last >= cut.offset) {
             let message = format!("{partition} was delivered up to offset {last}, but its cut is {}", cut.offset);
@@ -66,7 +66,9 @@ pub fn check_switch(
                 Some(file) => {
                     _ = inquiry.decide_among(&Finding::EndsEarly(missing.clone()), &|| file.clone(), &mut gaps)?
                 }
-                None => gaps.extend(policy.refused_among(vec![gap_with_no_files(&cut, missing.clone(), log)])),
+                None => {
+                    gaps.extend(policy.refused_among(vec![gap_with_no_files(&cut, missing.clone(), log, live.name())]))
+                }
             }
             (cut.offset, cut.bounds.within, cut.proof.accepted_risk) = (missing.end, None, true);
         }
@@ -98,48 +100,60 @@ fn check_end_is_committed(cut: &Cut, inquiry: &mut Inquiry) -> Result<()> {
     Ok(())
 }
 
-fn gap_with_no_files(cut: &Cut, missing: Range<i64>, log: &Range<i64>) -> Gap {
+fn gap_with_no_files(cut: &Cut, missing: Range<i64>, log: &Range<i64>, live: &str) -> Gap {
     let history = match cut.offset {
         0 => "no file holds this partition".to_owned(),
         offset => format!("the job is at offset {offset}, no file holds what follows"),
     };
-    Gap::new(&cut.partition, missing, format!("{history}, and Kafka's log starts at {}", log.start), Gap::RESTORE)
+    Gap::new(&cut.partition, missing, format!("{history}, and {live}'s log starts at {}", log.start), Gap::RESTORE)
 }
 
 /// The refusal of history that reaches `offset`, where the live log is shorter or missing.
-pub fn beyond_the_log(partition: &TopicPartition, offset: i64, file: Option<&str>, log: Option<&Range<i64>>) -> Error {
-    let kafka =
-        log.map_or("Kafka has no such partition".into(), |log| format!("Kafka's log ends before offset {}", log.end));
+pub fn beyond_the_log(
+    live: &str,
+    partition: &TopicPartition,
+    offset: i64,
+    file: Option<&str>,
+    log: Option<&Range<i64>>,
+) -> Error {
+    let end = match log {
+        Some(log) => format!("{live}'s log ends before offset {}", log.end),
+        None => format!("{live} has no such partition"),
+    };
     let file = file.map(|file| format!(" ({file})")).unwrap_or_default();
-    Error::handoff(format!("{partition} is not the log that history came from\nhistory reaches offset {offset}{file}, and {kafka}"))
-        .with_help("the topic was made again, or this is another cluster; check `brokers` and `topics`, or give the Kafka source a `start`")
+    Error::handoff(format!("{partition} is not the log that history came from\nhistory reaches offset {offset}{file}, and {end}"))
+        .with_help("the topic was made again, or this is another cluster; check the live source's address and topics, or give it a `start`")
         .with_payload(partition.clone())
 }
 
 /// A topic under another name would be read from 0, on top of its history.
-fn check_names(cuts: &[Cut], logs: &BTreeMap<TopicPartition, Range<i64>>) -> Result<()> {
+fn check_names(cuts: &[Cut], logs: &BTreeMap<TopicPartition, Range<i64>>, name: &str) -> Result<()> {
     let live: BTreeSet<_> = logs.keys().map(TopicPartition::topic).collect();
     let archived: BTreeSet<_> = cuts.iter().map(|cut| cut.partition.topic()).collect();
     if archived.contains("") {
-        return Err(Error::handoff(
-            "the files do not say which topic their rows are from, and Kafka has several to read",
-        )
+        return Err(Error::handoff(format!(
+            "the files do not say which topic their rows are from, and {name} has several to read"
+        ))
         .with_help("name the column in the source's `columns`, as in { topic = \"kafka_topic\" }"));
     }
     match (archived.difference(&live).next(), live.difference(&archived).next()) {
         (Some(old), Some(new)) => {
             return Err(Error::handoff(format!(
-                "the files hold the topic `{old}`, but not `{new}`, which Kafka would give from its start"
+                "the files hold the topic `{old}`, but not `{new}`, which {name} would give from its start"
             ))
             .with_help(
                 "correct `topics`; if the topic was renamed and kept its offsets, set columns = { topic = \"\" }",
             ));
         }
-        (Some(old), None) => tracing::warn!("the files also hold the topic `{old}`, which Kafka does not carry on"),
+        (Some(old), None) if live.is_empty() => {
+            return Err(Error::handoff(format!("the files hold the topic `{old}`, and {name} has no partitions"))
+                .with_help("check the live source's address and topic"));
+        }
+        (Some(old), None) => tracing::warn!("the files also hold the topic `{old}`, which {name} does not carry on"),
         (None, _) => {}
     }
     match cuts.iter().find(|cut| live.contains(cut.partition.topic()) && !logs.contains_key(&cut.partition)) {
-        Some(cut) => Err(beyond_the_log(&cut.partition, cut.offset - 1, cut.given.file.as_deref(), None)),
+        Some(cut) => Err(beyond_the_log(name, &cut.partition, cut.offset - 1, cut.given.file.as_deref(), None)),
         None => Ok(()),
     }
 }
@@ -178,8 +192,9 @@ impl Check<'_> {
         };
         let file = cut.given.file.as_deref().unwrap_or("the archive");
         Err(Error::handoff(format!(
-            "{} is not the log that history came from\nat offset {offset}, Kafka has {difference} where {file} has its last",
-            cut.partition
+            "{} is not the log that history came from\nat offset {offset}, {} has {difference} where {file} has its last",
+            cut.partition,
+            self.live.name()
         ))
         .with_help("the topic was made again, or this is another cluster; if you know that the archiver changed the values, set handoff.verify = false to take its version of them")
         .with_payload(cut.partition.clone()))

@@ -383,6 +383,10 @@ impl Cluster {
 }
 
 impl LiveLog for Cluster {
+    fn name(&self) -> &'static str {
+        "Kafka"
+    }
+
     fn bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>> {
         let logs = self.logs(std::slice::from_ref(partition));
         match logs {

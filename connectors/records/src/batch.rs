@@ -218,6 +218,11 @@ impl Records {
 
     /// The same records with the fields of `other`, if those are the same ones, and their types hold them exactly.
     pub fn in_types_of(&self, other: &DataType) -> Result<Option<Self>> {
+        // Tombstones alone tell no type.
+        let has_fields = matches!(other, DataType::Struct(fields) if !fields.is_empty());
+        if has_fields && self.values().null_count() == self.len() {
+            return self.with_values(arrow::array::new_null_array(other, self.len())).map(Some);
+        }
         let (Some(values), FieldType::Struct(fields)) = (self.values().as_struct_opt(), FieldType::of_arrow(other))
         else {
             return Ok(None);

@@ -1,8 +1,10 @@
 //! Makes records again of columns that a transform has changed.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StructArray};
+use arrow::compute::min;
 use arrow::datatypes::DataType;
 use hybrid_source::{Error, Result};
 
@@ -82,7 +84,23 @@ impl Records {
                 exactly(name, column, field.data_type())?
             });
         }
-        Self::of_final_columns(columns)
+        let records = Self::of_final_columns(columns)?;
+        records.check_places_and_headers().map(|()| records)
+    }
+
+    /// Their types allow values that no record has.
+    fn check_places_and_headers(&self) -> Result<()> {
+        let lowest = [("partition", min(self.partitions()).map(i64::from)), ("offset", min(self.offsets()))];
+        if let Some((name, Some(number))) = lowest.into_iter().find(|(_, number)| number.is_some_and(i64::is_negative))
+        {
+            return Err(Error::data(format!("the column `{name}` has {number}")).with_help("give a null for none"));
+        }
+        let lacks_a_key = |list: ArrayRef| list.null_count() > 0 || list.as_struct().column(0).null_count() > 0;
+        let entries = self.headers().values();
+        if lacks_a_key(entries.clone()) && self.headers().iter().flatten().any(lacks_a_key) {
+            return Err(Error::data("the column `headers` has a header with no key"));
+        }
+        Ok(())
     }
 
     fn of_final_columns(columns: Vec<ArrayRef>) -> Result<Self> {
@@ -108,6 +126,9 @@ fn value_column(values: &ArrayRef) -> Result<ArrayRef> {
     }
     fields.iter_mut().for_each(|field: &mut Field| field.kind.settle());
     let kind = FieldType::Struct(fields.clone());
+    if let Some(name) = repeated_name(values.data_type()) {
+        return Err(in_value(format!("it has two fields named `{name}`")));
+    }
     if *values.data_type() == kind.arrow() {
         return Ok(values);
     }
@@ -115,6 +136,19 @@ fn value_column(values: &ArrayRef) -> Result<ArrayRef> {
         return Err(in_value("a field has values that no type of a record holds exactly".into()));
     }
     conform(&values, &kind).map_err(in_value)
+}
+
+fn repeated_name(kind: &DataType) -> Option<&str> {
+    use DataType::*;
+    match kind {
+        Struct(fields) => {
+            let mut names = HashSet::new();
+            let repeated = fields.iter().map(|field| field.name().as_str()).find(|name| !names.insert(*name));
+            repeated.or_else(|| fields.iter().find_map(|field| repeated_name(field.data_type())))
+        }
+        List(item) | LargeList(item) | FixedSizeList(item, _) | Map(item, _) => repeated_name(item.data_type()),
+        _ => None,
+    }
 }
 
 /// The column in the type `to`, if each value stays what it is.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS records (partition INTEGER, offset INTEGER, value BLOB);
     CREATE TABLE IF NOT EXISTS staged (claim INTEGER, number INTEGER, partition INTEGER, offset INTEGER, value BLOB);
-    CREATE TABLE IF NOT EXISTS shown AS SELECT 0 AS commits";
+    CREATE TABLE IF NOT EXISTS shown AS SELECT 0 AS commits, NULL AS job";
 
 /// The keys of a `[sink]` of this type.
 pub const SINK_KEYS: Keys = Keys { all: &["path"], lists: &[] };
@@ -31,6 +31,7 @@ pub struct SqliteSink {
     /// As the user wrote it, so that the job may be run from any folder.
     name: String,
     executor: Option<Executor>,
+    job: String,
     claim: i64,
     prepared: Prepared,
     has_rows: bool,
@@ -52,7 +53,15 @@ impl SqliteSink {
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
         let name = path.display().to_string();
-        Self { path, name, executor: None, claim: 0, prepared: Prepared::default(), has_rows: false }
+        Self {
+            path,
+            name,
+            executor: None,
+            job: String::new(),
+            claim: 0,
+            prepared: Prepared::default(),
+            has_rows: false,
+        }
     }
 
     async fn transact<T: Send + 'static>(
@@ -75,6 +84,32 @@ impl SqliteSink {
         };
         let executor = self.executor.as_ref().ok_or_else(|| Error::failed("the sink was used before its check"))?;
         executor.spawn_blocking(move || attempt().map_err(explain)).await
+    }
+
+    /// The same, if the database is this job's, and has all that was saved up to `saved`.
+    async fn transact_after(
+        &self,
+        saved: Prepared,
+        work: impl FnOnce(&Transaction) -> rusqlite::Result<usize> + Send + 'static,
+    ) -> Result<()> {
+        let job = self.job.clone();
+        let checked = move |database: &Transaction| {
+            let owner: Option<String> = database.query_row("SELECT job FROM shown", [], |row| row.get(0))?;
+            if owner.as_ref().is_some_and(|owner| *owner != job) {
+                return Ok(Some(("belongs to another job", "give this job a database of its own")));
+            }
+            let mut staged = database.prepare("SELECT 1 FROM staged WHERE claim = ? AND number = ?")?;
+            let held = commits(database)? + i64::from(staged.exists((saved.claim, saved.number))?);
+            if held < saved.number || (owner.is_none() && saved.number > 0) {
+                let help = "put the newest database back, or begin a new job with a new one";
+                return Ok(Some(("lacks records that the checkpoint has saved", help)));
+            }
+            work(database).map(|_| None)
+        };
+        match self.transact(checked).await? {
+            Some((fault, help)) => Err(Error::failed(format!("{} {fault}", self.name)).with_help(help)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -103,11 +138,11 @@ impl Sink for SqliteSink {
 
     async fn open(&mut self, last: Option<&Prepared>, context: &SinkContext<Records>) -> Result<()> {
         (self.claim, self.has_rows) = (context.claim().cast_signed(), false);
-        self.prepared = last.copied().unwrap_or_default();
+        (self.job, self.prepared) = (context.job().to_string(), last.copied().unwrap_or_default());
         // A run with a higher claim may be at work, so its rows stay.
         let unsaved = "DELETE FROM staged WHERE claim <= ?1 AND NOT (claim = ?2 AND number = ?3)";
         let (claim, last) = (self.claim, self.prepared);
-        self.transact(move |database| database.execute(unsaved, (claim, last.claim, last.number)).map(drop)).await
+        self.transact_after(last, move |database| database.execute(unsaved, (claim, last.claim, last.number))).await
     }
 
     async fn write(&mut self, batch: Records) -> Result<()> {
@@ -132,13 +167,16 @@ impl Sink for SqliteSink {
         Ok(self.prepared)
     }
 
-    /// A repeat finds nothing staged, and so adds nothing.
-    async fn commit(&mut self, &Prepared { claim, number }: &Prepared) -> Result<()> {
+    /// A repeat finds nothing staged, and so adds nothing. The job's first commit, which is empty, takes the database.
+    async fn commit(&mut self, &prepared: &Prepared) -> Result<()> {
         let show = "INSERT INTO records SELECT partition, offset, value FROM staged WHERE claim = ? AND number = ? ORDER BY rowid";
-        self.transact(move |database| {
-            database.execute(show, (claim, number))?;
-            database.execute("DELETE FROM staged WHERE claim = ? AND number = ?", (claim, number))?;
-            database.execute("UPDATE shown SET commits = max(commits, ?)", [number]).map(drop)
+        let (job, Prepared { claim, number }) = (self.job.clone(), prepared);
+        self.transact_after(prepared, move |database| {
+            if database.execute(show, (claim, number))? > 0 {
+                database.execute("DELETE FROM staged WHERE claim = ? AND number = ?", (claim, number))?;
+                database.execute("UPDATE shown SET commits = ?", [number])?;
+            }
+            database.execute("UPDATE shown SET job = ?", [job])
         })
         .await
     }

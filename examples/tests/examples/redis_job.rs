@@ -162,3 +162,23 @@ fn an_outside_sink_has_each_record_once_and_an_unknown_type_lists_the_known() {
     shop.hybrid("run", &job.replace("'sqlite'", "'sql'"), 2, &["\"kafka\" or \"sqlite\""]);
     shop.hybrid("run", &job.replace("topic =", "topics ="), 2, &["did you mean `topic`"]);
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_topic_with_no_streams_is_refused() {
+    let shop = Shop::new(6);
+    shop.archive(0..4);
+    for job in [shop.redis(), shop.job("files"), shop.job("archive")] {
+        assert!(shop.hybrid("run", &job.replace("'orders'", "'oders'"), 1, &["no stream oders:0"]).is_empty());
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_database_that_lacks_saved_records_is_refused() {
+    let shop = Shop::new(6);
+    let job = format!("{}{CHECKPOINT}[sink]\ntype = 'sqlite'\npath = 'out.db'\n", shop.redis());
+    shop.hybrid("run", &job, 0, &[]);
+    std::fs::remove_file(shop.folder.path().join("out.db")).unwrap();
+    shop.hybrid("run", &job, 1, &["out.db lacks records"]);
+}

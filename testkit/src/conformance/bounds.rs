@@ -1,13 +1,14 @@
 //! Where a source begins and ends.
 
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use hybrid_source::{Boundedness, HybridSource};
 
 use super::Fixture;
 use super::nothing::Nothing;
 use super::probe::Probe;
-use super::session::{BatchOf, Session, check, uneven};
+use super::session::{BatchOf, Run, Saved, Session, check, uneven};
 use super::stepping::Step;
 use crate::lock;
 
@@ -21,25 +22,59 @@ impl<F: Fixture> Session<F> {
     fn switched_to(&self, boundedness: Boundedness) -> HybridSource<BatchOf<F>> {
         HybridSource::builder(Nothing(PhantomData)).followed_by(self.source(0, boundedness)).build()
     }
+
+    /// A run that has given a record of its last source. A chain finds its end only when that source begins.
+    async fn begin_the_last_source(&mut self) -> Run<Probe<F::Source>> {
+        let mut trial = self.bounded(1, None).await;
+        self.finish(&mut trial).await;
+        lock(&self.controls).withhold = trial.switches == 0;
+        let mut run = self.bounded(1, None).await;
+        while run.switches < trial.switches && self.step(&mut run).await != Step::End {}
+        let before = run.delivered.len();
+        self.read(&mut run, before + 1).await;
+        self.parts[0].ends = Some(self.parts[0].lengths.clone());
+        run
+    }
+
+    /// Finishes the run, and then one that is restored from where it was.
+    async fn finish_both(&self, mut run: Run<Probe<F::Source>>, saved: &Saved) {
+        lock(&self.controls).release();
+        self.finish(&mut run).await;
+        self.finish(&mut self.bounded(2, Some(saved)).await).await;
+    }
 }
 
 /// Records are written before the readers have come to the ends of their splits.
 pub fn ends_where_its_data_ended<F: Fixture>() {
     let rule = "a bounded source ends where its data ended when it began";
     check::<F>(rule, &[&[F::LONG_SPLIT, 2, 2]], async |session| {
-        // A chain finds its end only when its last source begins.
-        let mut trial = session.bounded(1, None).await;
-        session.finish(&mut trial).await;
-        lock(&session.controls).withhold = trial.switches == 0;
-        let mut run = session.bounded(1, None).await;
-        while run.switches < trial.switches && session.step(&mut run).await != Step::End {}
-        let before = run.delivered.len();
-        session.read(&mut run, before + 1).await;
-
-        session.parts[0].ends = Some(session.parts[0].lengths.clone());
+        let mut run = session.begin_the_last_source().await;
         session.append_to_all(2);
         lock(&session.controls).release();
         session.finish(&mut run).await;
+    });
+}
+
+/// Records are written while it is down, with every split unfinished.
+pub fn keeps_its_end_through_a_restore<F: Fixture>() {
+    let rule = "a bounded split's end is in the checkpoint, and a restore does not look it up again";
+    check::<F>(rule, &[&[3 * F::BATCH_SIZE + 1; 3]], async |session| {
+        let run = session.begin_the_last_source().await;
+        let saved = session.save(&run).await;
+        session.append_to_all(2);
+        session.finish_both(run, &saved).await;
+    });
+}
+
+/// A split appears while it runs, and is there at a restore.
+pub fn ends_without_later_splits<F: Fixture>() {
+    check::<F>("a bounded source has the splits that it began with", &[&[3 * F::BATCH_SIZE + 1; 2]], async |session| {
+        let mut run = session.begin_the_last_source().await;
+        let saved = session.save(&run).await;
+        session.add_split(2);
+        session.parts[0].ends.iter_mut().for_each(|ends| ends.push(0));
+        session.idle(&mut run, Duration::from_millis(500)).await;
+        session.finish_both(run, &saved).await;
     });
 }
 

@@ -11,6 +11,8 @@
 /// | `growing` | Has `add_split` |
 /// | `trimmed` | Has `trim` |
 /// | `failing` | Has `fail` and `recover` |
+/// | `flaky` | Has `fail_request` |
+/// | `torn` | Has `begin_record` |
 /// | `started` | Has `start` |
 /// | `stopped` | Has `source_ending` |
 ///
@@ -21,55 +23,75 @@
 #[macro_export]
 macro_rules! conformance {
     ($(#[$attribute:meta])* $name:ident, $fixture:ty $(, $word:ident)* $(,)?) => {
-        $crate::conformance! { @words [$(#[$attribute])* $name] [$fixture] [yes no no no no no no no] $($word)* }
+        $crate::conformance! { @words [$(#[$attribute])* $name] [$fixture] [yes no no no no no no no no no] $($word)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
         unbounded $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded yes $timed $growing $trimmed $failing $started $stopped] $($rest)* }
+            [$bounded yes $timed $growing $trimmed $failing $started $stopped $flaky $torn] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
         timed $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded yes $growing $trimmed $failing $started $stopped] $($rest)* }
+            [$bounded $unbounded yes $growing $trimmed $failing $started $stopped $flaky $torn] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
         growing $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed yes $trimmed $failing $started $stopped] $($rest)* }
+            [$bounded $unbounded $timed yes $trimmed $failing $started $stopped $flaky $torn] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
         trimmed $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing yes $failing $started $stopped] $($rest)* }
+            [$bounded $unbounded $timed $growing yes $failing $started $stopped $flaky $torn] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
         failing $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed yes $started $stopped] $($rest)* }
+            [$bounded $unbounded $timed $growing $trimmed yes $started $stopped $flaky $torn] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
         started $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing yes $stopped] $($rest)* }
+            [$bounded $unbounded $timed $growing $trimmed $failing yes $stopped $flaky $torn] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
         stopped $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing $started yes] $($rest)* }
+            [$bounded $unbounded $timed $growing $trimmed $failing $started yes $flaky $torn] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
+        flaky $($rest:ident)*) => {
+        $crate::conformance! { @words $head [$fixture]
+            [$bounded $unbounded $timed $growing $trimmed $failing $started $stopped yes $torn] $($rest)* }
+    };
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
+        torn $($rest:ident)*) => {
+        $crate::conformance! { @words $head [$fixture]
+            [$bounded $unbounded $timed $growing $trimmed $failing $started $stopped $flaky yes] $($rest)* }
+    };
+    (@words $head:tt [$fixture:ty]
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
         only_live $($rest:ident)*) => {
         $crate::conformance! { @words $head [$crate::conformance::OnlyLive<$fixture>]
-            [no yes $timed $growing $trimmed $failing $started $stopped] $($rest)* }
+            [no yes $timed $growing $trimmed $failing $started $stopped $flaky $torn] $($rest)* }
     };
     (@words $head:tt $fixture:tt $words:tt $unknown:ident $($rest:ident)*) => {
         compile_error!(concat!(
-            "`", stringify!($unknown), "` is not one of unbounded, only_live, timed, growing, trimmed, failing, started and stopped"
+            "`", stringify!($unknown), "` is not one of unbounded, only_live, timed, growing, trimmed, failing, flaky, torn, started and stopped"
         ));
     };
     (@words [$(#[$attribute:meta])* $name:ident] [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt]) => {
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]) => {
         $crate::check_list! { [$(#[$attribute])*] $name, $fixture, [$crate::conformance]
             {
                 #[test]
@@ -102,6 +124,7 @@ macro_rules! conformance {
                 ends_with_more_readers_than_splits
                 ends_after_a_restore_at_the_end
                 ends_where_its_data_ended
+                keeps_its_end_through_a_restore
                 gives_nothing_extra_after_the_end
                 finishes_splits_at_their_end
                 works_first_in_a_hybrid
@@ -110,6 +133,18 @@ macro_rules! conformance {
             [$timed] "needs `timed`; it would catch a watermark that passes an unread record" { has_no_late_records }
             [$timed $bounded] "needs `timed`, and an end; it would catch a paused split that loses records or hangs" {
                 ends_when_aligned
+            }
+            [$timed $unbounded] "needs `timed` and `unbounded`; it would catch a split that is lost in a long pause" {
+                reads_on_after_a_long_pause
+            }
+            [$growing $bounded] "needs `growing`, and an end; it would catch a bounded source that takes up later splits" {
+                ends_without_later_splits
+            }
+            [$torn $unbounded] "needs `torn` and `unbounded`; it would catch half a record that is given, or skipped" {
+                waits_for_the_rest_of_a_record
+            }
+            [$flaky] "needs `flaky`; it would catch a retry that repeats or skips a part of a batch" {
+                survives_the_failure_of_any_request
             }
             [$unbounded] "needs `unbounded`; it would catch later records that are missed" {
                 delivers_records_written_later
@@ -125,6 +160,7 @@ macro_rules! conformance {
             }
             [$unbounded $growing] "needs `unbounded` and `growing`; it would catch a new split that is missed, or begun at its end" {
                 finds_new_splits
+                finds_new_splits_among_many
                 finds_splits_added_while_down
                 finds_new_splits_after_a_restore
                 finds_new_splits_last_in_a_hybrid
@@ -133,6 +169,12 @@ macro_rules! conformance {
                 refuses_a_position_trimmed_while_down
                 refuses_a_position_trimmed_while_running
                 reads_on_where_only_read_records_are_trimmed
+            }
+            [$trimmed $unbounded] "needs `trimmed` and `unbounded`; it would catch expired records that a live source skips" {
+                refuses_a_live_position_that_is_trimmed
+            }
+            [$trimmed $unbounded $growing] "needs `trimmed`, `unbounded` and `growing`; it would catch a new split begun at what is left" {
+                refuses_a_new_split_that_is_trimmed
             }
             [$trimmed $started] "needs `trimmed` and `started`; it would catch an expired start that is skipped" {
                 hands_back_a_trimmed_start

@@ -8,12 +8,15 @@ use hybrid_source::{Boundedness, Source};
 use super::Fixture;
 use super::chains::earlier;
 use super::session::{BatchOf, Run, Session, check};
+use crate::lock;
 
 impl<F: Fixture> Session<F> {
     async fn grow<S: Source<Batch = BatchOf<F>>>(&mut self, run: &mut Run<S>) {
         self.catch_up(run).await;
         self.add_split(F::BATCH_SIZE + 1);
         self.add_split(2);
+        self.catch_up(run).await;
+        self.append_to_all(1);
         self.catch_up(run).await;
     }
 }
@@ -23,6 +26,16 @@ pub fn finds_new_splits<F: Fixture>() {
     check::<F>("a split that appears while the source runs is read from its first record", &[&[]], async |session| {
         let mut run = session.unbounded(2, None).await;
         session.grow(&mut run).await;
+        session.grow(&mut run).await;
+    });
+}
+
+/// The new splits' numbers are the first with two digits, and readers fail while they are read.
+pub fn finds_new_splits_among_many<F: Fixture>() {
+    check::<F>("a new split is found however its name sorts, and is found once", &[&[1; 10]], async |session| {
+        let mut run = session.unbounded(2, None).await;
+        session.catch_up(&mut run).await;
+        lock(&session.controls).failures = [1, 2].into();
         session.grow(&mut run).await;
     });
 }

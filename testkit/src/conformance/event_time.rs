@@ -59,3 +59,15 @@ pub fn ends_when_aligned<F: Fixture<Source: Source<Batch: TimedBatch>>>() {
         Some(Duration::ZERO),
     );
 }
+
+/// One split is paused for longer than it takes to read ahead, until the other has been silent for a second.
+pub fn reads_on_after_a_long_pause<F: Fixture<Source: Source<Batch: TimedBatch>>>() {
+    let rule = "a split that `FetchContext::wants` turns down stays with its reader, for a later fetch";
+    check::<F>(rule, &[&[1, F::LONG_SPLIT]], async |session| {
+        let aligned = Watermarks::bounded_delay(Duration::ZERO).max_drift(Duration::ZERO);
+        // A split that has been idle may give late records.
+        let no_times = |_: &_| Cow::Borrowed(&[][..]);
+        session.timing = Some(Timing { watermarks: aligned.idle_after(Duration::from_secs(1)), times: no_times });
+        session.catch_up(&mut session.unbounded(1, None).await).await;
+    });
+}

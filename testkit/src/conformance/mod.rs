@@ -104,6 +104,17 @@ pub trait Fixture: Sized + 'static {
         lacks("recover")
     }
 
+    /// `flaky`: lets so many of the source's requests pass, and then fails the next one only. A later call replaces
+    /// a failure that has not happened.
+    fn fail_request(&mut self, _after: usize) {
+        lacks("fail_request")
+    }
+
+    /// `torn`: writes only the first part of the split's next record, `id`. The next `append` writes the rest of it.
+    fn begin_record(&mut self, _split: usize, _id: i64) {
+        lacks("begin_record")
+    }
+
     /// `started`: what a switch function would give the source, to begin each split at its id in `firsts`.
     fn start(&self, _firsts: &[i64]) -> <Self::Source as Source>::Start {
         lacks("start")

@@ -48,6 +48,14 @@ impl<F: Fixture> Fixture for OnlyLive<F> {
         self.0.recover();
     }
 
+    fn fail_request(&mut self, after: usize) {
+        self.0.fail_request(after);
+    }
+
+    fn begin_record(&mut self, split: usize, id: i64) {
+        self.0.begin_record(split, id);
+    }
+
     fn start(&self, firsts: &[i64]) -> <F::Source as Source>::Start {
         self.0.start(firsts)
     }

@@ -246,7 +246,7 @@ fn likely_cause<S: Source>(report: &Report, run: &Run<S>) -> &'static str {
     } else if has(|split| &split.repeated) && is_restored {
         "a position was behind its records, or was not used: emit the split as it is just past the batch"
     } else if has(|split| &split.repeated) {
-        "a split was read twice, or from before its position"
+        "a split was read twice, or from before its position: `emit` and `finish` take the split as it is past its records"
     } else if has(|split| &split.out_of_order) {
         "a split's records must come in order"
     } else if is_restored {

@@ -14,6 +14,9 @@ use crate::lock;
 
 /// How long a source that has given all its records is watched for more.
 const LINGER: Duration = Duration::from_millis(100);
+const TO_END: &str = "finish every split, also an empty one, and signal \"no more splits\" in each `add_reader`, as a \
+                      restored or replaced reader has not heard it";
+const TO_STAY_LIVE: &str = "keep every split, also one that was empty or silent, and add to them in each `add_splits`";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
@@ -88,6 +91,10 @@ impl<F: Fixture> Session<F> {
         Ok(self.try_step_before(run, Instant::now() + F::PATIENCE).await?.unwrap_or_else(|| {
             let report = self.report(&run.delivered);
             let state = if report.is_exact() { "every record had come".into() } else { report.to_string() };
+            let state = match run.stream.source().boundedness() {
+                Boundedness::Bounded => format!("{state}\nhelp: {TO_END}"),
+                Boundedness::Unbounded => format!("{state}\nhelp: {TO_STAY_LIVE}"),
+            };
             self.broken(format_args!("{}, it gave no record and did not end for {:?}\n{state}", run.story, F::PATIENCE))
         }))
     }

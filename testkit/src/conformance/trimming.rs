@@ -26,6 +26,12 @@ impl<F: Fixture> Session<F> {
         (self.save(&run).await, position)
     }
 
+    async fn stop_when_caught_up(&self) -> Saved {
+        let mut run = self.unbounded(1, None).await;
+        self.catch_up(&mut run).await;
+        self.save(&run).await
+    }
+
     async fn expect_a_lost_position<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) {
         match self.finish_or_fail(run).await {
             Some(error) if error.is_position_lost() => {}
@@ -62,6 +68,29 @@ pub fn refuses_a_position_trimmed_while_running<F: Fixture>() {
         if let Some(error) = session.finish_or_fail(&mut run).await.filter(|error| !error.is_position_lost()) {
             session.broken(format_args!("it stopped with another error: {error:?}"));
         }
+    });
+}
+
+/// A source that never ends has read all, and what is written next expires while it is down.
+pub fn refuses_a_live_position_that_is_trimmed<F: Fixture>() {
+    for trimmed_to in [3, 5] {
+        check::<F>(RULE, &[&[2]], async |session| {
+            let saved = session.stop_when_caught_up().await;
+            session.append(0, 0, 3);
+            session.fixture().trim(0, trimmed_to);
+            session.expect_a_lost_position(&mut session.unbounded(1, Some(&saved)).await).await;
+        });
+    }
+}
+
+/// A split appears and loses its first record, all while the job is down.
+pub fn refuses_a_new_split_that_is_trimmed<F: Fixture>() {
+    let rule = "a new split's position is its first record, and if that is gone it is `Error::position_lost`";
+    check::<F>(rule, &[&[2]], async |session| {
+        let saved = session.stop_when_caught_up().await;
+        session.add_split(3);
+        session.fixture().trim(1, 1);
+        session.expect_a_lost_position(&mut session.unbounded(1, Some(&saved)).await).await;
     });
 }
 

@@ -123,6 +123,21 @@ pub fn survives_a_fenced_run<F: SinkFixture>() {
     }
 }
 
+/// A job crashes with its first records saved and hidden, and another job begins on the same output. Either may be
+/// refused, but a run that ends well has lost nothing.
+pub fn survives_another_job<F: SinkFixture>() {
+    check::<F>("a job leaves alone what another job has prepared, or that job notices", async |session| {
+        session.crash_at(BeforeCommit, 0).await;
+        let own = std::mem::take(&mut session.checkpoints);
+        session.drive(&mut session.start(Some(Trip { point: AfterWrite, after_commits: 0, fails: false }))).await;
+        session.tell("a job with other checkpoints began on the same output, and the first was run again");
+        session.checkpoints = own;
+        if let Some(Ok(())) = session.drive(&mut session.start(None)).await {
+            session.expect_shown(session.records).await;
+        }
+    });
+}
+
 const AHEAD: &str = "`is_ahead` refuses a run whose checkpoint is behind the output";
 
 /// The checkpoints are put back as they were after the first commit. The run may be refused, or write nothing twice.

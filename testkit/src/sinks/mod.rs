@@ -53,6 +53,7 @@ macro_rules! sink_conformance {
                 survives_a_failure_before_the_save
                 survives_a_failure_after_the_save
                 survives_a_fenced_run
+                survives_another_job
                 refuses_an_old_checkpoint
                 refuses_a_lost_checkpoint
                 names_its_output

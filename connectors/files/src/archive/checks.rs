@@ -31,6 +31,8 @@ pub(super) struct Checks {
     pub(super) may_have_transactions: bool,
     /// Where the search of the log for an aborted record goes on, once the reader has begun.
     searched_to: Option<i64>,
+    /// The offset of the first row that was given.
+    began_at: Option<i64>,
     /// Where the log's first open transaction begins. Only an archiver that reads uncommitted has rows from there on.
     open_transaction: Option<i64>,
     /// The archive has nothing from here on, as far as its names tell.
@@ -50,7 +52,7 @@ impl Checks {
         if let Some(live) = archive.live.as_ref().filter(|live| live.reads(partition.topic())) {
             log = match (live.bounds(&partition)?, reach) {
                 (found, Some((offset, file))) if found.as_ref().is_none_or(|found| found.end <= offset) => {
-                    return Err(beyond_the_log(&partition, offset, Some(&file), found.as_ref()));
+                    return Err(beyond_the_log(live.name(), &partition, offset, Some(&file), found.as_ref()));
                 }
                 (found, _) => found.map(|found| (live.clone(), found)),
             };
@@ -77,6 +79,7 @@ impl Checks {
             others_begin_at_zero: archive.start.is_none() && catalog.begun_at_zero.contains(partition.topic()),
             has_accepted_risk: false,
             may_have_transactions: archive.sparse || own.is_some_and(Log::has_a_hole_between_files),
+            began_at: None,
             searched_to: is_committed.then_some(i64::MAX),
             end: own.and_then(|own| own.reach()?.last).map_or(i64::MAX, |last| last + 1),
             archive,
@@ -169,6 +172,7 @@ impl Checks {
     ) -> Result<Option<EarlyCut>> {
         let Some(log) = self.judge().log().map(|log| log.offsets.clone()) else { return Ok(None) };
         let (from, ahead) = (*self.searched_to.get_or_insert(position), next.max(log.start));
+        let began_at = *self.began_at.get_or_insert(position);
         if self.may_have_transactions && ahead >= from {
             let offsets = from.max(position.saturating_sub(SEARCH_AHEAD))..ahead.saturating_add(SEARCH_AHEAD);
             self.searched_to = Some(offsets.end);
@@ -177,6 +181,8 @@ impl Checks {
                 AbortedSearch::LeftOut => self.searched_to = Some(i64::MAX),
                 AbortedSearch::Held(offset, file) => {
                     self.searched_to = Some(i64::MAX);
+                    // The rows before the first hole went out unasked, and only the log can vouch for them.
+                    let position = if began_at < log.start { began_at } else { position };
                     return self.inquiry.decide(&Finding::Aborted { offset, position }, &|| file.clone());
                 }
             }
@@ -188,6 +194,7 @@ impl Checks {
     pub(super) fn resume_after(&mut self, cut: &Cut) {
         if let Some(first) = cut.given.first.filter(|_| cut.given.records > 0 && cut.bounds.returned_from.is_none()) {
             self.searched_to.get_or_insert(first);
+            self.began_at = Some(first);
             self.may_have_transactions |= cut.given.records < cut.offset.abs_diff(first);
         }
     }

@@ -22,6 +22,9 @@ const INTERLEAVED: &str = "the partition's records are spread over several folde
 const OVERLAPPING: &str = "the files hold other records at the same offsets, as a restart does where the topic has holes; \
                            archive the records with their offsets";
 
+/// How many of a file's offsets are looked up in the log.
+const MOST_COMPARED: usize = 100;
+
 /// Files that share a start, which count as one.
 pub(super) type Unit<'a> = &'a [Segment];
 
@@ -123,11 +126,31 @@ impl<'a> Walk<'a> {
             (run.start, run.flaw, run.is_dense) = (0, Some(Flaw::FewerRows), false);
             return self.settle(run, cursor);
         }
+        if unit[0].first.is_none()
+            && run.start > 0
+            && self.checks.archive.stop.offsets.contains_key(&self.checks.partition)
+        {
+            self.check_that_no_file_begins_before(run.start)?;
+        }
         match self.checks.beginning(run.start, &self.contents.name(unit))? {
             Some(cut) => cursor.cut_early(cut),
             None => cursor.move_to(run.start),
         }
         Ok(None)
+    }
+
+    /// A name with only a last offset sorts a long file late, so a walk that stops early would never meet it.
+    fn check_that_no_file_begins_before(&mut self, start: i64) -> Result<()> {
+        for file in self.segments.chunks(1).skip(1) {
+            let (rows, name) = (self.contents.rows(file)?, self.contents.name(file));
+            self.contents.close(file);
+            if file[0].key() + 1 - (rows as i64) < start {
+                let reason =
+                    format!("they are in {name}, which is named as if it came after the files that it overlaps");
+                return self.checks.gap(0.max(file[0].key() + 1 - rows as i64)..start, reason, RESTORE_OFFSETS);
+            }
+        }
+        Ok(())
     }
 
     /// The reader has already checked that the file is still there.
@@ -154,6 +177,15 @@ impl<'a> Walk<'a> {
         let far = (0..if names_ends { named_below.saturating_sub(RESTARTS + 1) } else { 0 }).rev();
         for index in near.chain(far.filter(|&index| segments[index].last >= Some(offset))) {
             let run = self.measure(index)?;
+            if cursor.cut.given.records == 0 && self.may_reach_past(&run, offset, named_below)? {
+                let reason =
+                    format!("no count shows where the rows of {} end", self.contents.name(&segments[index..=index]));
+                if self.checks.inquiry.log_has_all_from(offset)? {
+                    cursor.cut_early(EarlyCut { offset, reason });
+                    return Ok(None);
+                }
+                self.checks.overlap(&reason, INTERLEAVED)?;
+            }
             if run.reach() <= sound.as_ref().map_or(offset, Run::reach) {
                 continue;
             }
@@ -187,6 +219,15 @@ impl<'a> Walk<'a> {
             (_, None) => cursor.is_done = true,
         }
         Ok(None)
+    }
+
+    /// Whether a run that interleaves with the files after it, up to the one at `end`, may have rows from `offset` on.
+    fn may_reach_past(&mut self, run: &Run, offset: i64, end: usize) -> Result<bool> {
+        if self.checks.unbroken || run.flaw != Some(Flaw::Overlap) || run.reach() > offset {
+            return Ok(false);
+        }
+        let first = run.units[0].0.start;
+        Ok(run.start + self.contents.rows(self.unit(&(first..end.max(first))))? as i64 > offset)
     }
 
     /// How many of the files before the one at `end` may overlap it: a few restarts, or one flush over many folders.
@@ -331,7 +372,6 @@ impl<'a> Walk<'a> {
 
     /// Looks at the rows that are furthest from the offset in the name. True if the log has a hole at one of them.
     fn compare_with_log(&mut self, file: Unit<'_>) -> Result<bool> {
-        const MOST_COMPARED: usize = 100;
         let (rows, mut difference) = (self.contents.fingerprints(file)?, None);
         let (first, skipped) = match file[0].first {
             Some(first) => (first, rows.len().saturating_sub(MOST_COMPARED)),
@@ -538,6 +578,10 @@ impl<'a> Walk<'a> {
                     self.checks.overlap(&reason, "wait until the archiver has written another file")?;
                 }
             }
+            (_, None) if self.until != i64::MAX && self.compacted_log_has_a_hole_in(run)? => {
+                let reason = format!("{reason}; it has holes, so it may go on past the stop");
+                self.checks.overlap(&reason, "wait until the archiver has written another file")?;
+            }
             (_, None) if archive.sparse && !archive.handoff.verify && self.checks.has_live() => {
                 let reason = format!("{reason}; without handoff.verify, nothing shows that it has no holes");
                 self.checks.overlap(&reason, "wait until the archiver has written another file")?;
@@ -553,6 +597,18 @@ impl<'a> Walk<'a> {
             self.checks.overlap(&format!("{reason}; the stop lies inside it"), "move the stop to a file's start")?;
         }
         Ok(())
+    }
+
+    /// Compaction may have removed the record that would show the newest file to end later than its count.
+    fn compacted_log_has_a_hole_in(&mut self, run: &Run) -> Result<bool> {
+        if self.checks.judge().log().is_some_and(|log| log.may_be_compacted) {
+            for offset in (run.start..run.reach()).rev().take(MOST_COMPARED) {
+                if matches!(self.checks.inquiry.at(offset)?, InTheLog::NoRecord) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Where the newest file ends, if its last rows are the log's first records, and at only one place.

@@ -108,6 +108,9 @@ impl Run {
         let wider = match &self.schemas.0 {
             _ if !self.context.has_transform() => batch.widened_to(&schema.value_fields(), schema)?,
             Some(known) => batch.in_types_of(known.field(columns::VALUE).data_type())?,
+            None if self.settings.columns != Columns::Nested && !batch.values().data_type().is_nested() => {
+                batch.in_types_of(schema.to_arrow().field(columns::VALUE).data_type())?
+            }
             None => None,
         };
         let batch = wider.unwrap_or(batch);

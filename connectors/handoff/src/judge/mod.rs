@@ -37,7 +37,7 @@ use crate::{Gap, Handoff, OnAborted};
 /// After so many, the holes that `sparse` lets pass are named only at debug level.
 const MOST_NAMED: u64 = 10;
 pub(crate) const USE_ARCHIVE: &str =
-    "read the files with type = \"archive\", which merges them in order and lets Kafka fill in";
+    "read the files with type = \"archive\", which merges them in order and lets the live source fill in";
 const RESTORE_OR_START: &str =
     "restore the missing files, or give the archive start = \"earliest\" if its history really begins there";
 const RESTORE_OR_EXPIRE: &str =
@@ -63,6 +63,8 @@ pub struct Terms {
 /// A partition's live log at one moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LogView {
+    /// What messages call it.
+    pub name: &'static str,
     /// From its start to its true end.
     pub offsets: Range<i64>,
     /// It may lack records above its start.
@@ -210,9 +212,9 @@ impl Judge {
     pub fn why_log_lacks(&self, offset: i64) -> String {
         match &self.log {
             None => "no Kafka source follows to fill in".into(),
-            Some(log) if offset < log.offsets.start => format!("Kafka's log starts at {}", log.offsets.start),
-            Some(log) if log.may_be_compacted => "the topic may be compacted, so Kafka cannot fill in".into(),
-            Some(_) => "it is too late for Kafka to take over there".into(),
+            Some(log) if offset < log.offsets.start => format!("{}'s log starts at {}", log.name, log.offsets.start),
+            Some(log) if log.may_be_compacted => format!("the topic may be compacted, so {} cannot fill in", log.name),
+            Some(log) => format!("it is too late for {} to take over there", log.name),
         }
     }
 
@@ -285,7 +287,8 @@ impl Judge {
             let reason = format!("the archive lacks offset {first_record} {}", place());
             return self.unless_refused(gaps, Verdict::Cut(EarlyCut { offset: retained_from, reason }));
         }
-        let found = format!("they are missing {}, and Kafka has offset {first_record}", place());
+        let live = self.log.as_ref().map_or("the log", |log| log.name);
+        let found = format!("they are missing {}, and {live} has offset {first_record}", place());
         gaps.push(if may_be_compacted {
             let reason = format!("{found}, but {}", self.why_log_lacks(first_record));
             Gap::new(&self.partition, in_the_log, reason, Gap::RESTORE)

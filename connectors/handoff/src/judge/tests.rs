@@ -18,7 +18,7 @@ fn rule(log: &str, settings: &str, finding: Finding) -> String {
         policy = policy.on_aborted(OnAborted::Keep);
     }
     let offsets = log.matches('-').count() as i64..log.len() as i64;
-    let view = (!log.is_empty()).then(|| LogView { offsets, may_be_compacted: has("compacted") });
+    let view = (!log.is_empty()).then(|| LogView { name: "Kafka", offsets, may_be_compacted: has("compacted") });
     let terms =
         Terms { policy, is_sparse: has("sparse"), is_unordered: has("unordered"), can_cut_early: !has("files") };
     let (mut judge, mut told) = (Judge::new(partition, terms, view), Vec::new());

@@ -244,7 +244,10 @@ impl Transactions {
                 "raise the topic's max.message.bytes, and run the job again"
             }
             Code::InvalidTimestamp => "widen the topic's limits on timestamps, or set the sink's timestamp = \"now\"",
-            Code::InvalidRecord => "a compacted topic takes no record without a key; check its cleanup.policy",
+            Code::InvalidRecord => {
+                "a compacted topic takes no record without a key, and any topic may limit timestamps; check its \
+                 cleanup.policy and message.timestamp.after.max.ms"
+            }
             _ => return self.error(&format!("write {record} to `{topic}`"), error),
         };
         Error::failed(format!("the topic `{topic}` does not take {record}: {code}")).with_help(help)

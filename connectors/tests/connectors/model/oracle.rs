@@ -33,8 +33,12 @@ pub(super) fn judge(case: &Case, partition: usize) -> Judgement {
     // Each step of a job sees the files of some moment, and the log of that one or a later one.
     let moments = &world.moments[case.first_moment..];
     for (place, files) in moments.iter().enumerate() {
-        for (log, is_counted) in moments[place..].iter().flat_map(|log| [(log, false), (log, !world.has_offsets)]) {
-            let Some(mut twin) = twin(case, &world, files, &log.logs[partition], partition, is_counted) else {
+        // Names with both ends leave a count nothing to decide.
+        let is_counted = !world.has_offsets && world.archiver != Archiver::Hdfs;
+        let mut limits = vec![0];
+        limits.extend(files.files.values().filter(|_| is_counted).map(|file| file.rows[0].1 + 1));
+        for (log, &limit) in moments[place..].iter().flat_map(|log| limits.iter().map(move |limit| (log, limit))) {
+            let Some(mut twin) = twin(case, &world, files, &log.logs[partition], partition, limit) else {
                 continue;
             };
             let from = twin.last().map_or(0, |(offset, ..)| offset + 1);
@@ -58,17 +62,18 @@ fn records_of(case: &Case, world: &World, log: &Partition, from: i64) -> Expecte
 }
 
 /// The records of the world in which every file is what it seems. `None` if something shows that there is no such world.
-/// Its rows are where they really are, or else where a count puts them.
+/// The rows of files that begin below `counted_below` are where a count puts them, and the others where they really are.
 fn twin(
     case: &Case,
     world: &World,
     moment: &Moment,
     log: &Partition,
     partition: usize,
-    is_counted: bool,
+    counted_below: i64,
 ) -> Option<Expected> {
     let (mut seen, mut unbroken, mut oldest) = (BTreeMap::new(), Vec::new(), None);
     for file in moment.files.values() {
+        let is_counted = file.rows[0].1 < counted_below;
         for (row, &(_, offset)) in file.rows.iter().enumerate().filter(|(_, (own, _))| *own == partition) {
             let seems = if is_counted { world.archiver.counted_offset(file, row) } else { offset };
             if seen.insert(seems, world.topic.value(offset)).is_some_and(|other| other != world.topic.value(offset)) {

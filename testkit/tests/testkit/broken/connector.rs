@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hybrid_source::{
     BlockingSplitReader, Boundedness, EnumeratorContext, Error, FetchContext, ReaderId, Result, Source, SourceContext,
-    SourceReaderBase, Split, SplitEnumerator, SplitId, Versioned,
+    SourceReaderBase, Split, SplitEnumerator, SplitId, Timed, Versioned,
 };
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -50,6 +50,13 @@ pub(super) enum Bug {
     IgnoresAGivenEnd,
     IgnoresASwitchsStart,
     StarvesOtherSplits,
+    LooksUpItsEndsAgain,
+    DiscoversThoughBounded,
+    DropsAnUnwantedSplit,
+    RetriesFromTheBatchsStart,
+    DiscoversByTheOrderOfText,
+    GivesHalfARecord,
+    NewSplitStartsAtWhatIsLeft,
 }
 
 /// The lists, each from its first number that is left to its end.
@@ -57,9 +64,34 @@ pub(super) enum Bug {
 pub(super) struct Service {
     pub(super) lists: Vec<Range<i64>>,
     pub(super) is_down: bool,
+    /// So many requests pass before one fails.
+    pub(super) fails_after: Option<usize>,
+    /// The list whose next number is half written.
+    pub(super) torn: Option<usize>,
 }
 
-type Batch = Vec<(usize, i64)>;
+impl Service {
+    pub(super) fn of(splits: usize) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { lists: vec![0..0; splits], ..Self::default() }))
+    }
+
+    pub(super) fn answers(&mut self) -> bool {
+        let fails = self.fails_after == Some(0);
+        self.fails_after = self.fails_after.and_then(|requests| requests.checked_sub(1));
+        !fails && !self.is_down
+    }
+}
+
+/// Its list, and itself.
+pub(super) struct Number(pub(super) usize, pub(super) i64);
+
+impl Timed for Number {
+    fn event_time(&self) -> i64 {
+        self.1
+    }
+}
+
+type Batch = Vec<Number>;
 
 #[derive(Clone)]
 pub(super) struct Numbers {
@@ -104,9 +136,13 @@ impl Versioned for Listed {
 
 impl Numbers {
     fn lists(&self) -> Result<Vec<Range<i64>>> {
-        let service = self.service.lock().unwrap();
+        let mut service = self.service.lock().unwrap();
+        let (answers, mut lists) = (service.answers(), service.lists.clone());
+        if let Some(list) = service.torn.filter(|_| self.bug == Bug::GivesHalfARecord) {
+            lists[list].end += 1;
+        }
         match self.bug {
-            _ if !service.is_down => Ok(service.lists.clone()),
+            _ if answers => Ok(lists),
             Bug::ErrorIsFinal => Err(Error::failed("the service is down")),
             _ => Err(Error::unavailable("the service is down")),
         }
@@ -193,9 +229,15 @@ impl Dealer {
 
     fn discover(&mut self, lengths: Vec<i64>, context: &mut EnumeratorContext<Self>) -> Result<()> {
         for (list, length) in lengths.into_iter().enumerate().skip(self.listed.0.len() + self.found.len()) {
-            let next = if self.source.bug == Bug::NewSplitStartsAtItsEnd { length } else { 0 };
+            let next = match self.source.bug {
+                Bug::NewSplitStartsAtItsEnd => length,
+                Bug::NewSplitStartsAtWhatIsLeft => self.source.lists()?[list].start,
+                Bug::DiscoversByTheOrderOfText if list.to_string() < (list - 1).to_string() => break,
+                _ => 0,
+            };
             self.found.push(length);
-            self.deal(vec![Cursor { list, next, stop: None, reader: None, hint: None }], context);
+            let stop = self.source.bounded.then_some(length);
+            self.deal(vec![Cursor { list, next, stop, reader: None, hint: None }], context);
         }
         Ok(())
     }
@@ -210,6 +252,7 @@ impl SplitEnumerator for Dealer {
         self.deal(cursors, context);
         let source = self.source.clone();
         match source.bug {
+            Bug::DiscoversThoughBounded => self.discover(source.lengths()?, context)?,
             _ if source.bounded => {}
             Bug::NoDiscovery => {}
             Bug::NoDiscoveryAfterARestore if self.restored => {}
@@ -234,6 +277,7 @@ impl SplitEnumerator for Dealer {
         for cursor in &mut cursors {
             match self.source.bug {
                 Bug::DropsReturnedSplits => return Ok(()),
+                Bug::LooksUpItsEndsAgain => cursor.stop = cursor.stop.and(Some(self.source.lengths()?[cursor.list])),
                 Bug::RewindsReturnedSplits => cursor.next = 0,
                 Bug::OffByOneOnRestore if cursor.next > 0 => cursor.next += 1,
                 Bug::SilentSplitJumpsToLatest if self.listed.0[cursor.list] == 0 => {
@@ -286,6 +330,7 @@ impl BlockingSplitReader for Reader {
                     self.cursors.push_back(cursor);
                     continue;
                 }
+                Bug::DropsAnUnwantedSplit if !context.wants(&cursor.id()) => continue,
                 Bug::SkipsATrimmedPosition => cursor.next = cursor.next.max(list.start),
                 Bug::TrimmedByOneTooSoon if list.start > 0 && cursor.next == list.start => {
                     return Err(Error::position_lost("the position is gone"));
@@ -299,7 +344,10 @@ impl BlockingSplitReader for Reader {
                 if bug == Bug::PositionSavedBeforeItsData {
                     context.advance(Cursor { next: ids.end, ..cursor });
                 }
-                let mut batch: Batch = ids.clone().map(|id| (cursor.list, id)).collect();
+                let mut batch: Batch = ids.clone().map(|id| Number(cursor.list, id)).collect();
+                if bug == Bug::RetriesFromTheBatchsStart && self.source.lists().is_err() {
+                    batch.insert(0, Number(cursor.list, ids.start));
+                }
                 if bug == Bug::ReversesBatches {
                     batch.reverse();
                 }

@@ -63,8 +63,8 @@ struct Log(Arc<Mutex<Service>>, Bug);
 
 impl Log {
     fn lists(&self) -> Result<Vec<Range<i64>>> {
-        let service = self.0.lock().unwrap();
-        if service.is_down { Err(Error::unavailable("it is down")) } else { Ok(service.lists.clone()) }
+        let mut service = self.0.lock().unwrap();
+        if service.answers() { Ok(service.lists.clone()) } else { Err(Error::unavailable("it is down")) }
     }
 }
 
@@ -104,7 +104,7 @@ impl Fixture for Log {
     type Source = DenseSource<Self>;
 
     fn create(splits: usize) -> Self {
-        Self(Arc::new(Mutex::new(Service { lists: vec![0..0; splits], is_down: false })), BUG.get())
+        Self(Service::of(splits), BUG.get())
     }
 
     fn append(&mut self, split: usize, ids: Range<i64>) {
@@ -126,6 +126,10 @@ impl Fixture for Log {
 
     fn trim(&mut self, split: usize, id: i64) {
         self.0.lock().unwrap().lists[split].start = id;
+    }
+
+    fn fail_request(&mut self, after: usize) {
+        self.0.lock().unwrap().fails_after = Some(after);
     }
 
     fn fail(&mut self) {
@@ -281,7 +285,7 @@ impl HandoffFixture for Rows {
     }
 }
 
-conformance!(dense_source, Log, unbounded, timed, growing, trimmed, failing, started, stopped);
+conformance!(dense_source, Log, unbounded, timed, growing, trimmed, failing, flaky, started, stopped);
 live_conformance!(dense_log, Log, trimmed);
 live_conformance!(dense_log_that_is_only_live, Log, only_live, trimmed);
 history_conformance!(rows, Rows);

@@ -19,10 +19,9 @@ mod sinks;
 use std::cell::Cell;
 use std::ops::Range;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use connector::{Bug, Numbers, Service};
+use connector::{Bug, Number, Numbers, Service};
 use hybrid_source::Boundedness;
 use hybrid_source_testkit::conformance::{self as suite, Fixture, OnlyLive};
 
@@ -41,20 +40,26 @@ impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
     const PATIENCE: Duration = Duration::from_secs(SECONDS);
 
     fn create(splits: usize) -> Self {
-        let service = Arc::new(Mutex::new(Service { lists: vec![0..0; splits], is_down: false }));
-        Self(Numbers { service, ends: None, name: fastrand::u64(..), bounded: true, bug: BUG.get() })
+        Self(Numbers {
+            service: Service::of(splits),
+            ends: None,
+            name: fastrand::u64(..),
+            bounded: true,
+            bug: BUG.get(),
+        })
     }
 
     fn append(&mut self, split: usize, ids: Range<i64>) {
-        self.0.service.lock().unwrap().lists[split].end = ids.end;
+        let mut service = self.0.service.lock().unwrap();
+        (service.lists[split].end, service.torn) = (ids.end, None);
     }
 
     fn source(&self, boundedness: Boundedness) -> Numbers {
         Numbers { bounded: boundedness == Boundedness::Bounded, ..self.0.clone() }
     }
 
-    fn records(&self, batch: &Vec<(usize, i64)>) -> Vec<(usize, i64)> {
-        batch.clone()
+    fn records(&self, batch: &Vec<Number>) -> Vec<(usize, i64)> {
+        batch.iter().map(|&Number(list, id)| (list, id)).collect()
     }
 
     fn add_split(&mut self, _: usize) {
@@ -73,6 +78,14 @@ impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
         self.0.service.lock().unwrap().is_down = false;
     }
 
+    fn fail_request(&mut self, after: usize) {
+        self.0.service.lock().unwrap().fails_after = Some(after);
+    }
+
+    fn begin_record(&mut self, split: usize, _: i64) {
+        self.0.service.lock().unwrap().torn = Some(split);
+    }
+
     fn start(&self, firsts: &[i64]) -> Vec<i64> {
         firsts.to_vec()
     }
@@ -82,8 +95,21 @@ impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
     }
 }
 
-hybrid_source_testkit::conformance!(without_a_bug, Patient, unbounded, growing, trimmed, failing, started, stopped);
-hybrid_source_testkit::conformance!(only_live, Patient, only_live, growing, trimmed, failing, started);
+hybrid_source_testkit::conformance!(
+    without_a_bug,
+    Patient,
+    unbounded,
+    growing,
+    trimmed,
+    failing,
+    flaky,
+    torn,
+    started,
+    stopped
+);
+hybrid_source_testkit::conformance!(
+    only_live, Patient, only_live, timed, growing, trimmed, failing, flaky, torn, started
+);
 
 #[track_caller]
 fn assert_caught(check: impl FnOnce() + std::panic::UnwindSafe, rule: &str, detail: &str) {
@@ -167,6 +193,22 @@ caught! {
         "a source begins at the start that a switch gives it", "split 0: unexpected 0..=4";
     one_split_starving_the_others: StarvesOtherSplits, serves_every_split_in_turn::<Hasty>,
         "a split that always has records does not keep another waiting", "split 1 waited";
+    ends_looked_up_again: LooksUpItsEndsAgain, keeps_its_end_through_a_restore::<Patient>,
+        "a bounded split's end is in the checkpoint", "unexpected 13..=14";
+    a_later_split_in_a_bounded_source: DiscoversThoughBounded, ends_without_later_splits::<Patient>,
+        "a bounded source has the splits that it began with", "split 2: unexpected 0..=1";
+    an_unwanted_split_dropped: DropsAnUnwantedSplit, reads_on_after_a_long_pause::<Hasty>,
+        "a split that `FetchContext::wants` turns down", "split 1: missing";
+    a_retry_that_repeats: RetriesFromTheBatchsStart, survives_the_failure_of_any_request::<Patient>,
+        "one failed request loses and repeats nothing", "where request 3 failed";
+    discovery_by_the_order_of_text: DiscoversByTheOrderOfText, finds_new_splits_among_many::<Hasty>,
+        "a new split is found however its name sorts", "split 10: missing 0..=4";
+    half_a_record_given: GivesHalfARecord, waits_for_the_rest_of_a_record::<Patient>,
+        "a record that is half written", "split 0: unexpected 2";
+    a_trimmed_live_position_skipped: SkipsATrimmedPosition, refuses_a_live_position_that_is_trimmed::<Patient>,
+        "a position that has been trimmed away", "split 0: missing 2";
+    a_new_split_begun_at_what_is_left: NewSplitStartsAtWhatIsLeft, refuses_a_new_split_that_is_trimmed::<Patient>,
+        "a new split's position is its first record", "split 1: missing 0";
     a_position_behind_in_a_source_that_is_only_live: PositionBehindTheData, restores_at_every_batch_boundary::<OnlyLive<Patient>>,
         "a checkpoint covers exactly the batches handed on", "a position was behind its records";
     a_trimmed_position_skipped_by_a_source_that_is_only_live: SkipsATrimmedPosition,

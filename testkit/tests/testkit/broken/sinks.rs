@@ -27,6 +27,7 @@ enum Bug {
     StagesUnderASharedName,
     OpenDeletesASuccessorsWork,
     IsNeverAhead,
+    TakesOverWhileNothingShows,
     RefusesAnEmptyCommit,
     SameIdentityForAllOutputs,
 }
@@ -71,8 +72,13 @@ impl Sink for ListSink {
     }
 
     async fn is_ahead(&mut self, last: Option<&Name>, _: &SinkContext<Vec<i64>>) -> Result<Option<String>> {
-        let is_ahead = self.output.lock().unwrap().number > last.map_or(0, |last| last.number);
-        Ok((is_ahead && self.bug != Bug::IsNeverAhead).then(|| "the list has later commits".into()))
+        let output = self.output.lock().unwrap();
+        let is_ahead = match self.bug {
+            Bug::IsNeverAhead => false,
+            Bug::TakesOverWhileNothingShows if output.shown.is_empty() => false,
+            _ => output.number > last.map_or(0, |last| last.number),
+        };
+        Ok(is_ahead.then(|| "the list has later commits".into()))
     }
 
     async fn open(&mut self, last: Option<&Name>, context: &SinkContext<Vec<i64>>) -> Result<()> {
@@ -194,6 +200,8 @@ caught! {
         "`is_ahead` refuses a run", "repeated";
     a_lost_checkpoint_accepted: IsNeverAhead, refuses_a_lost_checkpoint::<Patient>,
         "`is_ahead` refuses a run", "repeated 0..=71";
+    another_jobs_work_deleted: TakesOverWhileNothingShows, survives_another_job::<Patient>,
+        "a job leaves alone what another job has prepared", "missing 0";
     an_empty_commit_refused: RefusesAnEmptyCommit, commits_nothing::<Patient>,
         "a checkpoint with no records commits", "there is nothing to commit";
     one_identity_for_all_outputs: SameIdentityForAllOutputs, names_its_output::<Patient>,
