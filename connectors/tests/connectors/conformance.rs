@@ -137,6 +137,7 @@ struct Archive(Files<PARQUET>);
 
 impl Fixture for Archive {
     type Source = ArchiveSource;
+    const RESTORE_MOVES_THE_END: bool = true;
     const BATCH_SIZE: i64 = BATCH_SIZE;
     const LONG_SPLIT: i64 = LONG_SPLIT;
 

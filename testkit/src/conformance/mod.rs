@@ -63,6 +63,9 @@ pub trait Fixture: Sized + 'static {
     /// How long the suite waits for a record, an end or a close before it calls that a hang.
     const PATIENCE: Duration = Duration::from_secs(30);
 
+    /// A restored bounded source is meant to read its unfinished splits to where they end by then, as an archive is.
+    const RESTORE_MOVES_THE_END: bool = false;
+
     /// Only [`OnlyLive`] sets it.
     #[doc(hidden)]
     const IS_ONLY_LIVE: bool = false;
