@@ -169,9 +169,10 @@ fn an_outside_sink_has_each_record_once_and_an_unknown_type_lists_the_known() {
 fn a_topic_with_no_streams_is_refused() {
     let shop = Shop::new(6);
     shop.archive(0..4);
-    for job in [shop.redis(), shop.job("files"), shop.job("archive")] {
+    for job in [shop.redis(), shop.job("files")] {
         shop.hybrid("run", &job.replace("'orders'", "'oders'"), 1, &["no stream oders:0"]);
     }
+    shop.hybrid("run", &shop.job("archive").replace("'orders'", "'oders'"), 3, &["no such partition"]);
 }
 
 #[test]

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use hybrid_source::Boundedness;
+use hybrid_source::{Boundedness, Result};
 use hybrid_source_connectors::arrow::array::AsArray;
-use hybrid_source_connectors::handoff::{DenseSource, DenseStart};
-use hybrid_source_connectors::{Records, TopicPartition};
+use hybrid_source_connectors::handoff::{DenseLog, DenseSource, DenseStart};
+use hybrid_source_connectors::{Message, Records, TopicPartition};
 use hybrid_source_examples::redis::RedisStreams;
-use hybrid_source_testkit::conformance::Fixture;
 use hybrid_source_testkit::conformance::handoff::HandoffFixture;
+use hybrid_source_testkit::conformance::{Fixture, Requests};
 use hybrid_source_testkit::{conformance, live_conformance};
 
 use crate::redis_server::Server;
@@ -18,6 +18,31 @@ use crate::redis_server::Server;
 struct Streams {
     server: Server,
     topic: String,
+    requests: Requests,
+}
+
+struct Intercepted(RedisStreams, Requests);
+
+impl DenseLog for Intercepted {
+    fn identity(&self) -> String {
+        self.0.identity()
+    }
+
+    fn topic(&self) -> &str {
+        self.0.topic()
+    }
+
+    fn partitions(&self) -> Result<Vec<i32>> {
+        self.1.admit().and_then(|()| self.0.partitions())
+    }
+
+    fn bounds(&self, partition: i32) -> Result<Option<Range<i64>>> {
+        self.1.admit().and_then(|()| self.0.bounds(partition))
+    }
+
+    fn read(&self, partition: i32, offsets: Range<i64>, visit: &mut dyn FnMut(Message<'_>)) -> Result<()> {
+        self.1.admit().and_then(|()| self.0.read(partition, offsets, visit))
+    }
 }
 
 impl Streams {
@@ -40,12 +65,12 @@ fn entry_id(id: i64) -> String {
 }
 
 impl Fixture for Streams {
-    type Source = DenseSource<RedisStreams>;
+    type Source = DenseSource<Intercepted>;
 
     fn create(splits: usize) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
-        let mut streams =
-            Self { server: Server::new(), topic: format!("orders-{}", NEXT.fetch_add(1, Ordering::Relaxed)) };
+        let topic = format!("orders-{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        let mut streams = Self { server: Server::new(), topic, requests: Requests::default() };
         // A topic cannot have no streams, so "no splits" is one that is empty.
         (0..splits.max(1)).for_each(|split| streams.make_stream(split));
         streams
@@ -58,7 +83,8 @@ impl Fixture for Streams {
     }
 
     fn source(&self, boundedness: Boundedness) -> Self::Source {
-        let source = DenseSource::new(RedisStreams::new(&self.server.url(), &self.topic).unwrap());
+        let streams = RedisStreams::new(&self.server.url(), &self.topic).unwrap();
+        let source = DenseSource::new(Intercepted(streams, self.requests.clone()));
         let source = source.batch_size(Self::BATCH_SIZE as u32).discover(Duration::from_millis(100));
         if boundedness == Boundedness::Bounded { source.stop_at_latest() } else { source }
     }
@@ -90,6 +116,15 @@ impl Fixture for Streams {
         self.server.start();
     }
 
+    fn intercept(&mut self, requests: Requests) {
+        self.requests = requests;
+    }
+
+    fn append_large(&mut self, split: usize, id: i64) {
+        let fields = ("value", Self::value(split, id), "padding", vec![b'x'; 20 << 20]);
+        self.server.call("XADD", (self.key(split), entry_id(id), fields));
+    }
+
     fn start(&self, firsts: &[i64]) -> DenseStart {
         DenseStart::Offsets(self.by_partition(firsts).into_iter().collect())
     }
@@ -118,6 +153,8 @@ conformance!(
     growing,
     trimmed,
     failing,
+    intercepted,
+    large,
     started,
     stopped
 );

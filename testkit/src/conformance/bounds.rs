@@ -118,3 +118,18 @@ pub fn stays_live_from_a_switchs_start<F: Fixture>() {
         session.catch_up(&mut restored).await;
     });
 }
+
+/// History is ahead of the log, which then catches up. The source may wait for that, or stop with an error.
+pub fn never_lowers_a_switchs_start<F: Fixture>() {
+    check::<F>("a start past a split's end is waited for or refused, and never lowered", &[&[3]], async |session| {
+        session.parts[0].firsts = Some(vec![6]);
+        let mut run = session.start(session.switched_to(Boundedness::Unbounded), 1, None).await;
+        if session.idle_or_fail(&mut run, Duration::from_millis(500)).await.is_none() {
+            session.append(0, 0, 5);
+            while run.delivered.len() < session.written() && session.try_step(&mut run).await.is_ok() {}
+        }
+        if !run.delivered.is_empty() {
+            session.verify(&run);
+        }
+    });
+}

@@ -11,7 +11,8 @@
 /// | `growing` | Has `add_split` |
 /// | `trimmed` | Has `trim` |
 /// | `failing` | Has `fail` and `recover` |
-/// | `flaky` | Has `fail_request` |
+/// | `intercepted` | Has `intercept` |
+/// | `large` | Has `append_large` |
 /// | `torn` | Has `begin_record` |
 /// | `started` | Has `start` |
 /// | `stopped` | Has `source_ending` |
@@ -23,75 +24,72 @@
 #[macro_export]
 macro_rules! conformance {
     ($(#[$attribute:meta])* $name:ident, $fixture:ty $(, $word:ident)* $(,)?) => {
-        $crate::conformance! { @words [$(#[$attribute])* $name] [$fixture] [yes no no no no no no no no no] $($word)* }
+        $crate::conformance! { @words [$(#[$attribute])* $name] [$fixture] [yes no no no no no no no no no no] $($word)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        unbounded $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] unbounded $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded yes $timed $growing $trimmed $failing $started $stopped $flaky $torn] $($rest)* }
+            [$bounded yes $timed $growing $trimmed $failing $intercepted $torn $large $started $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        timed $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] timed $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded yes $growing $trimmed $failing $started $stopped $flaky $torn] $($rest)* }
+            [$bounded $unbounded yes $growing $trimmed $failing $intercepted $torn $large $started $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        growing $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] growing $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed yes $trimmed $failing $started $stopped $flaky $torn] $($rest)* }
+            [$bounded $unbounded $timed yes $trimmed $failing $intercepted $torn $large $started $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        trimmed $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] trimmed $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing yes $failing $started $stopped $flaky $torn] $($rest)* }
+            [$bounded $unbounded $timed $growing yes $failing $intercepted $torn $large $started $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        failing $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] failing $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed yes $started $stopped $flaky $torn] $($rest)* }
+            [$bounded $unbounded $timed $growing $trimmed yes $intercepted $torn $large $started $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        started $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] intercepted $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing yes $stopped $flaky $torn] $($rest)* }
+            [$bounded $unbounded $timed $growing $trimmed $failing yes $torn $large $started $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        stopped $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] torn $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing $started yes $flaky $torn] $($rest)* }
+            [$bounded $unbounded $timed $growing $trimmed $failing $intercepted yes $large $started $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        flaky $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] large $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing $started $stopped yes $torn] $($rest)* }
+            [$bounded $unbounded $timed $growing $trimmed $failing $intercepted $torn yes $started $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        torn $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] started $($rest:ident)*) => {
         $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing $started $stopped $flaky yes] $($rest)* }
+            [$bounded $unbounded $timed $growing $trimmed $failing $intercepted $torn $large yes $stopped] $($rest)* }
     };
-    (@words $head:tt [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]
-        only_live $($rest:ident)*) => {
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] stopped $($rest:ident)*) => {
+        $crate::conformance! { @words $head [$fixture]
+            [$bounded $unbounded $timed $growing $trimmed $failing $intercepted $torn $large $started yes] $($rest)* }
+    };
+    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] only_live $($rest:ident)*) => {
         $crate::conformance! { @words $head [$crate::conformance::OnlyLive<$fixture>]
-            [no yes $timed $growing $trimmed $failing $started $stopped $flaky $torn] $($rest)* }
+            [no yes $timed $growing $trimmed $failing $intercepted $torn $large $started $stopped] $($rest)* }
     };
     (@words $head:tt $fixture:tt $words:tt $unknown:ident $($rest:ident)*) => {
         compile_error!(concat!(
-            "`", stringify!($unknown), "` is not one of unbounded, only_live, timed, growing, trimmed, failing, flaky, torn, started and stopped"
+            "`", stringify!($unknown), "` is not one of unbounded, only_live, timed, growing, trimmed, failing, ",
+            "intercepted, torn, large, started and stopped"
         ));
     };
     (@words [$(#[$attribute:meta])* $name:ident] [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt $started:tt $stopped:tt $flaky:tt $torn:tt]) => {
+        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
+        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt]) => {
         $crate::check_list! { [$(#[$attribute])*] $name, $fixture, [$crate::conformance]
             {
                 #[test]
@@ -143,11 +141,19 @@ macro_rules! conformance {
             [$torn $unbounded] "needs `torn` and `unbounded`; it would catch half a record that is given, or skipped" {
                 waits_for_the_rest_of_a_record
             }
-            [$flaky] "needs `flaky`; it would catch a retry that repeats or skips a part of a batch" {
+            [$large] "needs `large`; it would catch a record that a buffer or a limit cuts off" { reads_a_large_record }
+            [$intercepted] "needs `intercepted`; it would catch a retry that repeats or skips a part of a batch" {
                 survives_the_failure_of_any_request
+            }
+            [$intercepted $unbounded] "needs `intercepted` and `unbounded`; it would catch a fetch that races a writer" {
+                survives_a_write_between_any_two_requests
+            }
+            [$intercepted $trimmed] "needs `intercepted` and `trimmed`; it would catch a fetch that races a trim" {
+                refuses_a_trim_between_any_two_requests
             }
             [$unbounded] "needs `unbounded`; it would catch later records that are missed" {
                 delivers_records_written_later
+                delivers_a_long_split_written_later
                 delivers_records_written_while_down
                 survives_a_failed_reader_while_unbounded
                 stays_live_last_in_a_hybrid
@@ -192,6 +198,7 @@ macro_rules! conformance {
             [$started] "needs `started`; it would catch a switch's start that is ignored" { begins_at_a_switchs_start }
             [$started $unbounded] "needs `started` and `unbounded`; it would catch a start that moves to a later end" {
                 stays_live_from_a_switchs_start
+                never_lowers_a_switchs_start
             }
             [$stopped] "needs `stopped`; it would catch a given end that is ignored" { stops_at_a_given_end }
         }

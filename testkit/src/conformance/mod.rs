@@ -19,6 +19,7 @@ mod only_live;
 mod outages;
 mod probe;
 mod reading;
+mod requests;
 mod restoring;
 mod session;
 mod stepping;
@@ -38,6 +39,7 @@ use hybrid_source::{Boundedness, Source};
 pub use only_live::OnlyLive;
 pub use outages::*;
 pub use reading::*;
+pub use requests::*;
 pub use restoring::*;
 pub use stored::*;
 pub use trimming::*;
@@ -107,10 +109,14 @@ pub trait Fixture: Sized + 'static {
         lacks("recover")
     }
 
-    /// `flaky`: lets so many of the source's requests pass, and then fails the next one only. A later call replaces
-    /// a failure that has not happened.
-    fn fail_request(&mut self, _after: usize) {
-        lacks("fail_request")
+    /// `intercepted`: every source that is built from now on must call [`Requests::admit`] before each request.
+    fn intercept(&mut self, _requests: Requests) {
+        lacks("intercept")
+    }
+
+    /// `large`: adds one record that is as large as the system allows, or some megabytes.
+    fn append_large(&mut self, _split: usize, _id: i64) {
+        lacks("append_large")
     }
 
     /// `torn`: writes only the first part of the split's next record, `id`. The next `append` writes the rest of it.

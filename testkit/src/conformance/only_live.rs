@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use hybrid_source::{Boundedness, Source};
 
-use super::Fixture;
 use super::session::BatchOf;
+use super::{Fixture, Requests};
 
 /// The same fixture, for a source that never ends. A check reads it until all that was written has come.
 pub struct OnlyLive<F>(pub(super) F);
@@ -48,8 +48,12 @@ impl<F: Fixture> Fixture for OnlyLive<F> {
         self.0.recover();
     }
 
-    fn fail_request(&mut self, after: usize) {
-        self.0.fail_request(after);
+    fn intercept(&mut self, requests: Requests) {
+        self.0.intercept(requests);
+    }
+
+    fn append_large(&mut self, split: usize, id: i64) {
+        self.0.append_large(split, id);
     }
 
     fn begin_record(&mut self, split: usize, id: i64) {

@@ -75,29 +75,6 @@ pub fn survives_an_outage_at_its_start<F: Fixture>() {
     });
 }
 
-/// Each of a run's first requests fails in turn, and then each of a restored run's.
-pub fn survives_the_failure_of_any_request<F: Fixture>() {
-    let rule = "one failed request loses and repeats nothing, whether the source or the driver tries again";
-    check::<F>(rule, &[&[2 * F::BATCH_SIZE + 1, 2]], async |session| {
-        let mut run = session.bounded(1, None).await;
-        session.read(&mut run, 1).await;
-        let saved = session.save(&run).await;
-        session.close(run).await;
-        for (from, requests) in [(None, 30), (Some(&saved), 15)] {
-            for after in 0..requests {
-                session.fixture().fail_request(after);
-                let mut run = match session.starting(session.source(0, Boundedness::Bounded), 1, from).await {
-                    Err(error) if error.kind() == ErrorKind::Unavailable => session.bounded(1, from).await,
-                    started => session.must("its start failed", started),
-                };
-                run.story += &format!(", where request {} failed", after + 1);
-                session.finish(&mut run).await;
-                session.close(run).await;
-            }
-        }
-    });
-}
-
 /// The outage comes while it waits for records, which are written as soon as it is over.
 pub fn stays_live_through_an_outage<F: Fixture>() {
     check::<F>(RULE, &[&uneven::<F>()], async |session| {

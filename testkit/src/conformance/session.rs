@@ -242,7 +242,7 @@ fn likely_cause<S: Source>(report: &Report, run: &Run<S>) -> &'static str {
     let has = |fault: fn(&SplitReport) -> &Vec<i64>| report.splits.iter().any(|split| !fault(split).is_empty());
     let is_restored = run.restored_after.is_some();
     if has(|split| &split.unexpected) {
-        "it gave records from outside its range: keep each split's start and end, and fix both when it is made"
+        "it gave records from outside its range: fix each split's start and end when it is made, and until then keep the start in the enumerator's snapshot"
     } else if has(|split| &split.repeated) && is_restored {
         "a position was behind its records, or was not used: emit the split as it is just past the batch"
     } else if has(|split| &split.repeated) {
@@ -252,7 +252,7 @@ fn likely_cause<S: Source>(report: &Report, run: &Run<S>) -> &'static str {
     } else if is_restored {
         "a position was ahead of its records, or the restore dropped one: move a position only in the `emit` of its batch"
     } else if run.has_ended {
-        "it ended with records unread: call `finish` only at a split's end, never after a failure or an empty answer"
+        "it ended with records unread: make every split, and `finish` one only at its end, never after a failure or an empty answer"
     } else {
         "it passed over records: begin at the split's position, and move that only past what is emitted"
     }

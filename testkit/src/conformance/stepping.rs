@@ -16,7 +16,8 @@ use crate::lock;
 const LINGER: Duration = Duration::from_millis(100);
 const TO_END: &str = "finish every split, also an empty one, and signal \"no more splits\" in each `add_reader`, as a \
                       restored or replaced reader has not heard it";
-const TO_STAY_LIVE: &str = "keep every split, also one that was empty or silent, and add to them in each `add_splits`";
+const STALLED: &str = "a split was never made or assigned, or its reader dropped it, passed over records, or cannot see \
+                       past some point";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Step {
@@ -83,17 +84,16 @@ impl<F: Fixture> Session<F> {
     }
 
     /// A source that is only live counts as ended once it has given all that was written, and then no more.
-    async fn try_step<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) -> Result<Step> {
+    pub(super) async fn try_step<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) -> Result<Step> {
         if F::IS_ONLY_LIVE && run.delivered.len() >= self.written() {
             self.idle(run, LINGER).await;
             return Ok(Step::End);
         }
         Ok(self.try_step_before(run, Instant::now() + F::PATIENCE).await?.unwrap_or_else(|| {
             let report = self.report(&run.delivered);
-            let state = if report.is_exact() { "every record had come".into() } else { report.to_string() };
-            let state = match run.stream.source().boundedness() {
-                Boundedness::Bounded => format!("{state}\nhelp: {TO_END}"),
-                Boundedness::Unbounded => format!("{state}\nhelp: {TO_STAY_LIVE}"),
+            let state = match report.is_exact() {
+                true => format!("every record had come\nhelp: {TO_END}"),
+                false => format!("{report}\nhelp: {STALLED}"),
             };
             self.broken(format_args!("{}, it gave no record and did not end for {:?}\n{state}", run.story, F::PATIENCE))
         }))
@@ -158,6 +158,23 @@ impl<F: Fixture> Session<F> {
     pub(super) async fn idle<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>, duration: Duration) {
         let deadline = Instant::now() + duration;
         while !run.has_ended && self.step_before(run, deadline).await.is_some() {}
+    }
+
+    /// The same, unless it stops with an error.
+    pub(super) async fn idle_or_fail<S: Source<Batch = BatchOf<F>>>(
+        &self,
+        run: &mut Run<S>,
+        duration: Duration,
+    ) -> Option<Error> {
+        let deadline = Instant::now() + duration;
+        while !run.has_ended {
+            match self.try_step_before(run, deadline).await {
+                Ok(Some(_)) => {}
+                Ok(None) => break,
+                Err(error) => return Some(error),
+            }
+        }
+        None
     }
 
     /// Goes on reading until `is_so`, or for `most`.

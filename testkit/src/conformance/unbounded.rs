@@ -25,6 +25,19 @@ pub fn delivers_records_written_later<F: Fixture>() {
     });
 }
 
+/// More is written than a page or a segment holds. It is read as it comes, and again from near its end.
+pub fn delivers_a_long_split_written_later<F: Fixture>() {
+    check::<F>("an unbounded source follows a split however far it grows", &[&[1]], async |session| {
+        let mut run = session.unbounded(1, None).await;
+        session.catch_up(&mut run).await;
+        session.append(0, 0, F::LONG_SPLIT - 1);
+        session.read(&mut run, session.written() * 9 / 10).await;
+        let saved = session.save(&run).await;
+        session.catch_up(&mut run).await;
+        session.catch_up(&mut session.unbounded(1, Some(&saved)).await).await;
+    });
+}
+
 /// Records that are written between a checkpoint and its restore arrive, also in a split that had been silent.
 pub fn delivers_records_written_while_down<F: Fixture>() {
     check::<F>("a restored source delivers what was written while it was down", &[&uneven::<F>()], async |session| {

@@ -10,6 +10,7 @@ use hybrid_source::{
     BlockingSplitReader, Boundedness, EnumeratorContext, Error, FetchContext, ReaderId, Result, Source, SourceContext,
     SourceReaderBase, Split, SplitEnumerator, SplitId, Timed, Versioned,
 };
+use hybrid_source_testkit::conformance::Requests;
 use serde::{Deserialize, Deserializer, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +58,10 @@ pub(super) enum Bug {
     DiscoversByTheOrderOfText,
     GivesHalfARecord,
     NewSplitStartsAtWhatIsLeft,
+    LowersAStart,
+    StallsAtALargeRecord,
+    JumpsToAnEndThatItAsksFor,
+    ChecksForATrimBeforeItReads,
 }
 
 /// The lists, each from its first number that is left to its end.
@@ -64,8 +69,9 @@ pub(super) enum Bug {
 pub(super) struct Service {
     pub(super) lists: Vec<Range<i64>>,
     pub(super) is_down: bool,
-    /// So many requests pass before one fails.
-    pub(super) fails_after: Option<usize>,
+    pub(super) requests: Requests,
+    /// A number that takes much room.
+    pub(super) large: Option<i64>,
     /// The list whose next number is half written.
     pub(super) torn: Option<usize>,
 }
@@ -75,10 +81,12 @@ impl Service {
         Arc::new(Mutex::new(Self { lists: vec![0..0; splits], ..Self::default() }))
     }
 
-    pub(super) fn answers(&mut self) -> bool {
-        let fails = self.fails_after == Some(0);
-        self.fails_after = self.fails_after.and_then(|requests| requests.checked_sub(1));
-        !fails && !self.is_down
+    /// The lists, unless the request fails.
+    pub(super) fn ask(service: &Mutex<Self>) -> Option<Vec<Range<i64>>> {
+        let requests = service.lock().unwrap().requests.clone();
+        requests.admit().ok()?;
+        let service = service.lock().unwrap();
+        (!service.is_down).then(|| service.lists.clone())
     }
 }
 
@@ -136,16 +144,16 @@ impl Versioned for Listed {
 
 impl Numbers {
     fn lists(&self) -> Result<Vec<Range<i64>>> {
-        let mut service = self.service.lock().unwrap();
-        let (answers, mut lists) = (service.answers(), service.lists.clone());
-        if let Some(list) = service.torn.filter(|_| self.bug == Bug::GivesHalfARecord) {
-            lists[list].end += 1;
+        let Some(mut lists) = Service::ask(&self.service) else {
+            let kind = if self.bug == Bug::ErrorIsFinal { Error::failed } else { Error::unavailable };
+            return Err(kind("the service is down"));
+        };
+        match (self.bug, &*self.service.lock().unwrap()) {
+            (Bug::GivesHalfARecord, &Service { torn: Some(list), .. }) => lists[list].end += 1,
+            (Bug::StallsAtALargeRecord, &Service { large: Some(number), .. }) => lists[0].end = number,
+            _ => {}
         }
-        match self.bug {
-            _ if answers => Ok(lists),
-            Bug::ErrorIsFinal => Err(Error::failed("the service is down")),
-            _ => Err(Error::unavailable("the service is down")),
-        }
+        Ok(lists)
     }
 
     fn lengths(&self) -> Result<Vec<i64>> {
@@ -185,7 +193,10 @@ impl Source for Numbers {
             Err(_) if self.bug == Bug::ErrorBecomesNoSplits => Vec::new(),
             lists => lists?,
         };
-        let starts = start.filter(|_| self.bug != Bug::IgnoresASwitchsStart).unwrap_or(vec![0; lists.len()]);
+        let mut starts = start.filter(|_| self.bug != Bug::IgnoresASwitchsStart).unwrap_or(vec![0; lists.len()]);
+        if self.bug == Bug::LowersAStart {
+            starts.iter_mut().zip(&lists).for_each(|(start, list)| *start = list.end.min(*start));
+        }
         let is_trimmed = starts.iter().zip(&lists).any(|(start, list)| *start < list.start);
         if is_trimmed && self.bug == Bug::RefusesATrimmedStartAtTheSwitch {
             return Err(Error::position_lost("the start is gone"));
@@ -337,6 +348,12 @@ impl BlockingSplitReader for Reader {
                 }
                 Bug::ReadsUntilItFindsNothing => cursor.stop = cursor.stop.and(Some(list.end)),
                 _ if cursor.next < list.start => return Err(Error::position_lost("the position is gone")),
+                Bug::ChecksForATrimBeforeItReads => {
+                    cursor.next = cursor.next.max(self.source.lists()?[cursor.list].start)
+                }
+                Bug::JumpsToAnEndThatItAsksFor if cursor.next == list.end => {
+                    cursor.next = self.source.lengths()?[cursor.list]
+                }
                 _ => {}
             }
             let ids = cursor.next..cursor.stop.unwrap_or(list.end).min(cursor.next + 4);

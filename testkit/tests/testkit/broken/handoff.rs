@@ -11,8 +11,8 @@ use hybrid_source::{
 };
 use hybrid_source_handoff::{Cut, DenseLog, DenseSource, DenseStart, History, HistoryEnd, Tally};
 use hybrid_source_records::{Message, RecordSchema, Records, RecordsBuilder, TopicPartition};
-use hybrid_source_testkit::conformance::Fixture;
 use hybrid_source_testkit::conformance::handoff::HandoffFixture;
+use hybrid_source_testkit::conformance::{Fixture, Requests};
 use hybrid_source_testkit::{conformance, history_conformance, live_conformance};
 use serde::{Deserialize, Serialize};
 
@@ -63,8 +63,7 @@ struct Log(Arc<Mutex<Service>>, Bug);
 
 impl Log {
     fn lists(&self) -> Result<Vec<Range<i64>>> {
-        let mut service = self.0.lock().unwrap();
-        if service.answers() { Ok(service.lists.clone()) } else { Err(Error::unavailable("it is down")) }
+        Service::ask(&self.0).ok_or_else(|| Error::unavailable("it is down"))
     }
 }
 
@@ -128,8 +127,8 @@ impl Fixture for Log {
         self.0.lock().unwrap().lists[split].start = id;
     }
 
-    fn fail_request(&mut self, after: usize) {
-        self.0.lock().unwrap().fails_after = Some(after);
+    fn intercept(&mut self, requests: Requests) {
+        self.0.lock().unwrap().requests = requests;
     }
 
     fn fail(&mut self) {
@@ -285,7 +284,7 @@ impl HandoffFixture for Rows {
     }
 }
 
-conformance!(dense_source, Log, unbounded, timed, growing, trimmed, failing, flaky, started, stopped);
+conformance!(dense_source, Log, unbounded, timed, growing, trimmed, failing, intercepted, started, stopped);
 live_conformance!(dense_log, Log, trimmed);
 live_conformance!(dense_log_that_is_only_live, Log, only_live, trimmed);
 history_conformance!(rows, Rows);

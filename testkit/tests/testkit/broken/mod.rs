@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use connector::{Bug, Number, Numbers, Service};
 use hybrid_source::Boundedness;
-use hybrid_source_testkit::conformance::{self as suite, Fixture, OnlyLive};
+use hybrid_source_testkit::conformance::{self as suite, Fixture, OnlyLive, Requests};
 
 thread_local! {
     static BUG: Cell<Bug> = const { Cell::new(Bug::None) };
@@ -78,8 +78,13 @@ impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
         self.0.service.lock().unwrap().is_down = false;
     }
 
-    fn fail_request(&mut self, after: usize) {
-        self.0.service.lock().unwrap().fails_after = Some(after);
+    fn intercept(&mut self, requests: Requests) {
+        self.0.service.lock().unwrap().requests = requests;
+    }
+
+    fn append_large(&mut self, split: usize, id: i64) {
+        self.append(split, id..id + 1);
+        self.0.service.lock().unwrap().large = Some(id);
     }
 
     fn begin_record(&mut self, split: usize, _: i64) {
@@ -102,13 +107,24 @@ hybrid_source_testkit::conformance!(
     growing,
     trimmed,
     failing,
-    flaky,
+    intercepted,
+    large,
     torn,
     started,
     stopped
 );
 hybrid_source_testkit::conformance!(
-    only_live, Patient, only_live, timed, growing, trimmed, failing, flaky, torn, started
+    only_live,
+    Patient,
+    only_live,
+    timed,
+    growing,
+    trimmed,
+    failing,
+    intercepted,
+    large,
+    torn,
+    started
 );
 
 #[track_caller]
@@ -209,6 +225,14 @@ caught! {
         "a position that has been trimmed away", "split 0: missing 2";
     a_new_split_begun_at_what_is_left: NewSplitStartsAtWhatIsLeft, refuses_a_new_split_that_is_trimmed::<Patient>,
         "a new split's position is its first record", "split 1: missing 0";
+    a_start_lowered_to_the_end: LowersAStart, never_lowers_a_switchs_start::<Patient>,
+        "a start past a split's end is waited for or refused", "unexpected 3..=5";
+    a_stall_at_a_large_record: StallsAtALargeRecord, reads_a_large_record::<Patient>,
+        "a record that is larger than a buffer", "missing 1..=3";
+    a_fetch_that_races_a_writer: JumpsToAnEndThatItAsksFor, survives_a_write_between_any_two_requests::<Hasty>,
+        "what is written between two requests", "split 0: missing";
+    a_fetch_that_races_a_trim: ChecksForATrimBeforeItReads, refuses_a_trim_between_any_two_requests::<Patient>,
+        "what is trimmed between two requests", "split 0: missing 0..=11";
     a_position_behind_in_a_source_that_is_only_live: PositionBehindTheData, restores_at_every_batch_boundary::<OnlyLive<Patient>>,
         "a checkpoint covers exactly the batches handed on", "a position was behind its records";
     a_trimmed_position_skipped_by_a_source_that_is_only_live: SkipsATrimmedPosition,
