@@ -118,7 +118,7 @@ impl Inquiry {
             let (partition, schema) = (this.judge.partition(), &this.schema);
             Ok(match live.next(partition, offset, Isolation::Uncommitted, schema)? {
                 Next::Record(found, record) if found == offset => record.map_or(InTheLog::Unknown, InTheLog::Record),
-                _ if live.has_lost(partition, offset, schema)? => InTheLog::Unknown,
+                _ if live.has_removed(partition, offset, schema)? => InTheLog::Unknown,
                 _ => InTheLog::NoRecord,
             })
         };

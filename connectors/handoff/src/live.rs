@@ -32,6 +32,11 @@ pub trait LiveLog: Send + Sync + 'static {
         Ok(self.bounds(partition)?.is_some_and(|log| offset < log.start))
     }
 
+    /// Whether the log has nothing at this very offset, where there may have been a record. A marker is something.
+    fn has_removed(&self, partition: &TopicPartition, offset: i64, schema: &RecordSchema) -> Result<bool> {
+        self.has_lost(partition, offset, schema)
+    }
+
     /// True unless the topic is known to keep every record above its log's start.
     fn may_be_compacted(&self, topic: &str) -> Result<bool>;
 

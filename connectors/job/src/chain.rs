@@ -56,7 +56,11 @@ pub(crate) fn introduce(mut sources: Vec<JobSource>) -> Vec<JobSource> {
         }
         let Some(live) = sources[index].0.sequel() else { continue };
         let whole = sources[..index].iter().rev().take_while(|own| own.0.role() == Role::Whole).count();
-        for history in &mut sources[index - whole.max(1)..index] {
+        // An archive that another takes over from may cut early too: the log then stands in for both.
+        let is_handed_on =
+            |pair: &&[JobSource]| pair.iter().all(|own| own.0.role() == Role::Resumable) && !pair[1].0.has_own_start();
+        let earlier = sources[..index].windows(2).rev().take_while(is_handed_on).count();
+        for history in &mut sources[index - whole.max(1 + earlier)..index] {
             if let Some(led) = history.0.leading_to(&live) {
                 *history = led;
             }

@@ -420,6 +420,11 @@ impl LiveLog for Cluster {
         Ok(matches!(self.look_into(partition, hole)?, Hole::Empty(_) | Hole::Damaged(_) | Hole::Expired))
     }
 
+    fn has_removed(&self, partition: &TopicPartition, offset: i64, schema: &RecordSchema) -> Result<bool> {
+        let is_gone = |hole| matches!(hole, Hole::Empty(_) | Hole::Damaged(_) | Hole::Expired);
+        Ok(self.has_lost(partition, offset, schema)? && is_gone(self.look_into(partition, offset..offset + 1)?))
+    }
+
     fn may_be_compacted(&self, topic: &str) -> Result<bool> {
         let mut policies = lock(&self.policies);
         match self.compacted.or(policies.get(topic).copied()) {

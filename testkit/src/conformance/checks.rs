@@ -13,6 +13,9 @@
 /// | `failing` | Has `fail` and `recover` |
 /// | `intercepted` | Has `intercept` |
 /// | `large` | Has `append_large` |
+/// | `sealed` | Has `seal` |
+/// | `holes` | Has `append_markers` |
+/// | `uncommitted` | Has `begin_transaction` and `commit_transaction` |
 /// | `torn` | Has `begin_record` |
 /// | `started` | Has `start` |
 /// | `stopped` | Has `source_ending` |
@@ -24,72 +27,19 @@
 #[macro_export]
 macro_rules! conformance {
     ($(#[$attribute:meta])* $name:ident, $fixture:ty $(, $word:ident)* $(,)?) => {
-        $crate::conformance! { @words [$(#[$attribute])* $name] [$fixture] [yes no no no no no no no no no no] $($word)* }
+        const _: &[$crate::conformance::Word] = &[$($crate::conformance::Word::$word),*];
+        $crate::conformance! { @find_only_live [$($word)*] [$(#[$attribute])* $name] [$fixture] [$($word)*] }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] unbounded $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded yes $timed $growing $trimmed $failing $intercepted $torn $large $started $stopped] $($rest)* }
+    (@find_only_live [only_live $($rest:ident)*] $head:tt [$fixture:ty] [$($word:ident)*]) => {
+        $crate::conformance! { @list $head [$crate::conformance::OnlyLive<$fixture>] [unbounded $($word)*] }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] timed $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded yes $growing $trimmed $failing $intercepted $torn $large $started $stopped] $($rest)* }
+    (@find_only_live [$other:ident $($rest:ident)*] $($then:tt)*) => {
+        $crate::conformance! { @find_only_live [$($rest)*] $($then)* }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] growing $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed yes $trimmed $failing $intercepted $torn $large $started $stopped] $($rest)* }
+    (@find_only_live [] $head:tt $fixture:tt [$($word:ident)*]) => {
+        $crate::conformance! { @list $head $fixture [bounded $($word)*] }
     };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] trimmed $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing yes $failing $intercepted $torn $large $started $stopped] $($rest)* }
-    };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] failing $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed yes $intercepted $torn $large $started $stopped] $($rest)* }
-    };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] intercepted $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing yes $torn $large $started $stopped] $($rest)* }
-    };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] torn $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing $intercepted yes $large $started $stopped] $($rest)* }
-    };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] large $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing $intercepted $torn yes $started $stopped] $($rest)* }
-    };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] started $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing $intercepted $torn $large yes $stopped] $($rest)* }
-    };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] stopped $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$fixture]
-            [$bounded $unbounded $timed $growing $trimmed $failing $intercepted $torn $large $started yes] $($rest)* }
-    };
-    (@words $head:tt [$fixture:ty] [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt] only_live $($rest:ident)*) => {
-        $crate::conformance! { @words $head [$crate::conformance::OnlyLive<$fixture>]
-            [no yes $timed $growing $trimmed $failing $intercepted $torn $large $started $stopped] $($rest)* }
-    };
-    (@words $head:tt $fixture:tt $words:tt $unknown:ident $($rest:ident)*) => {
-        compile_error!(concat!(
-            "`", stringify!($unknown), "` is not one of unbounded, only_live, timed, growing, trimmed, failing, ",
-            "intercepted, torn, large, started and stopped"
-        ));
-    };
-    (@words [$(#[$attribute:meta])* $name:ident] [$fixture:ty]
-        [$bounded:tt $unbounded:tt $timed:tt $growing:tt $trimmed:tt $failing:tt
-        $intercepted:tt $torn:tt $large:tt $started:tt $stopped:tt]) => {
+    (@list [$(#[$attribute:meta])* $name:ident] [$fixture:ty] $words:tt) => {
         $crate::check_list! { [$(#[$attribute])*] $name, $fixture, [$crate::conformance]
             {
                 #[test]
@@ -116,7 +66,7 @@ macro_rules! conformance {
                 state_survives_a_round_trip
                 works_last_in_a_hybrid
             }
-            [$bounded] "it is `only_live`; this would catch a source that does not end, or ends in the wrong place" {
+            ($words bounded) "it is `only_live`; this would catch a source that does not end, or ends in the wrong place" {
                 ends_with_no_splits
                 ends_with_only_empty_splits
                 ends_with_more_readers_than_splits
@@ -128,79 +78,94 @@ macro_rules! conformance {
                 works_first_in_a_hybrid
                 works_in_the_middle_of_a_hybrid
             }
-            [$timed] "needs `timed`; it would catch a watermark that passes an unread record" { has_no_late_records }
-            [$timed $bounded] "needs `timed`, and an end; it would catch a paused split that loses records or hangs" {
+            ($words timed) "needs `timed`; it would catch a watermark that passes an unread record" { has_no_late_records }
+            ($words timed bounded) "needs `timed`, and an end; it would catch a paused split that loses records or hangs" {
                 ends_when_aligned
             }
-            [$timed $unbounded] "needs `timed` and `unbounded`; it would catch a split that is lost in a long pause" {
+            ($words timed unbounded) "needs `timed` and `unbounded`; it would catch a split that is lost in a long pause" {
                 reads_on_after_a_long_pause
             }
-            [$growing $bounded] "needs `growing`, and an end; it would catch a bounded source that takes up later splits" {
+            ($words growing bounded) "needs `growing`, and an end; it would catch a bounded source that takes up later splits" {
                 ends_without_later_splits
             }
-            [$torn $unbounded] "needs `torn` and `unbounded`; it would catch half a record that is given, or skipped" {
+            ($words torn unbounded) "needs `torn` and `unbounded`; it would catch half a record that is given, or skipped" {
                 waits_for_the_rest_of_a_record
             }
-            [$large] "needs `large`; it would catch a record that a buffer or a limit cuts off" { reads_a_large_record }
-            [$intercepted] "needs `intercepted`; it would catch a retry that repeats or skips a part of a batch" {
+            ($words holes) "needs `holes`; it would catch a reader that stalls or ends where there are no records" {
+                reads_past_what_is_no_record
+            }
+            ($words holes unbounded) "needs `holes` and `unbounded`; it would catch a live reader that stalls there" {
+                stays_live_past_what_is_no_record
+            }
+            ($words uncommitted unbounded) "needs `uncommitted` and `unbounded`; it would catch a slow writer's record that is passed" {
+                waits_for_an_uncommitted_record
+            }
+            ($words sealed unbounded) "needs `sealed` and `unbounded`; it would catch a closed split that is cut short, or found again" {
+                reads_a_sealed_split_once
+            }
+            ($words intercepted unbounded growing) "needs `intercepted`, `unbounded` and `growing`; it would catch a split that is known before it is made" {
+                restores_between_any_two_requests
+            }
+            ($words large) "needs `large`; it would catch a record that a buffer or a limit cuts off" { reads_a_large_record }
+            ($words intercepted) "needs `intercepted`; it would catch a retry that repeats or skips a part of a batch" {
                 survives_the_failure_of_any_request
             }
-            [$intercepted $unbounded] "needs `intercepted` and `unbounded`; it would catch a fetch that races a writer" {
+            ($words intercepted unbounded) "needs `intercepted` and `unbounded`; it would catch a fetch that races a writer" {
                 survives_a_write_between_any_two_requests
             }
-            [$intercepted $trimmed] "needs `intercepted` and `trimmed`; it would catch a fetch that races a trim" {
+            ($words intercepted trimmed) "needs `intercepted` and `trimmed`; it would catch a fetch that races a trim" {
                 refuses_a_trim_between_any_two_requests
             }
-            [$unbounded] "needs `unbounded`; it would catch later records that are missed" {
+            ($words unbounded) "needs `unbounded`; it would catch later records that are missed" {
                 delivers_records_written_later
                 delivers_a_long_split_written_later
                 delivers_records_written_while_down
                 survives_a_failed_reader_while_unbounded
                 stays_live_last_in_a_hybrid
             }
-            [$unbounded] "needs `unbounded`; it would catch a fetch that spins, never wakes, or starves a split" {
+            ($words unbounded) "needs `unbounded`; it would catch a fetch that spins, never wakes, or starves a split" {
                 stays_quiet_without_spinning
                 wakes_up_for_a_new_split
                 closes_promptly_while_waiting
                 serves_every_split_in_turn
             }
-            [$unbounded $growing] "needs `unbounded` and `growing`; it would catch a new split that is missed, or begun at its end" {
+            ($words unbounded growing) "needs `unbounded` and `growing`; it would catch a new split that is missed, or begun at its end" {
                 finds_new_splits
                 finds_new_splits_among_many
                 finds_splits_added_while_down
                 finds_new_splits_after_a_restore
                 finds_new_splits_last_in_a_hybrid
             }
-            [$trimmed] "needs `trimmed`; it would catch expired records that are skipped, or a false alarm of them" {
+            ($words trimmed) "needs `trimmed`; it would catch expired records that are skipped, or a false alarm of them" {
                 refuses_a_position_trimmed_while_down
                 refuses_a_position_trimmed_while_running
                 reads_on_where_only_read_records_are_trimmed
             }
-            [$trimmed $unbounded] "needs `trimmed` and `unbounded`; it would catch expired records that a live source skips" {
+            ($words trimmed unbounded) "needs `trimmed` and `unbounded`; it would catch expired records that a live source skips" {
                 refuses_a_live_position_that_is_trimmed
             }
-            [$trimmed $unbounded $growing] "needs `trimmed`, `unbounded` and `growing`; it would catch a new split begun at what is left" {
+            ($words trimmed unbounded growing) "needs `trimmed`, `unbounded` and `growing`; it would catch a new split begun at what is left" {
                 refuses_a_new_split_that_is_trimmed
             }
-            [$trimmed $started] "needs `trimmed` and `started`; it would catch an expired start that is skipped" {
+            ($words trimmed started) "needs `trimmed` and `started`; it would catch an expired start that is skipped" {
                 hands_back_a_trimmed_start
             }
-            [$failing] "needs `failing`; it would catch an error that is turned into an end, or is not retried" {
+            ($words failing) "needs `failing`; it would catch an error that is turned into an end, or is not retried" {
                 survives_an_outage
                 survives_an_outage_at_its_start
             }
-            [$failing $unbounded] "needs `failing` and `unbounded`; it would catch a source that is dead after an outage" {
+            ($words failing unbounded) "needs `failing` and `unbounded`; it would catch a source that is dead after an outage" {
                 stays_live_through_an_outage
             }
-            [$failing $unbounded $growing] "needs `failing`, `unbounded` and `growing`; it would catch discovery that an error ends" {
+            ($words failing unbounded growing) "needs `failing`, `unbounded` and `growing`; it would catch discovery that an error ends" {
                 finds_new_splits_after_an_outage
             }
-            [$started] "needs `started`; it would catch a switch's start that is ignored" { begins_at_a_switchs_start }
-            [$started $unbounded] "needs `started` and `unbounded`; it would catch a start that moves to a later end" {
+            ($words started) "needs `started`; it would catch a switch's start that is ignored" { begins_at_a_switchs_start }
+            ($words started unbounded) "needs `started` and `unbounded`; it would catch a start that moves to a later end" {
                 stays_live_from_a_switchs_start
                 never_lowers_a_switchs_start
             }
-            [$stopped] "needs `stopped`; it would catch a given end that is ignored" { stops_at_a_given_end }
+            ($words stopped) "needs `stopped`; it would catch a given end that is ignored" { stops_at_a_given_end }
         }
     };
 }
@@ -222,6 +187,9 @@ macro_rules! check_list {
             }
         }
     };
+    (@$what:ident ($words:tt $($need:ident)*) $($rest:tt)*) => {
+        $crate::has_words! { [$($need)*] $words $words $what $($rest)* }
+    };
     (@run [$(yes)*] [$($attribute:tt)*] $fixture:ty, [$($suite:tt)*] $check:ident) => {
         #[test]
         $($attribute)*
@@ -238,4 +206,48 @@ macro_rules! check_list {
             panic!("this check is skipped: {}\nhelp: leave it out with `--skip skipped::`", $reason);
         }
     };
+}
+
+/// Goes back to [`check_list!`] with `yes` or `no`. It takes the needs, the words not yet compared, and all words.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! has_words {
+    (@ $needs:tt $words:tt $($rest:tt)*) => { $crate::has_words! { $needs $words $words $($rest)* } };
+    ([] $left:tt $words:tt $what:ident $($rest:tt)*) => { $crate::check_list! { @$what [yes] $($rest)* } };
+    ($needs:tt [] $words:tt $what:ident $($rest:tt)*) => { $crate::check_list! { @$what [no] $($rest)* } };
+    ([bounded $($n:ident)*] [bounded $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([unbounded $($n:ident)*] [unbounded $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([timed $($n:ident)*] [timed $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([growing $($n:ident)*] [growing $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([sealed $($n:ident)*] [sealed $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([trimmed $($n:ident)*] [trimmed $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([failing $($n:ident)*] [failing $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([intercepted $($n:ident)*] [intercepted $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([holes $($n:ident)*] [holes $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([torn $($n:ident)*] [torn $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([uncommitted $($n:ident)*] [uncommitted $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([large $($n:ident)*] [large $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([started $($n:ident)*] [started $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([stopped $($n:ident)*] [stopped $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ($needs:tt [$other:ident $($left:ident)*] $($rest:tt)*) => { $crate::has_words! { $needs [$($left)*] $($rest)* } };
+}
+
+/// So that the compiler names a word that is misspelt.
+#[doc(hidden)]
+#[allow(non_camel_case_types, missing_docs)]
+pub enum Word {
+    unbounded,
+    only_live,
+    timed,
+    growing,
+    sealed,
+    trimmed,
+    failing,
+    intercepted,
+    holes,
+    torn,
+    uncommitted,
+    large,
+    started,
+    stopped,
 }

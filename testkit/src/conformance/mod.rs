@@ -13,6 +13,7 @@ mod event_time;
 mod failures;
 #[cfg(feature = "handoff")]
 pub mod handoff;
+mod irregular;
 mod meter;
 mod nothing;
 mod only_live;
@@ -32,10 +33,12 @@ use std::time::Duration;
 
 pub use bounds::*;
 pub use chains::*;
+pub use checks::Word;
 pub use discovery::*;
 pub use event_time::*;
 pub use failures::*;
 use hybrid_source::{Boundedness, Source};
+pub use irregular::*;
 pub use only_live::OnlyLive;
 pub use outages::*;
 pub use reading::*;
@@ -117,6 +120,26 @@ pub trait Fixture: Sized + 'static {
     /// `large`: adds one record that is as large as the system allows, or some megabytes.
     fn append_large(&mut self, _split: usize, _id: i64) {
         lacks("append_large")
+    }
+
+    /// `sealed`: closes a split for good. Its records stay.
+    fn seal(&mut self, _split: usize) {
+        lacks("seal")
+    }
+
+    /// `holes`: adds so many entries that are no records and have no id, such as transaction markers.
+    fn append_markers(&mut self, _split: usize, _count: i64) {
+        lacks("append_markers")
+    }
+
+    /// `uncommitted`: gives the record `id` its place, and keeps it hidden. Later ones are appended meanwhile.
+    fn begin_transaction(&mut self, _split: usize, _id: i64) {
+        lacks("begin_transaction")
+    }
+
+    /// `uncommitted`: shows that record.
+    fn commit_transaction(&mut self, _split: usize, _id: i64) {
+        lacks("commit_transaction")
     }
 
     /// `torn`: writes only the first part of the split's next record, `id`. The next `append` writes the rest of it.

@@ -56,6 +56,22 @@ impl<F: Fixture> Fixture for OnlyLive<F> {
         self.0.append_large(split, id);
     }
 
+    fn seal(&mut self, split: usize) {
+        self.0.seal(split);
+    }
+
+    fn append_markers(&mut self, split: usize, count: i64) {
+        self.0.append_markers(split, count);
+    }
+
+    fn begin_transaction(&mut self, split: usize, id: i64) {
+        self.0.begin_transaction(split, id);
+    }
+
+    fn commit_transaction(&mut self, split: usize, id: i64) {
+        self.0.commit_transaction(split, id);
+    }
+
     fn begin_record(&mut self, split: usize, id: i64) {
         self.0.begin_record(split, id);
     }

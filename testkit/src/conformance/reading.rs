@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use hybrid_source::Boundedness;
-
 use super::Fixture;
 use super::session::{check, uneven};
 use super::stepping::Step;
@@ -24,17 +22,6 @@ pub fn reads_one_split<F: Fixture>() {
 /// Splits of many lengths give each record once, with one reader and with several.
 pub fn reads_many_splits<F: Fixture>() {
     read_whole::<F>("every split is read, and by one reader", &uneven::<F>().repeat(3), &[1, 3]);
-}
-
-/// A large record lies between small ones, and is read once whole and once through crashes.
-pub fn reads_a_large_record<F: Fixture>() {
-    check::<F>("a record that is larger than a buffer or a batch is given whole", &[&[1]], async |session| {
-        session.fixture().append_large(0, 1);
-        session.parts[0].lengths[0] += 1;
-        session.append(0, 0, 2);
-        session.finish(&mut session.bounded(1, None).await).await;
-        session.finish_crashing(|| session.source(0, Boundedness::Bounded)).await;
-    });
 }
 
 /// A source with no splits ends.

@@ -5,6 +5,7 @@ use std::thread::ThreadId;
 use std::time::Duration;
 
 use hybrid_source::{Boundedness, Error, ErrorKind, Result, Source};
+use tokio::time::Instant;
 
 use super::Fixture;
 use super::session::{BatchOf, Run, Session, check};
@@ -14,6 +15,8 @@ use crate::lock;
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 /// A source that waits inside one request makes no other.
 const LONGEST_SILENCE: Duration = Duration::from_millis(300);
+
+const SLOW: Duration = Duration::from_millis(80);
 
 /// Lets the suite fail or hold any one request of a source. See [`Fixture::intercept`].
 #[derive(Clone, Default)]
@@ -32,6 +35,7 @@ enum Plan {
         suite: ThreadId,
     },
     Holding,
+    Slow,
 }
 
 impl Requests {
@@ -50,6 +54,10 @@ impl Requests {
                 drop(released.wait_timeout_while(plan, LONGEST_HOLD, |plan| matches!(plan, Plan::Holding)));
             }
             Plan::Fail { after } | Plan::Hold { after, .. } => *after -= 1,
+            Plan::Slow => {
+                drop(plan);
+                std::thread::sleep(SLOW);
+            }
             Plan::Pass | Plan::Holding => {}
         }
         Ok(())
@@ -115,6 +123,32 @@ pub fn survives_a_write_between_any_two_requests<F: Fixture>() {
             session.append(0, 0, 3 * F::BATCH_SIZE + 1);
             requests.set(Plan::Pass);
             session.catch_up(&mut run).await;
+        }
+    });
+}
+
+/// A split is added, and requests are slowed so that a checkpoint is taken during each, until its records have come.
+pub fn restores_between_any_two_requests<F: Fixture>() {
+    let rule = "a split counts as known only once it is made, since no checkpoint holds a request that is under way";
+    check::<F>(rule, &[&[]], async |session| {
+        let requests = session.intercept();
+        session.add_split(1);
+        for _ in 0..3 {
+            let mut run = session.unbounded(1, None).await;
+            session.catch_up(&mut run).await;
+            requests.set(Plan::Slow);
+            session.add_split(2);
+            let (mut checkpoints, deadline) = (Vec::new(), Instant::now() + F::PATIENCE);
+            while Instant::now() < deadline && run.delivered.len() < session.written() {
+                session.idle(&mut run, SLOW / 4).await;
+                checkpoints.push(session.save(&run).await);
+            }
+            requests.set(Plan::Pass);
+            drop(run);
+            checkpoints.dedup_by(|a, b| a.checkpoint == b.checkpoint);
+            for saved in &checkpoints {
+                session.catch_up(&mut session.unbounded(1, Some(saved)).await).await;
+            }
         }
     });
 }

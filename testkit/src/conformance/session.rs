@@ -166,7 +166,10 @@ impl<F: Fixture> Session<F> {
         readers: usize,
         from: Option<&Saved>,
     ) -> impl Future<Output = Result<Run<S>>> + use<S, F> {
-        let (story, restored_after) = (story(readers, from), from.map(|saved| saved.delivered.len()));
+        let (mut story, restored_after) = (story(readers, from), from.map(|saved| saved.delivered.len()));
+        if !lock(&self.controls).failures.is_empty() {
+            story += ", and readers that the suite fails and replaces";
+        }
         let (Saved { checkpoint, delivered, watermark }, failures) =
             (from.cloned().unwrap_or_default(), self.failures.clone());
         let mut builder = source.stream().executor(Executor::new(self.meter.clone())).parallelism(readers);

@@ -53,23 +53,6 @@ pub fn delivers_records_written_while_down<F: Fixture>() {
     });
 }
 
-/// It comes to half a record, while it runs and again at a restore.
-pub fn waits_for_the_rest_of_a_record<F: Fixture>() {
-    check::<F>("a record that is half written is neither given nor passed", &[&[2]], async |session| {
-        let mut run = session.unbounded(1, None).await;
-        session.catch_up(&mut run).await;
-        session.fixture().begin_record(0, 2);
-        session.idle(&mut run, Duration::from_millis(500)).await;
-        let mut restored = session.unbounded(1, Some(&session.save(&run).await)).await;
-        session.idle(&mut restored, Duration::from_millis(500)).await;
-        session.verify(&run);
-        session.verify(&restored);
-        session.append(0, 0, 2);
-        session.catch_up(&mut run).await;
-        session.catch_up(&mut restored).await;
-    });
-}
-
 /// With nothing to read it does not end, gives nothing, and is seldom polled.
 pub fn stays_quiet_without_spinning<F: Fixture>() {
     check::<F>("a source with nothing to read waits, and does not spin", &[&[1, 0]], async |session| {

@@ -101,6 +101,8 @@ impl Segment {
 
 /// How many files back a restart may have begun an overlap.
 pub(super) const RESTARTS: usize = 3;
+/// How many files after the first are searched for one that a rewound archiver began earlier.
+pub(super) const REWOUND: usize = 16;
 
 /// The lowest offset that the file at `index` is the first to hold.
 pub(super) fn lowest(segments: &[Segment], index: usize) -> i64 {

@@ -33,8 +33,12 @@ pub(super) struct Checks {
     searched_to: Option<i64>,
     /// The offset of the first row that was given.
     began_at: Option<i64>,
+    /// A row was given for each of these offsets, perhaps by an earlier source.
+    wholly_given: Range<i64>,
     /// Where the log's first open transaction begins. Only an archiver that reads uncommitted has rows from there on.
     open_transaction: Option<i64>,
+    /// The archive has nothing below this, as far as its names tell.
+    lowest: i64,
     /// The archive has nothing from here on, as far as its names tell.
     end: i64,
 }
@@ -80,7 +84,9 @@ impl Checks {
             has_accepted_risk: false,
             may_have_transactions: archive.sparse || own.is_some_and(Log::has_a_hole_between_files),
             began_at: None,
+            wholly_given: 0..0,
             searched_to: is_committed.then_some(i64::MAX),
+            lowest: own.and_then(|own| own.segments.first()?.first).unwrap_or(0),
             end: own.and_then(|own| own.reach()?.last).map_or(i64::MAX, |last| last + 1),
             archive,
             partition,
@@ -168,7 +174,7 @@ impl Checks {
         &mut self,
         position: i64,
         next: i64,
-        holder: impl FnMut(&Next) -> Result<Option<String>>,
+        mut holder: impl FnMut(&Next) -> Result<Option<String>>,
     ) -> Result<Option<EarlyCut>> {
         let Some(log) = self.judge().log().map(|log| log.offsets.clone()) else { return Ok(None) };
         let (from, ahead) = (*self.searched_to.get_or_insert(position), next.max(log.start));
@@ -176,6 +182,10 @@ impl Checks {
         if self.may_have_transactions && ahead >= from {
             let offsets = from.max(position.saturating_sub(SEARCH_AHEAD))..ahead.saturating_add(SEARCH_AHEAD);
             self.searched_to = Some(offsets.end);
+            let holder = |aborted: &Next| match holder(aborted)? {
+                None if self.wholly_given.contains(&aborted.offset()) => Ok(Some("history".to_owned())),
+                file => Ok(file),
+            };
             match self.inquiry.find_aborted(offsets.start..offsets.end.min(self.end), holder)? {
                 AbortedSearch::NothingShown => {}
                 AbortedSearch::LeftOut => self.searched_to = Some(i64::MAX),
@@ -193,9 +203,12 @@ impl Checks {
     /// A resumed reader searches again among the rows that it has given, so that a refusal holds.
     pub(super) fn resume_after(&mut self, cut: &Cut) {
         if let Some(first) = cut.given.first.filter(|_| cut.given.records > 0 && cut.bounds.returned_from.is_none()) {
-            self.searched_to.get_or_insert(first);
+            let has_holes = cut.given.records < cut.offset.abs_diff(first);
+            // That it lacks what an earlier archive gave shows nothing of its own writer.
+            self.searched_to.get_or_insert(if has_holes { first.max(self.lowest) } else { first });
+            self.wholly_given = if has_holes { 0..0 } else { first..cut.offset };
             self.began_at = Some(first);
-            self.may_have_transactions |= cut.given.records < cut.offset.abs_diff(first);
+            self.may_have_transactions |= has_holes;
         }
     }
 

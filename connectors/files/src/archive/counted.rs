@@ -11,7 +11,7 @@ use hybrid_source_handoff::{InTheLog, Next};
 use hybrid_source_records::Records;
 use hybrid_source_records::fingerprint::Fingerprint;
 
-use super::catalog::{RESTARTS, Segment, lowest};
+use super::catalog::{RESTARTS, REWOUND, Segment, lowest};
 use super::checks::Checks;
 use super::split::Cursor;
 use crate::format::VOUCH_FOR_LINES;
@@ -126,22 +126,31 @@ impl<'a> Walk<'a> {
             (run.start, run.flaw, run.is_dense) = (0, Some(Flaw::FewerRows), false);
             return self.settle(run, cursor);
         }
-        if unit[0].first.is_none()
-            && run.start > 0
-            && self.checks.archive.stop.offsets.contains_key(&self.checks.partition)
-        {
+        if unit[0].first.is_none() && run.start > 0 && !self.checks.has_earlier_files {
             self.check_that_no_file_begins_before(run.start)?;
         }
         match self.checks.beginning(run.start, &self.contents.name(unit))? {
             Some(cut) => cursor.cut_early(cut),
+            None if self.lower_a_counted_start(&mut run)? => return self.settle(run, cursor),
             None => cursor.move_to(run.start),
         }
         Ok(None)
     }
 
-    /// A name with only a last offset sorts a long file late, so a walk that stops early would never meet it.
+    /// Nothing before the first file vouches for a start that is counted from its last offset, so the log is asked.
+    fn lower_a_counted_start(&mut self, run: &mut Run) -> Result<bool> {
+        let (members, _) = &run.units[0];
+        let is_counted = members.start == 0 && self.segments[0].first.is_none() && !self.checks.has_earlier_files;
+        if is_counted && run.start > 0 && self.compare_with_log(self.unit(members))? {
+            (run.start, run.flaw, run.is_dense) = (0, Some(Flaw::FewerRows), false);
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// A name with only a last offset sorts a long file late, so a walk that stops or cuts early would never meet it.
     fn check_that_no_file_begins_before(&mut self, start: i64) -> Result<()> {
-        for file in self.segments.chunks(1).skip(1) {
+        for file in self.segments.chunks(1).skip(1).take(REWOUND) {
             let (rows, name) = (self.contents.rows(file)?, self.contents.name(file));
             self.contents.close(file);
             if file[0].key() + 1 - (rows as i64) < start {
@@ -258,6 +267,9 @@ impl<'a> Walk<'a> {
 
     fn enter_run(&mut self, mut run: Run, cursor: &mut Cursor) -> Result<Option<Run>> {
         let (offset, unit) = (cursor.cut.offset, self.unit(&run.units[0].0));
+        if cursor.cut.given.records == 0 {
+            self.lower_a_counted_start(&mut run)?;
+        }
         if cursor.cut.given.records == 0 && self.may_repeat_earlier_rows(&run)? {
             (run.flaw, run.is_dense) = (Some(Flaw::Overlap), false);
         }
@@ -518,7 +530,7 @@ impl<'a> Walk<'a> {
 
     /// Rows have no offsets here, so an aborted record is looked for by its content.
     fn check_for_aborted(&mut self, run: &Run) -> Result<Option<EarlyCut>> {
-        self.checks.may_have_transactions |= run.flaw == Some(Flaw::FewerRows);
+        self.checks.may_have_transactions |= run.flaw == Some(Flaw::FewerRows) || run.end.is_none();
         let (segments, contents) = (self.segments, &mut *self.contents);
         let holder = |aborted: &Next| {
             let Next::Record(offset, Some(record)) = aborted else { return Ok(None) };

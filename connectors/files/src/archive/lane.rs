@@ -14,7 +14,7 @@ use super::head::Head;
 use super::heads::Heads;
 use super::loader::Files;
 use super::pieces::{Piece, Pieces};
-use super::repeats::{Row, require_same_rows};
+use super::repeats::{Row, require_no_earlier_rows, require_same_rows};
 use super::split::{Cursor, Until};
 use crate::format::Want;
 
@@ -200,7 +200,10 @@ impl Lane {
         let is_before_start = cursor.cut.bounds.seeking.zip(time).is_some_and(|(start, time)| time < start);
         let early_cut = match cursor.is_started {
             _ if is_before_start || hole.is_empty() => None,
-            false => self.checks.beginning(offset, &files.name(head.segment.file))?,
+            false => {
+                require_no_earlier_rows(files, &self.checks.partition, offset)?;
+                self.checks.beginning(offset, &files.name(head.segment.file))?
+            }
             true => {
                 let word = if head.is_under_way { "inside" } else { "before" };
                 self.checks.hole(hole, head.is_under_way, &|| format!("{word} {}", files.name(head.segment.file)))?

@@ -12,6 +12,7 @@ use hybrid_source_records::digest::{Digest, Digests};
 use hybrid_source_records::{Records, TopicPartition};
 
 use super::catalog::FileId;
+use super::catalog::REWOUND;
 use super::loader::Files;
 use super::pieces::Pieces;
 use crate::format::Want;
@@ -71,6 +72,20 @@ pub(super) fn require_same_as_earlier(files: &Files, file: FileId, records: &Rec
                 return Err(hidden_by_its_name(&partition, offset, &files.name(file)));
             }
             _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The archive seems to begin at `offset`. A name with only a last offset sorts a long file late, so a reader that
+/// stops or cuts early would never meet one that begins before that.
+pub(super) fn require_no_earlier_rows(files: &Files, partition: &TopicPartition, offset: i64) -> Result<()> {
+    let Some(log) = files.catalog.logs.get(partition).filter(|log| !log.has_earlier_files) else { return Ok(()) };
+    for segment in log.segments.iter().skip(1).take(REWOUND).filter(|own| own.first.is_none() && !own.is_missing) {
+        let piece = Pieces::open(files, segment.file, Want::Positions)?.next()?;
+        let first = piece.and_then(|piece| piece.records.offsets().iter().flatten().min());
+        if let Some(first) = first.filter(|&first| first < offset) {
+            return Err(hidden_by_its_name(partition, first, &files.name(segment.file)));
         }
     }
     Ok(())

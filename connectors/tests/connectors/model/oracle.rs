@@ -1,6 +1,7 @@
 //! Whether a job's result is right, or else would be right in a twin: another world with the same files and log.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::archiver::Archiver;
 use super::case::{Case, History};
@@ -35,10 +36,13 @@ pub(super) fn judge(case: &Case, partition: usize) -> Judgement {
     for (place, files) in moments.iter().enumerate() {
         // Names with both ends leave a count nothing to decide.
         let is_counted = !world.has_offsets && world.archiver != Archiver::Hdfs;
-        let mut limits = vec![0];
-        limits.extend(files.files.values().filter(|_| is_counted).map(|file| file.rows[0].1 + 1));
-        for (log, &limit) in moments[place..].iter().flat_map(|log| limits.iter().map(move |limit| (log, limit))) {
-            let Some(mut twin) = twin(case, &world, files, &log.logs[partition], partition, limit) else {
+        let firsts = Vec::from_iter(files.files.values().filter(|_| is_counted).map(|file| file.rows[0].1));
+        let mut runs = vec![0..0];
+        runs.extend(
+            firsts.iter().flat_map(|&from| firsts.iter().map(move |&to| from..to + 1)).filter(|run| !run.is_empty()),
+        );
+        for (log, counted) in moments[place..].iter().flat_map(|log| runs.iter().map(move |run| (log, run))) {
+            let Some(mut twin) = twin(case, &world, files, &log.logs[partition], partition, counted) else {
                 continue;
             };
             let from = twin.last().map_or(0, |(offset, ..)| offset + 1);
@@ -62,18 +66,18 @@ fn records_of(case: &Case, world: &World, log: &Partition, from: i64) -> Expecte
 }
 
 /// The records of the world in which every file is what it seems. `None` if something shows that there is no such world.
-/// The rows of files that begin below `counted_below` are where a count puts them, and the others where they really are.
+/// The rows of files that begin among `counted` are where a count puts them, and the others where they really are.
 fn twin(
     case: &Case,
     world: &World,
     moment: &Moment,
     log: &Partition,
     partition: usize,
-    counted_below: i64,
+    counted: &Range<i64>,
 ) -> Option<Expected> {
     let (mut seen, mut unbroken, mut oldest) = (BTreeMap::new(), Vec::new(), None);
     for file in moment.files.values() {
-        let is_counted = file.rows[0].1 < counted_below;
+        let is_counted = counted.contains(&file.rows[0].1);
         for (row, &(_, offset)) in file.rows.iter().enumerate().filter(|(_, (own, _))| *own == partition) {
             let seems = if is_counted { world.archiver.counted_offset(file, row) } else { offset };
             if seen.insert(seems, world.topic.value(offset)).is_some_and(|other| other != world.topic.value(offset)) {
@@ -91,11 +95,14 @@ fn twin(
     let first =
         seen.keys().next().copied().unwrap_or(retained.start).min(if case.has_live { log.start } else { i64::MAX });
     let end = seen.keys().next_back().map_or(0, |last| last + 1).max(retained.end);
-    let wanted = from..case.stops.as_ref().map_or(end, |stops| stops[partition]);
+    let ended = case.ends.lock().unwrap().get(&name(partition)).copied().filter(|_| case.has_live);
+    let wanted = from..case.stops.as_ref().map_or(ended.unwrap_or(end), |stops| stops[partition]);
     let mut twin = Expected::new();
     for offset in first..end {
         match (seen.get(&offset), retained.contains(&offset).then(|| log.at(offset))) {
             (Some(&value), Some(Slot::Record)) if value != world.topic.value(offset) => return None,
+            // Its archiver reads uncommitted, but what has expired was committed.
+            (Some(&value), Some(Slot::Aborted)) if !world.has_offsets && value == world.topic.value(offset) => {}
             (Some(_), Some(Slot::Aborted | Slot::Marker)) => return None,
             (Some(&value), _) => twin.push((offset, value, true)),
             (None, Some(Slot::Record)) => twin.push((offset, world.topic.value(offset), true)),

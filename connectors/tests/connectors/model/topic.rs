@@ -127,6 +127,11 @@ impl LiveLog for Topic {
         Ok(offset < log.start || before_the_next.any(|slot| slot == Slot::Compacted))
     }
 
+    fn has_removed(&self, partition: &TopicPartition, offset: i64, _: &RecordSchema) -> Result<bool> {
+        let log = &self.lock()[partition.partition() as usize];
+        Ok(offset < log.start || log.at(offset) == Slot::Compacted)
+    }
+
     fn may_be_compacted(&self, _: &str) -> Result<bool> {
         Ok(self.is_compacted)
     }

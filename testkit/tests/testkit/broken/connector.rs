@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hybrid_source::{
-    BlockingSplitReader, Boundedness, EnumeratorContext, Error, FetchContext, ReaderId, Result, Source, SourceContext,
-    SourceReaderBase, Split, SplitEnumerator, SplitId, Timed, Versioned,
+    BlockingSplitReader, Boundedness, EnumeratorContext, Error, Executor, FetchContext, ReaderId, Result, Source,
+    SourceContext, SourceReaderBase, Split, SplitEnumerator, SplitId, Timed, Versioned,
 };
 use hybrid_source_testkit::conformance::Requests;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -59,6 +59,10 @@ pub(super) enum Bug {
     GivesHalfARecord,
     NewSplitStartsAtWhatIsLeft,
     LowersAStart,
+    KnowsASplitBeforeItIsMade,
+    ForgetsASealedSplit,
+    PassesAnUncommittedRecord,
+    EndsAtAMarker,
     StallsAtALargeRecord,
     JumpsToAnEndThatItAsksFor,
     ChecksForATrimBeforeItReads,
@@ -70,6 +74,11 @@ pub(super) struct Service {
     pub(super) lists: Vec<Range<i64>>,
     pub(super) is_down: bool,
     pub(super) requests: Requests,
+    /// The first list's number that is not committed yet.
+    pub(super) uncommitted: Option<i64>,
+    /// The first list's number that markers lie before.
+    pub(super) marked: Option<i64>,
+    pub(super) sealed: Vec<usize>,
     /// A number that takes much room.
     pub(super) large: Option<i64>,
     /// The list whose next number is half written.
@@ -151,6 +160,9 @@ impl Numbers {
         match (self.bug, &*self.service.lock().unwrap()) {
             (Bug::GivesHalfARecord, &Service { torn: Some(list), .. }) => lists[list].end += 1,
             (Bug::StallsAtALargeRecord, &Service { large: Some(number), .. }) => lists[0].end = number,
+            (Bug::EndsAtAMarker, &Service { marked: Some(number), .. }) => lists[0].end = number,
+            (Bug::PassesAnUncommittedRecord, _) => {}
+            (_, &Service { uncommitted: Some(number), .. }) => lists[0].end = number,
             _ => {}
         }
         Ok(lists)
@@ -168,8 +180,9 @@ impl Numbers {
         starts.into_iter().zip(ends).enumerate().map(cursor).collect()
     }
 
-    fn dealer(&self, listed: Listed, undealt: Vec<Cursor>, restored: bool) -> Dealer {
-        Dealer { source: self.clone(), listed, undealt, restored, readers_added: 0, found: Vec::new() }
+    fn dealer(&self, listed: Listed, undealt: Vec<Cursor>, restored: bool, run: &SourceContext<Batch>) -> Dealer {
+        let executor = run.executor().clone();
+        Dealer { source: self.clone(), executor, listed, undealt, restored, readers_added: 0, found: Vec::new() }
     }
 }
 
@@ -188,7 +201,7 @@ impl Source for Numbers {
         if self.bounded { Boundedness::Bounded } else { Boundedness::Unbounded }
     }
 
-    async fn create_enumerator(&self, start: Option<Vec<i64>>, _: &SourceContext<Batch>) -> Result<Dealer> {
+    async fn create_enumerator(&self, start: Option<Vec<i64>>, run: &SourceContext<Batch>) -> Result<Dealer> {
         let lists = match self.lists() {
             Err(_) if self.bug == Bug::ErrorBecomesNoSplits => Vec::new(),
             lists => lists?,
@@ -202,16 +215,16 @@ impl Source for Numbers {
             return Err(Error::position_lost("the start is gone"));
         }
         let lengths = Vec::from_iter(lists.into_iter().map(|list| list.end));
-        Ok(self.dealer(Listed(lengths.clone()), self.cursors(starts, lengths), false))
+        Ok(self.dealer(Listed(lengths.clone()), self.cursors(starts, lengths), false, run))
     }
 
-    async fn restore_enumerator(&self, listed: Listed, _: &SourceContext<Batch>) -> Result<Dealer> {
+    async fn restore_enumerator(&self, listed: Listed, run: &SourceContext<Batch>) -> Result<Dealer> {
         let undealt = match self.bug {
             Bug::ListsAgainOnRestore => self.cursors(std::iter::repeat(0), self.lengths()?),
             Bug::StopMovesOnRestore => self.cursors(listed.0.clone(), self.lengths()?),
             _ => Vec::new(),
         };
-        Ok(self.dealer(listed, undealt, true))
+        Ok(self.dealer(listed, undealt, true, run))
     }
 
     fn create_reader(&self, _: &SourceContext<Batch>) -> Result<Self::Reader> {
@@ -221,6 +234,7 @@ impl Source for Numbers {
 
 pub(super) struct Dealer {
     source: Numbers,
+    executor: Executor,
     listed: Listed,
     undealt: Vec<Cursor>,
     restored: bool,
@@ -248,7 +262,17 @@ impl Dealer {
             };
             self.found.push(length);
             let stop = self.source.bounded.then_some(length);
-            self.deal(vec![Cursor { list, next, stop, reader: None, hint: None }], context);
+            let cursors = vec![Cursor { list, next, stop, reader: None, hint: None }];
+            if self.source.bug != Bug::KnowsASplitBeforeItIsMade {
+                self.deal(cursors, context);
+                continue;
+            }
+            let (source, executor) = (self.source.clone(), self.executor.clone());
+            let describe = move || {
+                let (source, cursors) = (source.clone(), cursors.clone());
+                executor.spawn_blocking(move || source.lists().map(|_| cursors))
+            };
+            context.call_async(describe, Self::add_splits_back);
         }
         Ok(())
     }
@@ -301,6 +325,13 @@ impl SplitEnumerator for Dealer {
         Ok(())
     }
 
+    fn handle_finished_split(&mut self, cursor: Cursor, context: &mut EnumeratorContext<Self>) -> Result<()> {
+        if self.source.bug == Bug::ForgetsASealedSplit {
+            self.deal(vec![Cursor { next: 0, ..cursor }], context);
+        }
+        Ok(())
+    }
+
     fn pending_splits(&self) -> Vec<SplitId> {
         self.undealt.iter().map(Split::id).collect()
     }
@@ -327,6 +358,7 @@ impl BlockingSplitReader for Reader {
 
     fn fetch(&mut self, context: &FetchContext<Cursor, Batch>) -> Result<()> {
         let (bug, mut fruitful) = (self.source.bug, false);
+        let sealed = self.source.service.lock().unwrap().sealed.clone();
         let lists = match self.source.lists() {
             Err(_) if bug == Bug::ErrorBecomesAnEnd => {
                 self.cursors.drain(..).for_each(|cursor| context.finish(cursor));
@@ -365,6 +397,8 @@ impl BlockingSplitReader for Reader {
                 if bug == Bug::RetriesFromTheBatchsStart && self.source.lists().is_err() {
                     batch.insert(0, Number(cursor.list, ids.start));
                 }
+                let uncommitted = self.source.service.lock().unwrap().uncommitted;
+                batch.retain(|number| Some(number.1) != uncommitted);
                 if bug == Bug::ReversesBatches {
                     batch.reverse();
                 }
@@ -383,6 +417,7 @@ impl BlockingSplitReader for Reader {
                     context.finish(Cursor { next, ..cursor });
                     fruitful = true;
                 }
+                None if sealed.contains(&cursor.list) && cursor.next == list.end => context.finish(cursor),
                 _ => self.cursors.push_back(cursor),
             }
         }

@@ -87,6 +87,23 @@ impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
         self.0.service.lock().unwrap().large = Some(id);
     }
 
+    fn seal(&mut self, split: usize) {
+        self.0.service.lock().unwrap().sealed.push(split);
+    }
+
+    fn append_markers(&mut self, _: usize, _: i64) {
+        let mut service = self.0.service.lock().unwrap();
+        service.marked = service.marked.or(Some(service.lists[0].end));
+    }
+
+    fn begin_transaction(&mut self, _: usize, id: i64) {
+        self.0.service.lock().unwrap().uncommitted = Some(id);
+    }
+
+    fn commit_transaction(&mut self, _: usize, _: i64) {
+        self.0.service.lock().unwrap().uncommitted = None;
+    }
+
     fn begin_record(&mut self, split: usize, _: i64) {
         self.0.service.lock().unwrap().torn = Some(split);
     }
@@ -110,6 +127,9 @@ hybrid_source_testkit::conformance!(
     intercepted,
     large,
     torn,
+    sealed,
+    holes,
+    uncommitted,
     started,
     stopped
 );
@@ -124,6 +144,9 @@ hybrid_source_testkit::conformance!(
     intercepted,
     large,
     torn,
+    sealed,
+    holes,
+    uncommitted,
     started
 );
 
@@ -233,6 +256,16 @@ caught! {
         "what is written between two requests", "split 0: missing";
     a_fetch_that_races_a_trim: ChecksForATrimBeforeItReads, refuses_a_trim_between_any_two_requests::<Patient>,
         "what is trimmed between two requests", "split 0: missing 0..=11";
+    a_split_known_before_it_is_made: KnowsASplitBeforeItIsMade, restores_between_any_two_requests::<Hasty>,
+        "a split counts as known only once it is made", "missing 0..=1";
+    a_sealed_split_found_again: ForgetsASealedSplit, reads_a_sealed_split_once::<Patient>,
+        "a split that closes is read to its end", "repeated 0";
+    an_uncommitted_record_passed: PassesAnUncommittedRecord, waits_for_an_uncommitted_record::<Hasty>,
+        "a position never passes a record that may yet be committed", "split 0: missing 1";
+    an_end_at_a_marker: EndsAtAMarker, reads_past_what_is_no_record::<Patient>,
+        "a reader moves past what is no record", "split 0: missing 0..=2";
+    a_stall_at_a_marker: EndsAtAMarker, stays_live_past_what_is_no_record::<Hasty>,
+        "a reader moves past what is no record", "split 0: missing 1..=2";
     a_position_behind_in_a_source_that_is_only_live: PositionBehindTheData, restores_at_every_batch_boundary::<OnlyLive<Patient>>,
         "a checkpoint covers exactly the batches handed on", "a position was behind its records";
     a_trimmed_position_skipped_by_a_source_that_is_only_live: SkipsATrimmedPosition,
