@@ -78,7 +78,8 @@ async fn restart(task: &Task, state: &Path, tally: &Tally) -> Result<()> {
 pub(crate) fn copy_in_small_files(task: &Task, output: &Path) -> Result<()> {
     let state = tempfile::tempdir()?;
     let sink = FileSink::builder(output.to_string_lossy()).roll(1).build()?;
-    let job = with_checkpoints(archive(task)?, state.path()).sink(sink);
+    let source = archive(&Task { work: Work::Restart, ..task.clone() })?;
+    let job = with_checkpoints(source, state.path()).sink(sink);
     Ok(tokio::runtime::Runtime::new()?.block_on(job.run())?)
 }
 

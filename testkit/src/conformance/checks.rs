@@ -13,6 +13,7 @@
 /// | `failing` | Has `fail` and `recover` |
 /// | `intercepted` | Has `intercept` |
 /// | `large` | Has `append_large` |
+/// | `scattered` | Has an `add_split` that takes numbers in any order |
 /// | `sealed` | Has `seal` |
 /// | `holes` | Has `append_markers` |
 /// | `uncommitted` | Has `begin_transaction` and `commit_transaction` |
@@ -105,6 +106,18 @@ macro_rules! conformance {
             }
             ($words intercepted unbounded growing) "needs `intercepted`, `unbounded` and `growing`; it would catch a split that is known before it is made" {
                 restores_between_any_two_requests
+            }
+            ($words sealed unbounded growing) "needs `sealed`, `unbounded` and `growing`; it would catch a split that closes unseen, and is left out" {
+                finds_a_split_that_is_already_sealed
+            }
+            ($words sealed unbounded intercepted) "needs `sealed`, `unbounded` and `intercepted`; it would catch a fetch that races a split's last records" {
+                survives_a_seal_between_any_two_requests
+            }
+            ($words uncommitted bounded) "needs `uncommitted`, and an end; it would catch an open transaction that is taken for the end" {
+                ends_soundly_at_an_uncommitted_record
+            }
+            ($words scattered unbounded growing) "needs `scattered`, `unbounded` and `growing`; it would catch discovery that looks only above the highest split" {
+                finds_new_splits_in_any_order
             }
             ($words large) "needs `large`; it would catch a record that a buffer or a limit cuts off" { reads_a_large_record }
             ($words intercepted) "needs `intercepted`; it would catch a retry that repeats or skips a part of a batch" {
@@ -219,6 +232,7 @@ macro_rules! has_words {
     ([unbounded $($n:ident)*] [unbounded $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
     ([timed $($n:ident)*] [timed $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
     ([growing $($n:ident)*] [growing $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
+    ([scattered $($n:ident)*] [scattered $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
     ([sealed $($n:ident)*] [sealed $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
     ([trimmed $($n:ident)*] [trimmed $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
     ([failing $($n:ident)*] [failing $($_:ident)*] $($r:tt)*) => { $crate::has_words! { @ [$($n)*] $($r)* } };
@@ -240,6 +254,7 @@ pub enum Word {
     only_live,
     timed,
     growing,
+    scattered,
     sealed,
     trimmed,
     failing,

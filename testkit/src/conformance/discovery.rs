@@ -40,6 +40,22 @@ pub fn finds_new_splits_among_many<F: Fixture>() {
     });
 }
 
+/// Split 2 appears before split 1, and split 4 before a restore that split 3 comes after.
+pub fn finds_new_splits_in_any_order<F: Fixture>() {
+    check::<F>("a new split is found though a higher one is known", &[&[1]], async |session| {
+        let mut run = session.unbounded(1, None).await;
+        session.parts[0].lengths.extend([0; 4]);
+        for split in [2, 1, 4, 3] {
+            if split == 3 {
+                run = session.unbounded(2, Some(&session.save(&run).await)).await;
+            }
+            session.fixture().add_split(split);
+            session.append(0, split, 2);
+            session.catch_up(&mut run).await;
+        }
+    });
+}
+
 /// One has records by the restore, and one gets them after a second restore.
 pub fn finds_splits_added_while_down<F: Fixture>() {
     check::<F>("a split that appears while the job is down is read from its first record", &[&[2]], async |session| {

@@ -96,3 +96,47 @@ pub fn reads_a_sealed_split_once<F: Fixture>() {
         }
     });
 }
+
+/// It appears, is written and closes, all while the job is down.
+pub fn finds_a_split_that_is_already_sealed<F: Fixture>() {
+    check::<F>("a split that has closed before it is found is read all the same", &[&[1]], async |session| {
+        let mut run = session.unbounded(1, None).await;
+        session.catch_up(&mut run).await;
+        let saved = session.save(&run).await;
+        drop(run);
+        session.add_split(2);
+        session.fixture().seal(1);
+        session.catch_up(&mut session.unbounded(1, Some(&saved)).await).await;
+    });
+}
+
+/// A bounded source may end before the record, or wait for it. A run that is restored after the commit ends at the same place.
+pub fn ends_soundly_at_an_uncommitted_record<F: Fixture>() {
+    let rule = "a bounded split's end lies before an open transaction, or else the reader waits for it";
+    check::<F>(rule, &[&[3 * F::BATCH_SIZE + 1]], async |session| {
+        let uncommitted = session.parts[0].lengths[0];
+        session.fixture().begin_transaction(0, uncommitted);
+        session.parts[0].lengths[0] += 1;
+        session.append(0, 0, 2);
+        let mut run = session.bounded(1, None).await;
+        session.read(&mut run, 1).await;
+        let saved = session.save(&run).await;
+        session.idle(&mut run, WHILE).await;
+        session.fixture().commit_transaction(0, uncommitted);
+        session.read(&mut run, usize::MAX).await;
+        if run.delivered.len() as i64 == uncommitted {
+            session.parts[0].ends = Some(vec![uncommitted]);
+        }
+        session.verify(&run);
+        if !F::RESTORE_MOVES_THE_END {
+            let mut restored = session.bounded(1, Some(&saved)).await;
+            session.read(&mut restored, usize::MAX).await;
+            if restored.delivered != run.delivered {
+                let (first, second) = (run.delivered.len(), restored.delivered.len());
+                session.broken(format_args!(
+                    "it ended after {first} records, but restored after the commit, after {second}"
+                ));
+            }
+        }
+    });
+}

@@ -127,6 +127,23 @@ pub fn survives_a_write_between_any_two_requests<F: Fixture>() {
     });
 }
 
+/// It has read all that there is, and the split gets its last records and closes just before one of its next requests.
+pub fn survives_a_seal_between_any_two_requests<F: Fixture>() {
+    let rule = "a split is finished only if it was known to be sealed before the read that found nothing";
+    for after in (0..6).cycle().take(12) {
+        check::<F>(rule, &[&[1]], async |session| {
+            let requests = session.intercept();
+            let mut run = session.unbounded(1, None).await;
+            session.catch_up(&mut run).await;
+            session.hold(&mut run, &requests, after).await;
+            session.append(0, 0, 2);
+            session.fixture().seal(0);
+            requests.set(Plan::Pass);
+            session.catch_up(&mut run).await;
+        });
+    }
+}
+
 /// A split is added, and requests are slowed so that a checkpoint is taken during each, until its records have come.
 pub fn restores_between_any_two_requests<F: Fixture>() {
     let rule = "a split counts as known only once it is made, since no checkpoint holds a request that is under way";

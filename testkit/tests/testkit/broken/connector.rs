@@ -59,6 +59,10 @@ pub(super) enum Bug {
     GivesHalfARecord,
     NewSplitStartsAtWhatIsLeft,
     LowersAStart,
+    AsksForTheSealAfterItReads,
+    LeavesOutSealedSplits,
+    EndsAtAnOpenTransaction,
+    DiscoversOnlyAboveTheHighest,
     KnowsASplitBeforeItIsMade,
     ForgetsASealedSplit,
     PassesAnUncommittedRecord,
@@ -79,6 +83,8 @@ pub(super) struct Service {
     /// The first list's number that markers lie before.
     pub(super) marked: Option<i64>,
     pub(super) sealed: Vec<usize>,
+    /// Lists that are not made yet, though a higher one is. They look empty.
+    pub(super) absent: Vec<usize>,
     /// A number that takes much room.
     pub(super) large: Option<i64>,
     /// The list whose next number is half written.
@@ -161,7 +167,7 @@ impl Numbers {
             (Bug::GivesHalfARecord, &Service { torn: Some(list), .. }) => lists[list].end += 1,
             (Bug::StallsAtALargeRecord, &Service { large: Some(number), .. }) => lists[0].end = number,
             (Bug::EndsAtAMarker, &Service { marked: Some(number), .. }) => lists[0].end = number,
-            (Bug::PassesAnUncommittedRecord, _) => {}
+            (Bug::PassesAnUncommittedRecord | Bug::EndsAtAnOpenTransaction, _) => {}
             (_, &Service { uncommitted: Some(number), .. }) => lists[0].end = number,
             _ => {}
         }
@@ -261,6 +267,14 @@ impl Dealer {
                 _ => 0,
             };
             self.found.push(length);
+            let is_left_out = match self.source.bug {
+                Bug::LeavesOutSealedSplits => self.source.service.lock().unwrap().sealed.contains(&list),
+                Bug::DiscoversOnlyAboveTheHighest => self.source.service.lock().unwrap().absent.contains(&list),
+                _ => false,
+            };
+            if is_left_out {
+                continue;
+            }
             let stop = self.source.bounded.then_some(length);
             let cursors = vec![Cursor { list, next, stop, reader: None, hint: None }];
             if self.source.bug != Bug::KnowsASplitBeforeItIsMade {
@@ -347,6 +361,12 @@ struct Reader {
     cursors: VecDeque<Cursor>,
 }
 
+impl Reader {
+    fn is_sealed(&self, cursor: &Cursor) -> Result<bool> {
+        self.source.lists().map(|_| self.source.service.lock().unwrap().sealed.contains(&cursor.list))
+    }
+}
+
 impl BlockingSplitReader for Reader {
     type Split = Cursor;
     type Batch = Batch;
@@ -388,6 +408,12 @@ impl BlockingSplitReader for Reader {
                 }
                 _ => {}
             }
+            let uncommitted = self.source.service.lock().unwrap().uncommitted;
+            if bug == Bug::EndsAtAnOpenTransaction && uncommitted.is_some_and(|number| cursor.next + 4 > number) {
+                context.emit(cursor.clone(), (cursor.next..uncommitted.unwrap()).map(|id| Number(0, id)).collect());
+                context.finish(cursor);
+                continue;
+            }
             let ids = cursor.next..cursor.stop.unwrap_or(list.end).min(cursor.next + 4);
             if !ids.is_empty() {
                 if bug == Bug::PositionSavedBeforeItsData {
@@ -397,7 +423,6 @@ impl BlockingSplitReader for Reader {
                 if bug == Bug::RetriesFromTheBatchsStart && self.source.lists().is_err() {
                     batch.insert(0, Number(cursor.list, ids.start));
                 }
-                let uncommitted = self.source.service.lock().unwrap().uncommitted;
                 batch.retain(|number| Some(number.1) != uncommitted);
                 if bug == Bug::ReversesBatches {
                     batch.reverse();
@@ -418,6 +443,9 @@ impl BlockingSplitReader for Reader {
                     fruitful = true;
                 }
                 None if sealed.contains(&cursor.list) && cursor.next == list.end => context.finish(cursor),
+                None if bug == Bug::AsksForTheSealAfterItReads && ids.is_empty() && self.is_sealed(&cursor)? => {
+                    context.finish(cursor)
+                }
                 _ => self.cursors.push_back(cursor),
             }
         }

@@ -62,8 +62,12 @@ impl<const SECONDS: u64> Fixture for Lists<SECONDS> {
         batch.iter().map(|&Number(list, id)| (list, id)).collect()
     }
 
-    fn add_split(&mut self, _: usize) {
-        self.0.service.lock().unwrap().lists.push(0..0);
+    fn add_split(&mut self, split: usize) {
+        let mut service = self.0.service.lock().unwrap();
+        let known = service.lists.len();
+        service.lists.resize(known.max(split + 1), 0..0);
+        service.absent.retain(|&list| list != split);
+        service.absent.extend(known..split);
     }
 
     fn trim(&mut self, split: usize, id: i64) {
@@ -127,6 +131,7 @@ hybrid_source_testkit::conformance!(
     intercepted,
     large,
     torn,
+    scattered,
     sealed,
     holes,
     uncommitted,
@@ -144,6 +149,7 @@ hybrid_source_testkit::conformance!(
     intercepted,
     large,
     torn,
+    scattered,
     sealed,
     holes,
     uncommitted,
@@ -266,6 +272,14 @@ caught! {
         "a reader moves past what is no record", "split 0: missing 0..=2";
     a_stall_at_a_marker: EndsAtAMarker, stays_live_past_what_is_no_record::<Hasty>,
         "a reader moves past what is no record", "split 0: missing 1..=2";
+    a_fetch_that_races_a_seal: AsksForTheSealAfterItReads, survives_a_seal_between_any_two_requests::<Hasty>,
+        "a split is finished only if it was known to be sealed", "split 0: missing 1..=2";
+    a_sealed_split_left_out: LeavesOutSealedSplits, finds_a_split_that_is_already_sealed::<Hasty>,
+        "a split that has closed before it is found", "split 1: missing 0..=1";
+    an_open_transaction_taken_for_the_end: EndsAtAnOpenTransaction, ends_soundly_at_an_uncommitted_record::<Patient>,
+        "a bounded split's end lies before an open transaction", "it ended after 13 records";
+    discovery_only_above_the_highest: DiscoversOnlyAboveTheHighest, finds_new_splits_in_any_order::<Hasty>,
+        "a new split is found though a higher one is known", "split 1: missing 0..=1";
     a_position_behind_in_a_source_that_is_only_live: PositionBehindTheData, restores_at_every_batch_boundary::<OnlyLive<Patient>>,
         "a checkpoint covers exactly the batches handed on", "a position was behind its records";
     a_trimmed_position_skipped_by_a_source_that_is_only_live: SkipsATrimmedPosition,
