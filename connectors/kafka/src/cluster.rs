@@ -357,7 +357,10 @@ impl Cluster {
         let failed = |error| self.connection.error(&format!("read the settings of `{topic}`"), &error);
         let admin: AdminClient<DefaultClientContext> = self.connection.config(&[]).create().map_err(failed)?;
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.broker(topic)?);
-        match futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options)) {
+        let answer = futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
+        // Closing waits a tenth of a second for the client's own thread.
+        drop(std::thread::Builder::new().name("hybrid-kafka-close".into()).spawn(move || drop(admin)));
+        match answer {
             Ok(answers) => {
                 let entries = answers.into_iter().flatten().flat_map(|resource| resource.entries);
                 let settings: HashMap<_, _> = entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
