@@ -509,6 +509,10 @@ impl<'a> Walk<'a> {
         let doubt = doubt.or_else(|| may_be_split.then(|| format!("a record of {name} may span lines")));
         let early_cut = match &doubt {
             Some(doubt) if is_untouched && self.checks.inquiry.log_has_all_from(run.start)? => {
+                // The first sign of transactions may be here, after rows that went out unasked.
+                if run.flaw == Some(Flaw::FewerRows) && cursor.cut.given.records > 0 {
+                    self.check_for_aborted(&run)?;
+                }
                 Some(EarlyCut { offset: run.start, reason: doubt.clone() })
             }
             _ => self.check_for_aborted(&run)?,

@@ -37,7 +37,8 @@ fn seeds(usual: u64) -> Range<u64> {
 /// Rare worlds that the usual seeds do not reach.
 #[tokio::test]
 async fn hidden_holes_long_files_and_chains_of_archives_are_exact_or_refused() {
-    let seeds = [19285, 20131, 28845, 34288, 38300, 42762, 49782, 54417, 58143, 75887, 76131, 104338, 111466, 124070];
+    let seeds =
+        [19285, 20131, 28845, 34288, 38300, 42762, 49782, 54417, 58143, 68672, 75887, 76131, 104338, 111466, 124070];
     for seed in seeds {
         let mut case = Case::new(seed, false);
         let refusal = case.run().await.err();
