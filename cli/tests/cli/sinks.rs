@@ -157,7 +157,8 @@ mod on_s3 {
         let refused = project.write("job.toml", wrong).run("run job.toml").expect(1, &[&out.url(), "credentials"]);
         assert!(!refused.stderr.contains("hunter2") && out.list().is_empty(), "{refused:?}");
         project.write("job.toml", job).run("run job.toml").expect(0, &[]);
-        assert_eq!(out.list(), ["_hybrid_job", "_hybrid_last", "part-000000000001-000000000.jsonl"]);
+        let index = "_hybrid_index/000000000001-000000000001.index";
+        assert_eq!(out.list(), [index, "_hybrid_job", "_hybrid_last", "part-000000000001-000000000.jsonl"]);
         assert!(read_back(&project, &out).places() == all(1, 0..3000));
     }
 }
