@@ -11,7 +11,7 @@ use hybrid_source_records::{Records, ValueOptions};
 use super::{Ending, FileSource, FileSplit};
 
 impl FileSource {
-    /// Reads the files, and then `live` from where they end, as its [`Handoff`] says.
+    /// Reads the files, and then `live` from where they end, as its [`Handoff`](hybrid_source_handoff::Handoff) says.
     /// If `live` was given a start, it begins there instead, unchecked and with a warning.
     pub fn then_kafka(self, live: impl LiveSource) -> HybridSource<Records> {
         join(self, live)

@@ -37,7 +37,7 @@ pub(super) fn judge(case: &Case, partition: usize) -> Judgement {
         // Names with both ends leave a count nothing to decide.
         let is_counted = !world.has_offsets && world.archiver != Archiver::Hdfs;
         let firsts = Vec::from_iter(files.files.values().filter(|_| is_counted).map(|file| file.rows[0].1));
-        let mut runs = vec![0..0];
+        let mut runs = vec![Range::default()];
         runs.extend(
             firsts.iter().flat_map(|&from| firsts.iter().map(move |&to| from..to + 1)).filter(|run| !run.is_empty()),
         );
