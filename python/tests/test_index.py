@@ -302,6 +302,7 @@ def test_the_first_releases_folder_is_indexed_from_where_its_job_resumes(brokers
     project.run(job.history, job.shop.live(), **job.sections).expect(0)
     whole = sorted([*orders(30, 30), (0, 30), (0, 31), (0, 33), (0, 34)])
     assert found(project.run(archive(url="out"), value=JSON).values()) == whole
+    job.shop.delete()
 
 
 def test_the_first_format_of_the_index_still_vouches_for_its_holes(project):

@@ -96,3 +96,5 @@ def test_a_job_of_the_first_release_gives_the_rest_once(brokers, project, histor
     printed = project.run(job.history, job.shop.live(), **job.sections).expect(0).stdout
     until(lambda: len(earlier + job.output(printed)) >= 80, seconds=10)
     assert sorted(earlier + found(job.output(printed))) == orders(40, 40)
+    # Another test resumes the same checkpoint, which names the topic.
+    job.shop.delete()
