@@ -12,12 +12,11 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from ._job import Job
+from ._reader import _TICK_SECONDS
 from ._run import Summary, Transform, run
 from ._switch import Switch
 
 _AsyncTransform: TypeAlias = Callable[[pa.RecordBatch], Awaitable[pa.RecordBatch | pa.Table]]
-
-_TICK_SECONDS = 0.05
 
 
 class _Stop(threading.Event):

@@ -219,9 +219,13 @@ impl Deref for Client {
 /// Closing blocks, for long if the broker is down.
 impl Drop for Client {
     fn drop(&mut self) {
-        let consumer = self.0.take();
-        drop(std::thread::Builder::new().name("hybrid-kafka-close".into()).spawn(move || drop(consumer)));
+        close_in_background(self.0.take());
     }
+}
+
+/// Closing a client waits for its threads.
+pub(crate) fn close_in_background(client: impl Send + 'static) {
+    drop(std::thread::Builder::new().name("hybrid-kafka-close".into()).spawn(move || drop(client)));
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 use regex::Regex;
 
-use crate::client::{Client, Connection, REQUEST_TIMEOUT, list_of};
+use crate::client::{Client, Connection, REQUEST_TIMEOUT, close_in_background, list_of};
 use crate::cursor::Hole;
 use crate::holes::Holes;
 use crate::probe::Probes;
@@ -358,8 +358,7 @@ impl Cluster {
         let admin: AdminClient<DefaultClientContext> = self.connection.config(&[]).create().map_err(failed)?;
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.broker(topic)?);
         let answer = futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
-        // Closing waits a tenth of a second for the client's own thread.
-        drop(std::thread::Builder::new().name("hybrid-kafka-close".into()).spawn(move || drop(admin)));
+        close_in_background(admin);
         match answer {
             Ok(answers) => {
                 let entries = answers.into_iter().flatten().flat_map(|resource| resource.entries);
@@ -372,6 +371,10 @@ impl Cluster {
             }
             Err(error) => Err(failed(error)).inspect_err(|_| *lock(&self.broker) = None),
         }
+    }
+
+    fn lacks_any_of(&self, partition: &TopicPartition, offsets: Range<i64>) -> Result<bool> {
+        Ok(matches!(self.look_into(partition, offsets)?, Hole::Empty(_) | Hole::Damaged(_) | Hole::Expired))
     }
 
     fn ask_if_compacted(&self, topic: &str) -> Result<bool> {
@@ -420,12 +423,11 @@ impl LiveLog for Cluster {
         if hole.is_empty() {
             return Ok(false);
         }
-        Ok(matches!(self.look_into(partition, hole)?, Hole::Empty(_) | Hole::Damaged(_) | Hole::Expired))
+        self.lacks_any_of(partition, hole)
     }
 
     fn has_removed(&self, partition: &TopicPartition, offset: i64, schema: &RecordSchema) -> Result<bool> {
-        let is_gone = |hole| matches!(hole, Hole::Empty(_) | Hole::Damaged(_) | Hole::Expired);
-        Ok(self.has_lost(partition, offset, schema)? && is_gone(self.look_into(partition, offset..offset + 1)?))
+        Ok(self.has_lost(partition, offset, schema)? && self.lacks_any_of(partition, offset..offset + 1)?)
     }
 
     fn may_be_compacted(&self, topic: &str) -> Result<bool> {

@@ -59,10 +59,7 @@ pub fn finds_new_splits_in_any_order<F: Fixture>() {
 /// One has records by the restore, and one gets them after a second restore.
 pub fn finds_splits_added_while_down<F: Fixture>() {
     check::<F>("a split that appears while the job is down is read from its first record", &[&[2]], async |session| {
-        let mut run = session.unbounded(1, None).await;
-        session.catch_up(&mut run).await;
-        let saved = session.save(&run).await;
-        drop(run);
+        let saved = session.stop_when_caught_up().await;
         session.add_split(0);
         session.add_split(F::BATCH_SIZE + 1);
         let mut run = session.unbounded(2, Some(&saved)).await;

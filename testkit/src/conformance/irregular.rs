@@ -100,10 +100,7 @@ pub fn reads_a_sealed_split_once<F: Fixture>() {
 /// It appears, is written and closes, all while the job is down.
 pub fn finds_a_split_that_is_already_sealed<F: Fixture>() {
     check::<F>("a split that has closed before it is found is read all the same", &[&[1]], async |session| {
-        let mut run = session.unbounded(1, None).await;
-        session.catch_up(&mut run).await;
-        let saved = session.save(&run).await;
-        drop(run);
+        let saved = session.stop_when_caught_up().await;
         session.add_split(2);
         session.fixture().seal(1);
         session.catch_up(&mut session.unbounded(1, Some(&saved)).await).await;

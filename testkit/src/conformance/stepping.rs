@@ -9,7 +9,7 @@ use hybrid_source::{Boundedness, Error, Event, Result, Source};
 use tokio::time::{Instant, timeout_at};
 
 use super::Fixture;
-use super::session::{BatchOf, Run, Session};
+use super::session::{BatchOf, Run, Saved, Session};
 use crate::lock;
 
 /// How long a source that has given all its records is watched for more.
@@ -154,10 +154,18 @@ impl<F: Fixture> Session<F> {
         self.verify(run);
     }
 
+    /// The checkpoint of an unbounded run that has read all there is.
+    pub(super) async fn stop_when_caught_up(&self) -> Saved {
+        let mut run = self.unbounded(1, None).await;
+        self.catch_up(&mut run).await;
+        self.save(&run).await
+    }
+
     /// Goes on reading for a while.
     pub(super) async fn idle<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>, duration: Duration) {
-        let deadline = Instant::now() + duration;
-        while !run.has_ended && self.step_before(run, deadline).await.is_some() {}
+        if let Some(error) = self.idle_or_fail(run, duration).await {
+            self.broken(format_args!("{}, it stopped: {error}", run.story));
+        }
     }
 
     /// The same, unless it stops with an error.

@@ -26,12 +26,6 @@ impl<F: Fixture> Session<F> {
         (self.save(&run).await, position)
     }
 
-    async fn stop_when_caught_up(&self) -> Saved {
-        let mut run = self.unbounded(1, None).await;
-        self.catch_up(&mut run).await;
-        self.save(&run).await
-    }
-
     async fn expect_a_lost_position<S: Source<Batch = BatchOf<F>>>(&self, run: &mut Run<S>) {
         match self.finish_or_fail(run).await {
             Some(error) if error.is_position_lost() => {}

@@ -60,6 +60,11 @@ pub(super) struct Run {
 }
 
 impl Run {
+    /// Its start was counted back from its last offset, and it has holes.
+    fn forget_its_start(&mut self) {
+        (self.start, self.flaw, self.is_dense) = (0, Some(Flaw::FewerRows), false);
+    }
+
     fn reach(&self) -> i64 {
         self.end.unwrap_or(self.start + self.rows as i64)
     }
@@ -123,7 +128,7 @@ impl<'a> Walk<'a> {
             && let Some(Next::Record(_, Some(earlier))) = self.checks.inquiry.first_in(&(0..run.start))?
             && self.contents.holds(unit, &earlier)?
         {
-            (run.start, run.flaw, run.is_dense) = (0, Some(Flaw::FewerRows), false);
+            run.forget_its_start();
             return self.settle(run, cursor);
         }
         if unit[0].first.is_none() && run.start > 0 && !self.checks.has_earlier_files {
@@ -142,7 +147,7 @@ impl<'a> Walk<'a> {
         let (members, _) = &run.units[0];
         let is_counted = members.start == 0 && self.segments[0].first.is_none() && !self.checks.has_earlier_files;
         if is_counted && run.start > 0 && self.compare_with_log(self.unit(members))? {
-            (run.start, run.flaw, run.is_dense) = (0, Some(Flaw::FewerRows), false);
+            run.forget_its_start();
             return Ok(true);
         }
         Ok(false)
@@ -269,9 +274,9 @@ impl<'a> Walk<'a> {
         let (offset, unit) = (cursor.cut.offset, self.unit(&run.units[0].0));
         if cursor.cut.given.records == 0 {
             self.lower_a_counted_start(&mut run)?;
-        }
-        if cursor.cut.given.records == 0 && self.may_repeat_earlier_rows(&run)? {
-            (run.flaw, run.is_dense) = (Some(Flaw::Overlap), false);
+            if self.may_repeat_earlier_rows(&run)? {
+                (run.flaw, run.is_dense) = (Some(Flaw::Overlap), false);
+            }
         }
         if offset > run.start && (!run.is_dense || run.end.is_none()) && self.checks.inquiry.log_has_all_from(offset)? {
             let reason = format!("no count shows which row of {} that offset is", self.contents.name(unit));

@@ -11,8 +11,7 @@ use hybrid_source::{Error, Result};
 use hybrid_source_records::digest::{Digest, Digests};
 use hybrid_source_records::{Records, TopicPartition};
 
-use super::catalog::FileId;
-use super::catalog::REWOUND;
+use super::catalog::{FileId, REWOUND};
 use super::loader::Files;
 use super::pieces::Pieces;
 use crate::format::Want;
