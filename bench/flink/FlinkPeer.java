@@ -152,7 +152,14 @@ public class FlinkPeer {
     }
 
     static <T> KafkaSource<T> kafka(String brokers, long from, KafkaRecordDeserializationSchema<T> decoder) {
+        var security = new java.util.Properties();
+        if (System.getProperty("kafka.authority") != null) {
+            security.put("security.protocol", "SSL");
+            security.put("ssl.truststore.type", "PEM");
+            security.put("ssl.truststore.location", System.getProperty("kafka.authority"));
+        }
         return KafkaSource.<T>builder()
+                .setProperties(security)
                 .setBootstrapServers(brokers)
                 .setTopics(TOPIC)
                 .setStartingOffsets(offsets(from))

@@ -27,4 +27,13 @@ fn of_fields(fields: &StructArray) -> i64 {
         + prices.map(|price| (price * 100.0 + 0.5) as i64).sum::<i64>()
         + fields["gift"].as_boolean().true_count() as i64
         + TEXT_FIELDS.iter().map(texts).sum::<i64>()
+        + fields.column_by_name("address").map_or(0, |address| of_extras(fields, address.as_struct()))
+}
+
+/// Those of varied orders.
+fn of_extras(fields: &StructArray, address: &StructArray) -> i64 {
+    let texts = [&address["city"], &fields["note"]].into_iter().flat_map(|column| column.as_string::<i32>()).flatten();
+    let numbers =
+        [&address["zip"], &fields["coupon"]].into_iter().flat_map(|column| column.as_primitive::<Int64Type>());
+    texts.map(|text| text_sum(text.as_bytes())).sum::<i64>() + numbers.flatten().sum::<i64>()
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use hybrid_source_testkit::kafka::Broker;
 
+use crate::commands::sum_of_printed;
 use crate::orders::{PARTITIONS, Sums};
 use crate::peers::{command, output_of};
 use crate::task::{Report, Side, Task, Work, cpu_seconds};
@@ -19,6 +20,7 @@ struct Run {
     report: Report,
     seconds: f64,
     cpu_seconds: f64,
+    written_bytes: u64,
 }
 
 /// One contender's runs. Each figure is the median of its own.
@@ -67,6 +69,10 @@ impl Figures {
         self.median(|run| run.report.peak_kilobytes as f64 * 1024.0 / 1e6)
     }
 
+    pub(crate) fn written_megabytes(&self) -> f64 {
+        self.median(|run| run.written_bytes as f64 / 1e6)
+    }
+
     pub(crate) fn first_millis(&self) -> f64 {
         self.median(|run| run.report.first_seconds.unwrap_or(f64::NAN) * 1e3)
     }
@@ -87,7 +93,15 @@ impl Figures {
 fn run_checked(task: &Task, sums: Sums) -> Result<Run> {
     let (mut command, cpu_before, started) = (command(task)?, cpu_seconds()?.1, Instant::now());
     let report: Report = serde_json::from_slice(&output_of(&mut command)?)?;
-    let run = Run { seconds: started.elapsed().as_secs_f64(), cpu_seconds: cpu_seconds()?.1 - cpu_before, report };
+    let run = Run {
+        seconds: started.elapsed().as_secs_f64(),
+        cpu_seconds: cpu_seconds()?.1 - cpu_before,
+        report,
+        written_bytes: 0,
+    };
+    if task.is_a_command() {
+        return Ok(run);
+    }
     let (read, expected) =
         ((run.report.records, run.report.checksum), if task.decodes() { sums.of_fields } else { sums.of_messages });
     // A query's result is compared with the other side's.
@@ -109,9 +123,16 @@ fn run_once(Contender { task, sums, .. }: &Contender) -> Result<Run> {
     if let Some(topic) = &topic {
         (task.brokers, task.topic) = (topic.broker().address().into(), topic.name().into());
     }
-    let run = run_checked(&task, *sums)?;
+    let mut run = run_checked(&task, *sums)?;
+    let files = walkdir::WalkDir::new(&output).into_iter().flatten().filter(|file| file.file_type().is_file());
+    run.written_bytes = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+    if task.work == Work::Cat {
+        let (printed, expected) = (sum_of_printed(output.path())?, (sums.records, sums.of_messages));
+        ensure!(printed == expected, "its count and checksum are {printed:?}, not {expected:?}");
+    }
     let reading = match task.work {
-        Work::ToParquet => Some(Work::ParquetFiles),
+        Work::ToParquet | Work::ToParquetByHour => Some(Work::ParquetFiles),
+        Work::Convert => Some(Work::ParquetFields),
         Work::ToKafka => Some(Work::Kafka),
         _ => None,
     };

@@ -25,25 +25,62 @@ pub(crate) struct Shape {
     pub(crate) records: i64,
     pub(crate) partitions: i64,
     pub(crate) rows: i64,
+    pub(crate) kind: Kind,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Parquet,
+    /// The same, with times that are scattered over a year.
+    ScatteredParquet,
+    Json,
+    VariedJson,
+}
+
+const YEAR_MILLIS: i64 = 365 * 24 * 3_600_000;
+
 impl Shape {
+    pub(crate) fn write(self, folder: &Path) -> Result<Sums> {
+        match self.kind {
+            Kind::Parquet | Kind::ScatteredParquet => self.write_parquet(folder),
+            Kind::Json | Kind::VariedJson => self.write_json(folder),
+        }
+    }
+
+    /// How much later than usual its record's time is.
+    fn delay(self, id: i64) -> i64 {
+        if self.kind == Kind::ScatteredParquet {
+            fastrand::Rng::with_seed(id.cast_unsigned()).i64(0..YEAR_MILLIS)
+        } else {
+            0
+        }
+    }
+
+    fn order(self, id: i64) -> Order {
+        let mut order = if self.kind == Kind::VariedJson { Order::varied(id) } else { Order::new(id) };
+        order.sums.of_messages += self.delay(id);
+        order
+    }
+
     fn each_file(self, write: impl Fn(i64, Range<i64>, &[Order]) -> Result<()> + Sync) -> Result<Sums> {
         let length = self.records / self.partitions;
         in_parallel((length + self.rows - 1) / self.rows * self.partitions, |file| {
             let (partition, first) = (file % self.partitions, file / self.partitions * self.rows);
             let offsets = first..length.min(first + self.rows);
             let orders: Vec<_> =
-                offsets.clone().map(|offset| Order::new(offset * self.partitions + partition)).collect();
+                offsets.clone().map(|offset| self.order(offset * self.partitions + partition)).collect();
             write(partition, offsets, &orders)?;
             Ok(orders.iter().map(|order| order.sums).sum())
         })
     }
 
     /// As Spark would dump the topic, with snappy.
-    pub(crate) fn write_parquet(self, folder: &Path) -> Result<Sums> {
+    fn write_parquet(self, folder: &Path) -> Result<Sums> {
         self.each_file(|partition, offsets, orders| {
-            let times = offsets.clone().map(|offset| START_MILLIS + offset * self.partitions + partition);
+            let times = offsets
+                .clone()
+                .map(|offset| offset * self.partitions + partition)
+                .map(|id| START_MILLIS + id + self.delay(id));
             let file = File::create(folder.join(format!("part-{:010}-{partition}.parquet", offsets.start)))?;
             let batch = RecordBatch::try_from_iter::<_, &str>([
                 ("key", Arc::new(BinaryArray::from_iter_values(orders.iter().map(|order| &order.key))) as ArrayRef),
@@ -61,7 +98,7 @@ impl Shape {
     }
 
     /// Values alone, as Confluent's sink writes them.
-    pub(crate) fn write_json(self, folder: &Path) -> Result<Sums> {
+    fn write_json(self, folder: &Path) -> Result<Sums> {
         let folder_of = |partition| folder.join(format!("{TOPIC}/partition={partition}"));
         (0..self.partitions).try_for_each(|partition| std::fs::create_dir_all(folder_of(partition)))?;
         self.each_file(|partition, offsets, orders| {
@@ -72,13 +109,13 @@ impl Shape {
     }
 }
 
-/// Both ends are multiples of the number of partitions.
-pub(crate) fn produce(brokers: &str, ids: Range<i64>) -> Result<Sums> {
-    in_parallel(PARTITIONS, |partition| {
+/// Both ends are multiples of the number of partitions, which is a multiple of `PARTITIONS`.
+pub(crate) fn produce(brokers: &str, topic: &str, partitions: i64, ids: Range<i64>) -> Result<Sums> {
+    in_parallel(PARTITIONS, |share| {
         let (producer, mut sums) = (producer(brokers)?, Sums::default());
-        for id in ids.clone().skip(partition as usize).step_by(PARTITIONS as usize) {
+        for id in ids.clone().skip(share as usize).step_by(PARTITIONS as usize) {
             let order = Order::new(id);
-            let record = BaseRecord::to(TOPIC).partition(partition as i32).timestamp(START_MILLIS + id);
+            let record = BaseRecord::to(topic).partition((id % partitions) as i32).timestamp(START_MILLIS + id);
             crate::bare::send(&producer, record.key(&order.key[..]).payload(&order.value[..]))?;
             sums = [sums, order.sums].into_iter().sum();
         }

@@ -2,6 +2,7 @@
 
 mod bare;
 mod checksum;
+mod commands;
 mod contest;
 mod data;
 mod live;
@@ -14,6 +15,7 @@ mod sql;
 mod suite;
 mod task;
 mod threads;
+mod topics;
 
 use std::sync::Arc;
 
@@ -41,6 +43,9 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
+    if std::env::var_os(commands::AS_HYBRID).is_some() {
+        hybrid_source_cli::main(Default::default());
+    }
     let Arguments { contests, rounds, scale, task } = Arguments::parse();
     if let Some(task) = task {
         return contend(&serde_json::from_str(&task)?);
@@ -50,12 +55,16 @@ fn main() -> Result<()> {
     for &contest in if contests.is_empty() { Contest::value_variants() } else { &contests } {
         suite.run(contest)?;
     }
-    println!("\n| Figure | Target | Measured |\n|---|---|---|");
-    suite.results.iter().for_each(|(figure, target, measured)| println!("| {figure} | {target} | {measured} |"));
+    println!("\n| Figure | Measured |\n|---|---|");
+    suite.results.iter().for_each(|(figure, measured)| println!("| {figure} | {measured} |"));
     Ok(())
 }
 
 fn contend(task: &Task) -> Result<()> {
+    if task.is_a_command() {
+        println!("{}", serde_json::to_string(&commands::run(task)?)?);
+        return Ok(());
+    }
     let (tally, runtime) = (Arc::new(Tally::new(task.records)), tokio::runtime::Runtime::new()?);
     match (task.work, task.side) {
         (Work::Latency | Work::Idle, _) => runtime.block_on(live::run(task, &tally)),

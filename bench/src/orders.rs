@@ -66,4 +66,27 @@ impl Order {
         let of_messages = message_sum((id % PARTITIONS) as i32, at, user.as_bytes(), &value);
         Self { key: user.into_bytes(), value, sums: Sums { records: 1, of_fields, of_messages } }
     }
+
+    /// The same with a nested object, escapes, optional fields, and its keys in an order of its own.
+    pub(crate) fn varied(id: i64) -> Self {
+        let (mut order, mut random) = (Self::new(id), fastrand::Rng::with_seed(!id.cast_unsigned()));
+        let plain = String::from_utf8_lossy(&order.value[1..order.value.len() - 1]).into_owned();
+        let mut members = Vec::from_iter(plain.split(',').map(String::from));
+        let (city, zip) = (["Berlin", "São Paulo", "Lyon", "Osaka"][random.usize(..4)], random.i64(10_000..100_000));
+        members.push(format!(r#""address":{{"city":"{city}","zip":{zip}}}"#));
+        order.sums.of_fields += text_sum(city.as_bytes()) + zip;
+        if random.bool() {
+            let door = random.u8(..);
+            members.push(format!(r#""note":"ring \"{door}\" twice\nthen leave at the caf\u00e9""#));
+            order.sums.of_fields += text_sum(format!("ring \"{door}\" twice\nthen leave at the café").as_bytes());
+        }
+        if random.u8(..4) == 0 {
+            let coupon = random.i64(1..1_000_000);
+            members.push(format!(r#""coupon":{coupon}"#));
+            order.sums.of_fields += coupon;
+        }
+        random.shuffle(&mut members);
+        order.value = format!("{{{}}}", members.join(",")).into_bytes();
+        order
+    }
 }

@@ -11,12 +11,11 @@ use hybrid_source::{Event, HybridSource, Source, SourceStreamBuilder, Watermarks
 use hybrid_source_connectors::object_store::throttle::{ThrottleConfig, ThrottledStore};
 use hybrid_source_connectors::object_store::{ObjectStore, aws::AmazonS3Builder};
 use hybrid_source_connectors::{
-    ArchiveSource, FileSink, FileSource, KafkaSink, KafkaSource, KafkaStop, Layout, Records, TopicPartition,
-    ValueOptions,
+    ArchiveSource, FileSink, FileSource, KafkaSink, KafkaSource, KafkaStop, Layout, Records, TimeFolders,
+    TopicPartition, ValueOptions,
 };
 
 use crate::checksum;
-use crate::orders::PARTITIONS;
 use crate::task::{Tally, Task, Work};
 
 const DELAY: Duration = Duration::from_secs(5);
@@ -24,10 +23,11 @@ const DELAY: Duration = Duration::from_secs(5);
 pub(crate) async fn run(task: &Task, tally: &Arc<Tally>) -> Result<()> {
     let state = tempfile::tempdir()?;
     let chain = match task.work {
-        Work::JsonArchive | Work::ParquetArchive | Work::ToParquet | Work::ToKafka => {
+        Work::JsonArchive | Work::ParquetArchive | Work::ToParquet | Work::ToParquetByHour | Work::ToKafka => {
             followed(archive(task)?, state.path())?
         }
         Work::ParquetFiles => followed(FileSource::builder(&task.url).build()?, state.path())?,
+        Work::ParquetFields => followed(FileSource::builder(&task.url).value(value(task)).build()?, state.path())?,
         Work::Kafka | Work::KafkaJson => HybridSource::builder(kafka(task)?).build(),
         Work::Hybrid => archive(task)?.then_kafka(kafka(task)?),
         Work::Restart => return restart(task, state.path(), tally).await,
@@ -46,6 +46,10 @@ pub(crate) async fn run(task: &Task, tally: &Arc<Tally>) -> Result<()> {
     match task.work {
         Work::ToParquet => {
             builder.sink(FileSink::builder(task.output.to_string_lossy()).build()?).transform(count).run().await?
+        }
+        Work::ToParquetByHour => {
+            let sink = FileSink::builder(task.output.to_string_lossy()).partition_by(TimeFolders::Hour);
+            builder.sink(sink.build()?).transform(count).run().await?
         }
         Work::ToKafka => {
             builder.sink(KafkaSink::builder(&task.brokers, &task.topic).build()?).transform(count).run().await?
@@ -96,9 +100,14 @@ fn followed(source: impl Source<Batch = Records>, folder: &Path) -> Result<Hybri
 fn value(task: &Task) -> ValueOptions {
     let fields = [("id", "int64"), ("at", "int64"), ("quantity", "int64"), ("price", "float64"), ("gift", "bool")];
     let fields = fields.into_iter().chain(crate::orders::TEXT_FIELDS.map(|name| (name, "string")));
-    match task.decodes() {
-        true => fields.fold(ValueOptions::json(), |value, (name, kind)| value.field(name, kind)),
-        false => ValueOptions::bytes(),
+    let extras = [("address", "struct<city: string, zip: int64>"), ("note", "string"), ("coupon", "int64")];
+    let fields = fields.chain(extras.into_iter().filter(|_| task.is_varied));
+    if !task.decodes() {
+        ValueOptions::bytes()
+    } else if task.infers_fields {
+        ValueOptions::json()
+    } else {
+        fields.fold(ValueOptions::json(), |value, (name, kind)| value.field(name, kind))
     }
 }
 
@@ -125,10 +134,10 @@ fn slow_bucket(name: &str, task: &Task) -> Result<Arc<dyn ObjectStore>> {
 }
 
 fn kafka(task: &Task) -> Result<KafkaSource> {
-    let stop = |partition| (TopicPartition::new(&*task.topic, partition as i32), task.records / PARTITIONS);
+    let stop = |partition| (TopicPartition::new(&*task.topic, partition as i32), task.records / task.partitions);
     // A sink's output has transaction markers among its offsets.
     let stop = if task.topic == crate::orders::TOPIC {
-        KafkaStop::offsets((0..PARTITIONS).map(stop))
+        KafkaStop::offsets((0..task.partitions).map(stop))
     } else {
         KafkaStop::latest()
     };

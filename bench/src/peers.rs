@@ -14,7 +14,7 @@ pub(crate) fn command(task: &Task) -> Result<Command> {
     let mut command = Command::new(if task.is_on_one_core { "taskset" } else { "env" });
     command.args(if task.is_on_one_core { &["--cpu-list", "0"][..] } else { &[] });
     match task.side {
-        Side::Ours | Side::Bare => {
+        Side::Ours | Side::Bare | Side::Kcat => {
             command.arg(std::env::current_exe()?).arg("--task").arg(serde_json::to_string(task)?)
         }
         // The heap is what a task manager of the default size has, unless it must hold a query's state.
@@ -29,9 +29,11 @@ pub(crate) fn command(task: &Task) -> Result<Command> {
                 &task.brokers,
             ])
             .args([task.records, task.archived, threads() as i64].map(|number| number.to_string())),
-        Side::DuckDb => {
-            command.arg(duckdb()?).arg(source("duckdb/duckdb_peer.py")).arg(&task.url).arg(threads().to_string())
-        }
+        Side::DuckDb => command
+            .arg(duckdb()?)
+            .arg(source("duckdb/duckdb_peer.py"))
+            .arg(serde_json::to_string(task)?)
+            .arg(threads().to_string()),
         Side::Python => python(&mut command, "python/iterate.py", task)?,
         Side::SparkHybrid | Side::SparkParquet => python(&mut command, "python/in_spark.py", task)?,
     };
@@ -46,6 +48,7 @@ fn python<'a>(command: &'a mut Command, script: &str, task: &Task) -> Result<&'a
 
 fn java<'a>(command: &'a mut Command, task: &Task, heap: &str) -> Result<&'a mut Command> {
     command.args(["java", heap, "-XX:+UseParallelGC", "-Djava.net.preferIPv4Stack=true"]);
+    command.args(task.kafka_options.get("ssl.ca.location").map(|authority| format!("-Dkafka.authority={authority}")));
     Ok(command.arg(format!("-Djava.io.tmpdir={}", task.output.display())).arg("-cp").arg(flink()?))
 }
 

@@ -1,18 +1,17 @@
 //! The contests, their sizes, and the figures that each one yields.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use hybrid_source_testkit::kafka::{Broker, Topic};
 use hybrid_source_testkit::s3;
 use tempfile::TempDir;
 
 use crate::contest::{Contender, contest};
-use crate::data::{Shape, produce};
-use crate::orders::{PARTITIONS, Sums, TOPIC};
+use crate::data::{Kind, Shape};
+use crate::orders::{PARTITIONS, Sums};
 use crate::task::{Side, Task, Work};
+use crate::topics::Orders;
 
 const DRIFT: Duration = Duration::from_secs(30);
 pub(crate) const JSON_ROWS: i64 = 50_000;
@@ -25,16 +24,26 @@ pub(crate) const DECODED_MILLIONS: f64 = 16.0;
 pub(crate) enum Contest {
     /// A JSON-lines archive to typed columns, also on one core and with a tenth of the data
     Json,
+    /// The same with nested objects, escapes, optional fields and keys in any order
+    VariedJson,
+    /// JSON lines to Parquet, by the command
+    Convert,
     /// A Parquet archive, also with watermarks
     Parquet,
-    /// Catching up on a topic, with values as bytes
+    /// Catching up on a topic, with values as bytes, also over TLS
     Kafka,
     /// The same, with JSON decoded
     KafkaJson,
     /// Half in an archive and half in Kafka
     Hybrid,
+    /// The same in 2,000 partitions
+    ManyPartitions,
+    /// A topic as JSON lines, by the command
+    Cat,
     /// An archive to Parquet files
     ToParquet,
+    /// The same by hour, with rows scattered over a year
+    ByHour,
     /// An archive to a topic
     ToKafka,
     /// Files of 1 MB on S3, with and without a delay
@@ -57,10 +66,9 @@ pub(crate) enum Contest {
 pub(crate) struct Suite {
     scale: f64,
     pub(crate) rounds: usize,
-    /// With the sums of its first so many records.
-    topic: Option<(Topic, BTreeMap<i64, Sums>)>,
-    /// What was measured, the target, and the result.
-    pub(crate) results: Vec<(&'static str, &'static str, String)>,
+    topic: Option<Orders>,
+    /// What was measured, and the result.
+    pub(crate) results: Vec<(&'static str, String)>,
 }
 
 /// Some data, and a task that reads it.
@@ -71,6 +79,14 @@ pub(crate) struct Input {
 }
 
 impl Input {
+    fn of_topic(topic: &mut Orders, records: i64, history: Option<Self>) -> Result<Self> {
+        let (task, folder) = match history {
+            Some(Self { task, folder, .. }) => (task, folder),
+            None => (Task::default(), tempfile::tempdir()?),
+        };
+        Ok(Self { sums: topic.fill(records)?, task: topic.read_by(task, records), folder })
+    }
+
     pub(crate) fn read_by(&self, name: &'static str, side: Side, work: Work) -> Contender {
         Contender { name, task: Task { side, work, ..self.task.clone() }, sums: self.sums }
     }
@@ -96,53 +112,41 @@ impl Suite {
         ((millions * 1e6 * self.scale) as i64 / partitions).max(1) * partitions
     }
 
-    pub(crate) fn files(&self, millions: f64, partitions: i64, rows: i64, is_json: bool) -> Result<Input> {
+    pub(crate) fn files(&self, millions: f64, partitions: i64, rows: i64, kind: Kind) -> Result<Input> {
         // Flink passes over a folder whose name begins with a dot.
         let (folder, records) = (TempDir::with_prefix("orders")?, self.count(millions, partitions));
-        let shape = Shape { records, partitions, rows };
-        let sums = if is_json { shape.write_json(folder.path()) } else { shape.write_parquet(folder.path()) }?;
-        Ok(Input {
-            task: Task { url: folder.path().to_string_lossy().into(), records, ..Task::default() },
-            sums,
-            folder,
-        })
+        let sums = Shape { records, partitions, rows, kind }.write(folder.path())?;
+        let (url, is_varied) = (folder.path().to_string_lossy().into(), kind == Kind::VariedJson);
+        Ok(Input { task: Task { url, records, is_varied, ..Task::default() }, sums, folder })
     }
 
     /// The topic's first records, after any that `history` has.
     pub(crate) fn kafka(&mut self, millions: f64, history: Option<Input>) -> Result<Input> {
         let records = self.count(millions, PARTITIONS);
         let stages = [DECODED_MILLIONS, TOPIC_MILLIONS].map(|millions| self.count(millions, PARTITIONS));
-        let (topic, sums) = self.topic.get_or_insert_with(|| {
-            (Broker::real().topic_named(TOPIC, PARTITIONS as i32), BTreeMap::from([(0, Sums::default())]))
-        });
-        let brokers = topic.broker().address().to_owned();
-        for end in stages.into_iter().filter(|&end| end <= records) {
-            if let Some((&start, &before)) = sums.last_key_value().filter(|(start, _)| **start < end) {
-                sums.insert(end, [before, produce(&brokers, start..end)?].into_iter().sum());
-            }
+        let topic = self.topic.get_or_insert_with(|| Orders::new(PARTITIONS));
+        for stage in stages.into_iter().filter(|&stage| stage < records) {
+            topic.fill(stage)?;
         }
-        let (task, folder) = match history {
-            Some(Input { task, folder, .. }) => (task, folder),
-            None => (Task::default(), tempfile::tempdir()?),
-        };
-        Ok(Input {
-            task: Task { brokers, topic: TOPIC.into(), archived: task.records, records, ..task },
-            sums: sums[&records],
-            folder,
-        })
+        Input::of_topic(topic, records, history)
     }
 
-    pub(crate) fn ratio(&mut self, what: &'static str, target: &'static str, ratio: f64) {
-        self.results.push((what, target, format!("{ratio:.2}×")));
+    pub(crate) fn ratio(&mut self, what: &'static str, ratio: f64) {
+        self.results.push((what, format!("{ratio:.2}×")));
     }
 
-    pub(crate) fn millis(&mut self, what: &'static str, target: &'static str, millis: f64) {
-        self.results.push((what, target, format!("{millis:.1} ms")));
+    pub(crate) fn millis(&mut self, what: &'static str, millis: f64) {
+        self.results.push((what, format!("{millis:.1} ms")));
     }
 
     pub(crate) fn run(&mut self, contest: Contest) -> Result<()> {
         match contest {
             Contest::Json => self.json(),
+            Contest::VariedJson => self.varied_json(),
+            Contest::Convert => self.convert(),
+            Contest::ManyPartitions => self.many_partitions(),
+            Contest::Cat => self.cat(),
+            Contest::ByHour => self.by_hour(),
             Contest::Parquet => self.parquet(),
             Contest::Kafka => self.kafka_bytes(),
             Contest::KafkaJson => self.kafka_json(),
@@ -162,7 +166,7 @@ impl Suite {
 
     fn json(&mut self) -> Result<()> {
         let (all, tenth) =
-            (self.files(24.0, PARTITIONS, JSON_ROWS, true)?, self.files(2.4, PARTITIONS, JSON_ROWS, true)?);
+            (self.files(24.0, PARTITIONS, JSON_ROWS, Kind::Json)?, self.files(2.4, PARTITIONS, JSON_ROWS, Kind::Json)?);
         let by = |name, side| all.read_by(name, side, Work::JsonArchive);
         let contenders = [
             by("Ours", Side::Ours),
@@ -170,18 +174,69 @@ impl Suite {
             by("DuckDB", Side::DuckDb),
             by("Ours, one core", Side::Ours).with(|task| task.is_on_one_core = true),
             tenth.read_by("Ours, a tenth", Side::Ours, Work::JsonArchive),
+            by("Ours, nothing declared", Side::Ours).with(|task| task.infers_fields = true),
         ];
-        let [ours, flink, duckdb, one_core, tenth] = contest("JSON archive", self.rounds, contenders)?;
-        self.ratio("JSON archive, against Flink", "5×", ours.rate_against(&flink));
-        self.ratio("JSON archive, against DuckDB", "2×", ours.rate_against(&duckdb));
-        self.ratio("JSON archive, all cores against one", "1.8× for two", ours.rate_against(&one_core));
-        self.ratio("JSON archive, memory against Flink", "0.25×", ours.megabytes() / flink.megabytes());
-        self.ratio("JSON archive, memory at ten times the data", "1×", ours.megabytes() / tenth.megabytes());
+        let [ours, flink, duckdb, one_core, tenth, inferred] = contest("JSON archive", self.rounds, contenders)?;
+        self.ratio("JSON archive, against Flink", ours.rate_against(&flink));
+        self.ratio("JSON archive, against DuckDB", ours.rate_against(&duckdb));
+        self.ratio("JSON archive with nothing declared, against declared", inferred.rate_against(&ours));
+        self.ratio("JSON archive, all cores against one", ours.rate_against(&one_core));
+        self.ratio("JSON archive, memory against Flink", ours.megabytes() / flink.megabytes());
+        self.ratio("JSON archive, memory at ten times the data", ours.megabytes() / tenth.megabytes());
+        Ok(())
+    }
+
+    fn varied_json(&mut self) -> Result<()> {
+        let input = self.files(12.0, PARTITIONS, JSON_ROWS, Kind::VariedJson)?;
+        let by = |name, side| input.read_by(name, side, Work::JsonArchive);
+        let [ours, duckdb] = contest("Varied JSON", self.rounds, [by("Ours", Side::Ours), by("DuckDB", Side::DuckDb)])?;
+        self.ratio("Varied JSON, against DuckDB", ours.rate_against(&duckdb));
+        Ok(())
+    }
+
+    fn convert(&mut self) -> Result<()> {
+        let input = self.files(12.0, PARTITIONS, JSON_ROWS, Kind::Json)?;
+        let by = |name, side| input.read_by(name, side, Work::Convert);
+        let contenders = [by("hybrid run", Side::Ours), by("DuckDB", Side::DuckDb)];
+        let [ours, duckdb] = contest("JSON lines to Parquet", self.rounds, contenders)?;
+        self.ratio("JSON lines to Parquet, whole process against DuckDB's query", ours.rate_against(&duckdb));
+        self.ratio("The size of its files, against DuckDB's", ours.written_megabytes() / duckdb.written_megabytes());
+        Ok(())
+    }
+
+    fn many_partitions(&mut self) -> Result<()> {
+        let partitions = ((2000.0 * self.scale) as i64 / PARTITIONS).max(1) * PARTITIONS;
+        // Each has 100 records in its file, and as many more in Kafka.
+        let history = self.files(partitions as f64 * 100.5 / 1e6 / self.scale, partitions, 100, Kind::Json)?;
+        let (mut topic, records) = (Orders::new(partitions), 2 * history.task.records);
+        let input = Input::of_topic(&mut topic, records, Some(history))?;
+        let by = |name, work| input.read_by(name, Side::Ours, work);
+        let contenders = [by("Archive, then Kafka", Work::Hybrid), by("Kafka alone", Work::KafkaJson)];
+        let [both, alone] = contest("2,000 partitions", self.rounds, contenders)?;
+        self.ratio("The handoff of 2,000 partitions, its time against Kafka alone", both.seconds() / alone.seconds());
+        Ok(())
+    }
+
+    fn cat(&mut self) -> Result<()> {
+        let mut topic = Orders::new(PARTITIONS);
+        let input = Input::of_topic(&mut topic, self.count(6.0, PARTITIONS), None)?;
+        let by = |name, side| input.read_by(name, side, Work::Cat);
+        let [ours, kcat] =
+            contest("A topic as JSON lines", self.rounds, [by("hybrid cat", Side::Ours), by("kcat", Side::Kcat)])?;
+        self.ratio("hybrid cat, whole process against kcat -J", ours.rate_against(&kcat));
+        Ok(())
+    }
+
+    fn by_hour(&mut self) -> Result<()> {
+        let input = self.files(1.0, PARTITIONS, PARQUET_ROWS, Kind::ScatteredParquet)?;
+        let [ours] = contest("By hour", self.rounds, [input.read_by("Ours", Side::Ours, Work::ToParquetByHour)])?;
+        self.results
+            .push(("Scattered rows to Parquet files by hour, peak memory", format!("{:.0} MB", ours.megabytes())));
         Ok(())
     }
 
     fn parquet(&mut self) -> Result<()> {
-        let input = self.files(100.0, PARTITIONS, PARQUET_ROWS, false)?;
+        let input = self.files(100.0, PARTITIONS, PARQUET_ROWS, Kind::Parquet)?;
         let archive = |name| input.read_by(name, Side::Ours, Work::ParquetArchive);
         let contenders = [
             input.read_by("Bare loop", Side::Bare, Work::ParquetArchive),
@@ -191,26 +246,34 @@ impl Suite {
             archive("With watermarks alone").with(|task| task.has_watermarks = true),
         ];
         let [bare, files, archive, aligned, timed] = contest("Parquet", self.rounds, contenders)?;
-        self.ratio("Parquet as files, against the bare loop", "0.9×", files.rate_against(&bare));
-        self.ratio("Parquet as an archive, against the bare loop", "0.9×", archive.rate_against(&bare));
-        self.ratio("The same with alignment, against watermarks alone", "0.9×", aligned.rate_against(&timed));
-        self.ratio("The same with watermarks and alignment, against neither", "0.9×", aligned.rate_against(&archive));
+        self.ratio("Parquet as files, against the bare loop", files.rate_against(&bare));
+        self.ratio("Parquet as an archive, against the bare loop", archive.rate_against(&bare));
+        self.ratio("The same with alignment, against watermarks alone", aligned.rate_against(&timed));
+        self.ratio("The same with watermarks and alignment, against neither", aligned.rate_against(&archive));
         Ok(())
     }
 
     fn kafka_bytes(&mut self) -> Result<()> {
         let input = self.kafka(TOPIC_MILLIONS, None)?;
         let by = |name, side| input.read_by(name, side, Work::Kafka);
+        let over_tls = |task: &mut Task| self.topic.iter().for_each(|topic| topic.over_tls(task));
         let contenders = [
             by("Ours", Side::Ours),
             by("Bare loop", Side::Bare),
             by("Flink", Side::Flink),
             by("Ours, aligned", Side::Ours).aligned(),
+            by("Ours, over TLS", Side::Ours).with(over_tls),
+            by("Flink, over TLS", Side::Flink).with(over_tls),
+            by("Ours, with librdkafka", Side::Ours)
+                .with(|task| _ = task.kafka_options.insert("statistics.interval.ms".into(), "0".into())),
         ];
-        let [ours, bare, flink, aligned] = contest("Kafka, bytes", self.rounds, contenders)?;
-        self.ratio("Kafka bytes, against the bare loop", "0.9×", ours.rate_against(&bare));
-        self.ratio("Kafka bytes, against Flink", "1.4×", ours.rate_against(&flink));
-        self.ratio("Kafka bytes with watermarks and alignment, against neither", "0.9×", aligned.rate_against(&ours));
+        let [ours, bare, flink, aligned, secure, secure_flink, librdkafka] =
+            contest("Kafka, bytes", self.rounds, contenders)?;
+        self.ratio("Kafka bytes, against the bare loop", ours.rate_against(&bare));
+        self.ratio("Kafka bytes, against Flink", ours.rate_against(&flink));
+        self.ratio("Kafka bytes over TLS, against Flink over TLS", secure.rate_against(&secure_flink));
+        self.ratio("Kafka bytes, against ours with librdkafka", ours.rate_against(&librdkafka));
+        self.ratio("Kafka bytes with watermarks and alignment, against neither", aligned.rate_against(&ours));
         Ok(())
     }
 
@@ -218,33 +281,34 @@ impl Suite {
         let input = self.kafka(DECODED_MILLIONS, None)?;
         let by = |name, side| input.read_by(name, side, Work::KafkaJson);
         let [ours, flink] = contest("Kafka, JSON", self.rounds, [by("Ours", Side::Ours), by("Flink", Side::Flink)])?;
-        self.ratio("Kafka JSON, against Flink per CPU second", "3×", flink.cpu_seconds() / ours.cpu_seconds());
+        self.ratio("Kafka JSON, against Flink", ours.rate_against(&flink));
+        self.ratio("Kafka JSON, against Flink per CPU second", flink.cpu_seconds() / ours.cpu_seconds());
         Ok(())
     }
 
     fn hybrid(&mut self) -> Result<()> {
-        let history = self.files(DECODED_MILLIONS / 2.0, PARTITIONS, JSON_ROWS, true)?;
+        let history = self.files(DECODED_MILLIONS / 2.0, PARTITIONS, JSON_ROWS, Kind::Json)?;
         let input = self.kafka(DECODED_MILLIONS, Some(history))?;
         let by = |name, side| input.read_by(name, side, Work::Hybrid);
         let [ours, flink] =
             contest("Archive, then Kafka", self.rounds, [by("Ours", Side::Ours), by("Flink", Side::Flink)])?;
-        self.ratio("Archive then Kafka, whole process against Flink", "4×", flink.seconds() / ours.seconds());
-        self.ratio("Archive then Kafka, memory against Flink", "0.25×", ours.megabytes() / flink.megabytes());
-        self.millis("Start to first record", "100 ms", ours.first_millis());
-        self.millis("Last archived to first live record", "100 ms", ours.noted_millis());
+        self.ratio("Archive then Kafka, whole process against Flink", flink.seconds() / ours.seconds());
+        self.ratio("Archive then Kafka, memory against Flink", ours.megabytes() / flink.megabytes());
+        self.millis("Start to first record", ours.first_millis());
+        self.millis("Last archived to first live record", ours.noted_millis());
         Ok(())
     }
 
     fn copy(&mut self, title: &'static str, work: Work, millions: f64) -> Result<()> {
-        let input = self.files(millions, PARTITIONS, PARQUET_ROWS, false)?;
+        let input = self.files(millions, PARTITIONS, PARQUET_ROWS, Kind::Parquet)?;
         let contenders = [input.read_by("Ours", Side::Ours, work), input.read_by("Bare loop", Side::Bare, work)];
         let [ours, bare] = contest(title, self.rounds, contenders)?;
-        self.ratio(title, "0.8× the bare loop", ours.rate_against(&bare));
+        self.ratio(title, ours.rate_against(&bare));
         Ok(())
     }
 
     fn s3(&mut self) -> Result<()> {
-        let (mut input, bucket) = (self.files(12.0, PARTITIONS, 5200, true)?, s3::Folder::new());
+        let (mut input, bucket) = (self.files(12.0, PARTITIONS, 5200, Kind::Json)?, s3::Folder::new());
         for file in walkdir::WalkDir::new(&input.folder) {
             let file = file?;
             if file.file_type().is_file() {
@@ -256,7 +320,7 @@ impl Suite {
         let contenders =
             [by("No delay"), by("30 ms a request").with(|task| task.request_delay = Duration::from_millis(30))];
         let [quick, slow] = contest("JSON archive on S3", self.rounds, contenders)?;
-        self.ratio("S3 with 30 ms a request, against none", "0.8×", slow.rate_against(&quick));
+        self.ratio("S3 with 30 ms a request, against none", slow.rate_against(&quick));
         Ok(())
     }
 
@@ -274,41 +338,39 @@ impl Suite {
         ];
         let [ours, bare, idle] = contest("Live", self.rounds, contenders)?;
         let (ours, bare) = (ours.noted_millis(), bare.noted_millis());
-        self.results.push((
-            "Produce to delivery, 99th percentile",
-            "The bare loop's + 5 ms",
-            format!("{ours:.1} ms; bare {bare:.1} ms"),
-        ));
-        self.results.push(("Idle on a quiet topic", "1% of a core", format!("{:.1}%", idle.noted_millis() / 10.0)));
+        self.results.push(("Produce to delivery, 99th percentile", format!("{ours:.1} ms; bare {bare:.1} ms")));
+        self.results.push(("Idle on a quiet topic", format!("{:.1}%", idle.noted_millis() / 10.0)));
         Ok(())
     }
 
     fn many_files(&mut self) -> Result<()> {
-        let small = self.files(2.0, PARTITIONS, 20, false)?;
+        let small = self.files(2.0, PARTITIONS, 20, Kind::Parquet)?;
         let contenders = [
             small.read_by("Bare loop", Side::Bare, Work::ParquetArchive),
             small.read_by("Ours, as files", Side::Ours, Work::ParquetFiles),
         ];
         let [bare, files] = contest("100,000 Parquet files", self.rounds, contenders)?;
-        self.ratio(
-            "100,000 Parquet files, whole process against the bare loop",
-            "0.8×",
-            bare.seconds() / files.seconds(),
-        );
+        self.ratio("100,000 Parquet files, whole process against the bare loop", bare.seconds() / files.seconds());
         drop(small);
 
-        let inputs = [self.files(0.2, 64, 2, true)?, self.files(2.0, 64, 2, true)?, self.files(8.0, 1000, 2000, true)?];
+        let inputs = [
+            self.files(0.2, 64, 2, Kind::Json)?,
+            self.files(2.0, 64, 2, Kind::Json)?,
+            self.files(8.0, 1000, 2000, Kind::Json)?,
+        ];
         let by = |index: usize, name| inputs[index].read_by(name, Side::Ours, Work::JsonArchive);
         let contenders = [by(0, "100,000 files"), by(1, "1,000,000 files"), by(2, "1,000 partitions")];
         let [tenth, million, _] = contest("Large archives", self.rounds, contenders)?;
-        self.ratio("Planning 1,000,000 files, against 100,000", "10×", million.first_millis() / tenth.first_millis());
-        self.results.push(("Their largest checkpoint", "100 kB", format!("{:.0} kB", million.checkpoint_kilobytes())));
+        self.ratio("Planning 1,000,000 files, against 100,000", million.first_millis() / tenth.first_millis());
+        self.results.push(("Their largest checkpoint", format!("{:.0} kB", million.checkpoint_kilobytes())));
         Ok(())
     }
 
     fn restart(&mut self) -> Result<()> {
-        let (small, large) =
-            (self.files(2.0, PARTITIONS, 20, false)?, self.files(32.0, PARTITIONS, PARQUET_ROWS, false)?);
+        let (small, large) = (
+            self.files(2.0, PARTITIONS, 20, Kind::Parquet)?,
+            self.files(32.0, PARTITIONS, PARQUET_ROWS, Kind::Parquet)?,
+        );
         let own = tempfile::tempdir()?;
         crate::ours::copy_in_small_files(&small.task, own.path())?;
         let is_data = |file: &walkdir::DirEntry| file.path().extension().is_some_and(|ending| ending == "parquet");
@@ -322,9 +384,9 @@ impl Suite {
         ];
         let [own, small, large] = contest("Restart", self.rounds, contenders)?;
         let measured = format!("{:.1} ms, with {files} files", own.noted_millis());
-        self.results.push(("Restart on our own archive, to the first record", "300 ms", measured));
-        self.ratio("On another of as many files, against its first start", "0.2×", small.noted_against_first());
-        self.ratio("The same in large files", "0.2×", large.noted_against_first());
+        self.results.push(("Restart on our own archive, to the first record", measured));
+        self.ratio("On another of as many files, against its first start", small.noted_against_first());
+        self.ratio("The same in large files", large.noted_against_first());
         Ok(())
     }
 }

@@ -18,7 +18,15 @@ pub(crate) enum Work {
     KafkaJson,
     Hybrid,
     ToParquet,
+    /// The same, into a folder for each hour.
+    ToParquetByHour,
     ToKafka,
+    /// JSON lines to Parquet by a command, with nothing declared.
+    Convert,
+    /// Parquet files whose columns are the orders' fields.
+    ParquetFields,
+    /// A topic as JSON lines, by a command.
+    Cat,
     /// A Parquet archive, with a restart after its first batch.
     Restart,
     Latency,
@@ -35,6 +43,7 @@ pub(crate) enum Side {
     Bare,
     Flink,
     DuckDb,
+    Kcat,
     Python,
     SparkHybrid,
     SparkParquet,
@@ -48,14 +57,17 @@ pub(crate) struct Task {
     pub(crate) url: String,
     pub(crate) store_options: BTreeMap<String, String>,
     pub(crate) request_delay: Duration,
-    /// For trying other settings by hand.
     pub(crate) kafka_options: BTreeMap<String, String>,
     pub(crate) brokers: String,
     pub(crate) topic: String,
+    pub(crate) partitions: i64,
     pub(crate) output: PathBuf,
     pub(crate) records: i64,
     /// How many of them come from files, where Kafka follows.
     pub(crate) archived: i64,
+    /// The orders are [varied](crate::orders::Order::varied).
+    pub(crate) is_varied: bool,
+    pub(crate) infers_fields: bool,
     pub(crate) has_watermarks: bool,
     pub(crate) max_drift: Option<Duration>,
     pub(crate) is_on_one_core: bool,
@@ -69,7 +81,12 @@ pub(crate) struct Task {
 
 impl Task {
     pub(crate) fn decodes(&self) -> bool {
-        matches!(self.work, Work::JsonArchive | Work::KafkaJson | Work::Hybrid)
+        matches!(self.work, Work::JsonArchive | Work::KafkaJson | Work::Hybrid | Work::ParquetFields)
+    }
+
+    /// It reports no checksum, and what it has written is checked instead.
+    pub(crate) fn is_a_command(&self) -> bool {
+        matches!(self.work, Work::Convert | Work::Cat)
     }
 }
 

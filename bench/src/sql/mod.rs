@@ -88,7 +88,7 @@ impl Suite {
                 title == UNREPEATABLE || checksums.iter().all(|sum| *sum == checksums[0]),
                 "{title} gave {checksums:?}"
             );
-            self.ratio(title, "5× Flink", ours.rate_against(&flink));
+            self.ratio(title, ours.rate_against(&flink));
         }
         let query = "SELECT cookie, COUNT(*) AS cnt FROM bid GROUP BY cookie HAVING COUNT(*) > 1000";
         let contenders = [
@@ -96,8 +96,8 @@ impl Suite {
             by("Into files", Side::Ours, Work::SqlInsertPause, query),
         ];
         let [stream, insert] = contest("GROUP BY on 1,000,000 keys", self.rounds, contenders)?;
-        self.millis("Longest pause at a million keys, as a stream", "200 ms", stream.noted_millis());
-        self.millis("The same with INSERT INTO", "200 ms", insert.noted_millis());
+        self.millis("Longest pause at a million keys, as a stream", stream.noted_millis());
+        self.millis("The same with INSERT INTO", insert.noted_millis());
         Ok(())
     }
 }

@@ -158,13 +158,6 @@ impl Inquiry {
         Ok(AbortedSearch::NothingShown)
     }
 
-    /// Where the log's first open transaction begins, if it has one.
-    pub fn open_transaction(&self) -> Result<Option<i64>> {
-        let Some((live, log)) = self.live.as_ref().zip(self.judge.log()) else { return Ok(None) };
-        let readable_to = self.next(&**live, log.offsets.end)?.offset();
-        Ok((readable_to < log.offsets.end).then_some(readable_to))
-    }
-
     fn retained_from(&self, offsets: &Range<i64>) -> Option<i64> {
         let from = offsets.start.max(self.judge.log()?.offsets.start);
         (from < offsets.end).then_some(from)

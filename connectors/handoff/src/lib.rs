@@ -26,7 +26,7 @@ pub use dense::{DenseEnumerator, DenseLog, DenseSource, DenseSplit, DenseStart, 
 pub use files_check::check_files;
 pub use from_files::{NO_OFFSETS, ReadFile, Span, after_files};
 pub use inquiry::{AbortedSearch, InTheLog, Inquiry};
-pub use live::{Isolation, LiveLog, Next, as_time};
+pub use live::{Extent, Isolation, LiveLog, Next, as_time};
 pub use policy::{At, Gap, Handoff, OnAborted, OnGap, OnOverlap};
 pub use recall::{FileHoles, LastRecords, Recall, Wanted, pick_wanted};
 pub use slices::{FirstPosition, SlicedSource, View};

@@ -1,5 +1,6 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::time::Instant;
 
 use hybrid_source::{Result, SourceContext, Unread};
 use hybrid_source_records::{RecordSchema, Records, TopicPartition};
@@ -16,6 +17,24 @@ pub trait LiveLog: Send + Sync + 'static {
 
     /// The first record at or after `from`, which the log must still hold.
     fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next>;
+
+    /// The log's offsets and its first open transaction, as they were a moment ago but not before `since`.
+    /// History asks this of each partition in turn, so a log may answer for many with one request.
+    fn extent_since(
+        &self,
+        partition: &TopicPartition,
+        _since: Instant,
+        schema: &RecordSchema,
+    ) -> Result<Option<Extent>> {
+        let Some(offsets) = self.bounds(partition)? else { return Ok(None) };
+        let readable_to = self.next(partition, offsets.end, Isolation::Committed, schema)?.offset();
+        Ok(Some(Extent { open_transaction: (readable_to < offsets.end).then_some(readable_to), offsets }))
+    }
+
+    /// Says that the records from these offsets on are about to be asked for, so that a log may fetch them together.
+    fn prefetch(&self, _positions: &BTreeMap<TopicPartition, i64>) -> Result<()> {
+        Ok(())
+    }
 
     /// The first record among `offsets` whose transaction was aborted. A log with no transactions has none.
     fn first_aborted(
@@ -67,6 +86,15 @@ impl dyn LiveLog {
         };
         ask().unwrap_or_default()
     }
+}
+
+/// How far a partition's log reaches.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Extent {
+    /// From its start to its true end.
+    pub offsets: Range<i64>,
+    /// Where its first open transaction begins, if it has one.
+    pub open_transaction: Option<i64>,
 }
 
 /// Which records a question is about.

@@ -13,6 +13,9 @@ use crate::files_check::FilesCheck;
 use crate::judge::Finding;
 use crate::{Cut, Gap, Handoff, Handover, Inquiry, Isolation, LastRecords, LiveLog, Next, Wanted};
 
+/// How many partitions' records the log is asked for at once.
+const PREFETCHED: usize = 64;
+
 struct Check<'a> {
     live: &'a dyn LiveLog,
     policy: &'a Handoff,
@@ -36,7 +39,15 @@ pub fn check_switch(
     let mut check = Check { live: &**live, policy, schema, handover, logs, last_records: None };
     let mut files = FilesCheck::new(handover, policy, schema);
     let (mut cuts, mut gaps) = (Vec::new(), Vec::new());
-    for (partition, log) in logs {
+    for (place, (partition, log)) in logs.iter().enumerate() {
+        if place % PREFETCHED == 0 {
+            let coming = logs.range(partition..).take(PREFETCHED);
+            let first_asked = |(partition, log): (&TopicPartition, &Range<i64>)| {
+                let asked = last_offsets(known.get(partition)?).filter(|asked| log.contains(&(asked.end - 1)))?;
+                Some((partition.clone(), asked.start.max(log.start)))
+            };
+            live.prefetch(&coming.filter_map(first_asked).collect())?;
+        }
         let mut cut =
             known.get(partition).map_or_else(|| Cut::at_start(partition.clone(), handover.seeking), |&cut| cut.clone());
         if cut.offset > log.end {
@@ -79,11 +90,20 @@ pub fn check_switch(
     Gap::refuse(gaps).map(|()| cuts)
 }
 
+/// The end of history, among whose offsets the log must have no aborted record.
+fn last_offsets(cut: &Cut) -> Option<Range<i64>> {
+    const LOOK_BACK: i64 = 1000;
+    let (first, &(last, _)) = cut.given.first.zip(cut.given.last.as_ref())?;
+    // With no hole, history has a row of every offset.
+    let has_every_offset = cut.given.records == last.abs_diff(first) + 1;
+    let from = if has_every_offset { first.max(last - LOOK_BACK) } else { last };
+    Some(from..last + 1)
+}
+
 /// No hole in history shows a transaction whose marker lies past the cut.
 fn check_end_is_committed(cut: &Cut, inquiry: &mut Inquiry) -> Result<()> {
-    const LOOK_BACK: i64 = 1000;
-    let Some((first, &(last, _))) = cut.given.first.zip(cut.given.last.as_ref()) else { return Ok(()) };
-    if let Some(Next::NoneBelow(open)) = inquiry.first_in(&(last..last + 1))? {
+    let Some(offsets) = last_offsets(cut) else { return Ok(()) };
+    if let Some(Next::NoneBelow(open)) = inquiry.first_in(&(offsets.end - 1..offsets.end))? {
         let partition = &cut.partition;
         let message =
             format!("{partition} has an open transaction at offset {open}, and history has records from after that");
@@ -91,10 +111,7 @@ fn check_end_is_committed(cut: &Cut, inquiry: &mut Inquiry) -> Result<()> {
             .with_help("run again once the transaction has ended")
             .with_payload(partition.clone()));
     }
-    // With no hole, history has a row of every offset.
-    let has_every_offset = cut.given.records == last.abs_diff(first) + 1;
-    let from = if has_every_offset { first.max(last - LOOK_BACK) } else { last };
-    if let Some(aborted) = inquiry.first_aborted(&(from..last + 1))? {
+    if let Some(aborted) = inquiry.first_aborted(&offsets)? {
         inquiry.decide(&Finding::Aborted { offset: aborted.offset(), position: cut.offset }, &|| "history".into())?;
     }
     Ok(())

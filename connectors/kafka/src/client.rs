@@ -1,4 +1,4 @@
-//! Settings for librdkafka, and what its errors mean.
+//! The options of a connection, as librdkafka names them, and what errors mean.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
+use hybrid_source_handoff::Isolation;
 use hybrid_source_records::TopicPartition;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
@@ -21,6 +22,10 @@ pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const FETCH_WAITS: [Duration; 4] =
     [Duration::from_millis(10), Duration::from_millis(100), Duration::from_millis(1000), Duration::from_millis(5000)];
 
+/// The places in [`FETCH_WAITS`] that a short read tries, each with how much longer than that it bears silence.
+pub(crate) const SILENCES: [(usize, Duration); 3] =
+    [(0, Duration::from_secs(2)), (2, Duration::from_secs(2)), (3, Duration::from_secs(5))];
+
 /// Exactness depends on these.
 const FIXED: [(&str, &str); 6] = [
     ("check.crcs", "true"),
@@ -33,10 +38,15 @@ const FIXED: [(&str, &str); 6] = [
 const OTHER_SPELLINGS: [&str; 4] =
     ["auto.commit.enable", "bootstrap.servers", "metadata.broker.list", "topic.auto.offset.reset"];
 
-/// A fetch becomes messages all at once, so a small one saves memory and stays in the cache.
-const FETCH_BYTES: (&str, &str) = ("fetch.max.bytes", "2097152");
+/// A small fetch saves memory, and stays in the cache while it is decoded.
+const FETCH_BYTES: i32 = 2 << 20;
+const PARTITION_BYTES: i32 = 1 << 20;
+/// The limit on an answer, and on what a batch in it unpacks to.
+const MOST_BYTES: usize = 256 << 20;
 /// Whoever sets one of these expects large fetches, and librdkafka refuses the first above the fetch size.
 const LARGE_FETCHES: [&str; 3] = ["message.max.bytes", "max.partition.fetch.bytes", "fetch.message.max.bytes"];
+
+const FETCH_WAIT: &str = "fetch.wait.max.ms";
 
 const DEFAULTS: [(&str, &str); 7] = [
     ("client.id", "hybrid-source"),
@@ -92,14 +102,55 @@ impl Connection {
         self
     }
 
-    /// With the wait at this place in [`FETCH_WAITS`]. The user's own is replaced only by one of the long ones.
+    pub(crate) fn protocol(&self) -> String {
+        self.option("security.protocol").unwrap_or("plaintext").to_lowercase()
+    }
+
+    pub(crate) fn mechanism(&self) -> &str {
+        self.option("sasl.mechanisms").or(self.option("sasl.mechanism")).unwrap_or_default()
+    }
+
+    /// What a question about committed records becomes in a job that reads uncommitted ones.
+    pub(crate) fn at_most(&self, isolation: Isolation) -> Isolation {
+        if self.reads_uncommitted() { Isolation::Uncommitted } else { isolation }
+    }
+
+    fn number(&self, key: &str) -> Option<i32> {
+        self.option(key)?.trim().parse().ok()
+    }
+
+    pub(crate) fn least_fetch_bytes(&self) -> i32 {
+        self.number("fetch.min.bytes").unwrap_or(1)
+    }
+
+    /// What a fetch asks for of one partition.
+    pub(crate) fn partition_bytes(&self) -> i32 {
+        self.number("max.partition.fetch.bytes").or(self.number("fetch.message.max.bytes")).unwrap_or(PARTITION_BYTES)
+    }
+
+    /// What it asks for in all.
+    pub(crate) fn fetch_bytes(&self) -> i32 {
+        self.number("fetch.max.bytes").unwrap_or(FETCH_BYTES.max(self.partition_bytes()))
+    }
+
+    /// The limit on an answer, and on what a batch in it unpacks to.
+    pub(crate) fn most_bytes(&self) -> usize {
+        let for_a_fetch = MOST_BYTES.max(2 * self.fetch_bytes().max(0) as usize);
+        self.number("receive.message.max.bytes").map_or(for_a_fetch, |most| most.max(0) as usize)
+    }
+
+    /// The wait at this place in [`FETCH_WAITS`]. The user's own is replaced only by one of the long ones.
+    pub(crate) fn fetch_wait(&self, patience: usize) -> Duration {
+        let given = self.number(FETCH_WAIT).map(|millis| Duration::from_millis(millis.max(0) as u64));
+        match given {
+            Some(given) if patience < 2 => given,
+            _ => given.unwrap_or_default().max(FETCH_WAITS[patience]),
+        }
+    }
+
     pub(crate) fn waiting(&self, patience: usize) -> Self {
-        const KEY: &str = "fetch.wait.max.ms";
-        let (given, ours) =
-            (self.options.get(KEY).and_then(|text| text.parse().ok()), FETCH_WAITS[patience].as_millis());
-        let wait = given.map_or(ours, |given: u128| if patience < 2 { given } else { given.max(ours) });
         let mut connection = self.clone();
-        connection.options.insert(KEY.into(), wait.to_string());
+        connection.options.insert(FETCH_WAIT.into(), self.fetch_wait(patience).as_millis().to_string());
         connection
     }
 
@@ -108,7 +159,9 @@ impl Connection {
         #[cfg(feature = "tls")]
         openssl::init();
         let own = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        let small = Some(FETCH_BYTES).filter(|_| !LARGE_FETCHES.iter().any(|key| self.options.contains_key(*key)));
+        let fetch_bytes = FETCH_BYTES.to_string();
+        let small = Some(("fetch.max.bytes", fetch_bytes.as_str()))
+            .filter(|_| !LARGE_FETCHES.iter().any(|key| self.options.contains_key(*key)));
         let all = DEFAULTS.into_iter().chain(small).chain(own).chain(FIXED).chain(overrides.iter().copied());
         let mut config: ClientConfig = all.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
         config.set("bootstrap.servers", &self.brokers).set_log_level(RDKafkaLogLevel::Emerg);
@@ -123,7 +176,7 @@ impl Connection {
     pub(crate) fn error(&self, action: &str, error: &KafkaError) -> Error {
         let settings = |reason: &str| {
             let error = Error::config(format!("cannot {action}: {reason}"));
-            let protocol = self.option("security.protocol").unwrap_or_default().to_lowercase();
+            let protocol = self.protocol();
             let is_scram = self.options.values().any(|value| value.starts_with("SCRAM-"));
             let needs_tls =
                 protocol.ends_with("ssl") || is_scram || self.options.keys().any(|key| key.starts_with("ssl."));

@@ -2,32 +2,27 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::atomic::{AtomicI64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use hybrid_source::{Address, Error, Result};
-use hybrid_source_handoff::{Isolation, LiveLog, Next};
+use hybrid_source_handoff::{Extent, Isolation, LiveLog, Next};
 use hybrid_source_records::{RecordSchema, TopicPartition};
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
-use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::Consumer;
-use rdkafka::error::KafkaError;
-use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rdkafka::{Offset, TopicPartitionList};
 use regex::Regex;
 
-use crate::client::{Client, Connection, REQUEST_TIMEOUT, close_in_background, list_of};
+use crate::client::{Connection, REQUEST_TIMEOUT};
 use crate::cursor::Hole;
+use crate::direct::{Direct, reason_for_librdkafka};
+use crate::extents::Extents;
+use crate::fetch::{Access, Fetcher, NeedsLibrdkafka, Topic, Untold};
 use crate::holes::Holes;
-use crate::probe::Probes;
-use crate::raw;
+use crate::librdkafka::Librdkafka;
 use crate::refusals::same_topic;
-use crate::wire::Endpoint;
 
 const EARLIEST: i64 = -2;
-const LATEST: i64 = -1;
+pub(crate) const LATEST: i64 = -1;
 /// Short, so that a dead broker is told of soon.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -46,13 +41,14 @@ pub(crate) struct Cluster {
     pub(crate) only: BTreeSet<TopicPartition>,
     /// What the user says, for clusters that may not be asked.
     compacted: Option<bool>,
-    /// It reads uncommitted, or a log's end would stop at the first open transaction.
-    client: Mutex<Option<Arc<Client>>>,
-    committed_client: Mutex<Option<Arc<Client>>>,
-    /// One that has answered. Admin requests would otherwise wait for a controller, which not every cluster names.
-    broker: Mutex<Option<i32>>,
+    /// It also looks into holes where librdkafka fetches.
+    pub(crate) direct: Arc<Direct>,
+    librdkafka: Arc<Librdkafka>,
+    /// Why librdkafka is used in place of our own connections, once it is.
+    reason_for_librdkafka: OnceLock<String>,
+    has_told_reason: AtomicBool,
     policies: Mutex<HashMap<String, bool>>,
-    pub(crate) probes: Probes,
+    pub(crate) extents: Extents,
     pub(crate) holes: Holes,
     /// The ends of the partitions that are being read.
     watched: Mutex<BTreeMap<TopicPartition, Weak<AtomicI64>>>,
@@ -64,14 +60,6 @@ pub(crate) struct Described {
     pub(crate) partitions: Vec<TopicPartition>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Untold {
-    /// The user may not ask.
-    Forbidden,
-    /// The broker has no such request, and so is not Kafka.
-    Unsupported,
-}
-
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -79,15 +67,16 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Cluster {
     pub(crate) fn new(connection: Connection, topics: Topics, compacted: Option<bool>) -> Self {
         Self {
+            direct: Arc::new(Direct::new(connection.clone())),
+            librdkafka: Arc::new(Librdkafka::new(connection.clone())),
+            reason_for_librdkafka: reason_for_librdkafka(&connection).map_or_else(OnceLock::new, OnceLock::from),
+            has_told_reason: AtomicBool::new(false),
             connection,
             topics,
             only: BTreeSet::new(),
             compacted,
-            client: Mutex::default(),
-            committed_client: Mutex::default(),
-            broker: Mutex::default(),
             policies: Mutex::default(),
-            probes: Probes::default(),
+            extents: Extents::default(),
             holes: Holes::default(),
             watched: Mutex::default(),
         }
@@ -98,97 +87,59 @@ impl Cluster {
         Self { only, ..Self::new(self.connection.clone(), Topics::Named(Vec::from_iter(topics)), self.compacted) }
     }
 
-    fn client(&self) -> Result<Arc<Client>> {
-        self.kept(Isolation::Uncommitted)
+    fn is_direct(&self) -> bool {
+        self.reason_for_librdkafka.get().is_none()
     }
 
-    fn slot(&self, isolation: Isolation) -> &Mutex<Option<Arc<Client>>> {
-        if isolation == Isolation::Committed { &self.committed_client } else { &self.client }
+    fn access(&self) -> Arc<dyn Access> {
+        if self.is_direct() { self.direct.clone() } else { self.librdkafka.clone() }
     }
 
-    fn kept(&self, isolation: Isolation) -> Result<Arc<Client>> {
-        let level = [("isolation.level", "read_uncommitted")];
-        let (mut client, settings) =
-            (lock(self.slot(isolation)), if isolation == Isolation::Committed { &[][..] } else { &level });
-        match &*client {
-            Some(client) => Ok(client.clone()),
-            None => Ok(client.insert(Arc::new(self.connection.consumer(settings)?)).clone()),
+    /// Whether the error is one that librdkafka may not have. If so, librdkafka is used from now on.
+    pub(crate) fn falls_back(&self, error: &Error) -> bool {
+        let Some(NeedsLibrdkafka(reason)) = error.payload() else { return false };
+        self.reason_for_librdkafka.get_or_init(|| reason.clone());
+        true
+    }
+
+    fn ask<T>(&self, question: impl Fn(&dyn Access) -> Result<T>) -> Result<T> {
+        match question(&*self.access()) {
+            Err(error) if self.falls_back(&error) => question(&*self.librdkafka),
+            answer => answer,
         }
     }
 
-    /// Asks in growing steps, so that a refused login shows at once.
-    fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
-        let (client, started, mut step) = (self.client()?, Instant::now(), Duration::from_secs(1));
-        let mut trouble = None;
-        client.take_trouble();
-        loop {
-            let asked = Instant::now();
-            let error = match client.fetch_metadata(topic, step) {
-                Ok(metadata) => {
-                    *lock(&self.broker) = Some(metadata.orig_broker_id())
-                        .filter(|&id| id >= 0)
-                        .or(metadata.brokers().first().map(|broker| broker.id()));
-                    return Ok(metadata);
-                }
-                Err(error) => error,
-            };
-            trouble = client.take_trouble().or(trouble);
-            let error = match &trouble {
-                Some((code, reason)) => self.connection.code_error("reach Kafka", *code, reason),
-                None => self.connection.error("reach Kafka", &error),
-            };
-            if error.kind() != hybrid_source::ErrorKind::Unavailable
-                || started.elapsed() + Duration::from_secs(1) >= REQUEST_TIMEOUT
-            {
-                return Err(error);
-            }
-            std::thread::sleep(Duration::from_millis(200).saturating_sub(asked.elapsed()));
-            step = (step * 3).min(REQUEST_TIMEOUT.saturating_sub(started.elapsed()));
+    /// `patience` is a place in [`FETCH_WAITS`](crate::client::FETCH_WAITS).
+    pub(crate) fn fetcher(&self, patience: usize) -> Result<Box<dyn Fetcher>> {
+        if let Some(reason) = self.reason_for_librdkafka.get()
+            && !self.has_told_reason.swap(true, Ordering::Relaxed)
+        {
+            tracing::info!("librdkafka fetches from Kafka, which is slower, because {reason}");
         }
+        self.access().fetcher(patience)
     }
 
-    fn partitions_of(&self, topic: &str) -> Result<Option<Vec<TopicPartition>>> {
-        let metadata = self.metadata(Some(topic))?;
-        let Some(found) = metadata.topics().first() else { return Ok(None) };
-        let name: Arc<str> = topic.into();
-        match found.error().map(Code::from) {
-            None => Ok(Some(
-                found.partitions().iter().map(|partition| TopicPartition::new(name.clone(), partition.id())).collect(),
-            )),
-            Some(Code::UnknownTopicOrPartition | Code::UnknownTopic) => Ok(None),
-            Some(code) => Err(self.connection.code_error(&format!("describe the topic `{topic}`"), code, "")),
-        }
-    }
-
-    /// Partitions that have none are left out.
-    pub(crate) fn leaders(&self, topic: &str) -> Result<Vec<(TopicPartition, Endpoint)>> {
-        let (metadata, name, mut leaders) = (self.metadata(Some(topic))?, Arc::<str>::from(topic), Vec::new());
-        for partition in metadata.topics().iter().flat_map(|topic| topic.partitions()) {
-            if let Some(broker) = metadata.brokers().iter().find(|broker| broker.id() == partition.leader()) {
-                let endpoint = Endpoint { host: broker.host().into(), port: broker.port() as u16 };
-                leaders.push((TopicPartition::new(name.clone(), partition.id()), endpoint));
-            }
-        }
-        Ok(leaders)
+    pub(crate) fn topic(&self, name: &str) -> Result<Option<Topic>> {
+        self.ask(|access| access.topic(name))
     }
 
     fn all_topics(&self) -> Result<Vec<String>> {
-        Ok(self.metadata(None)?.topics().iter().map(|topic| topic.name().to_owned()).collect())
+        self.ask(|access| access.topic_names())
     }
 
     /// A broker that has just started may not know the topic yet, so it is asked twice.
-    pub(crate) fn partitions_for_sure(&self, topic: &str) -> Result<Option<Vec<TopicPartition>>> {
-        let again = || {
-            std::thread::sleep(Duration::from_secs(1));
-            self.partitions_of(topic)
-        };
-        self.partitions_of(topic)?.map_or_else(again, |found| Ok(Some(found)))
+    pub(crate) fn topic_for_sure(&self, name: &str) -> Result<Option<Topic>> {
+        if let Some(found) = self.topic(name)? {
+            return Ok(Some(found));
+        }
+        std::thread::sleep(Duration::from_secs(1));
+        self.topic(name)
     }
 
     pub(crate) fn deleted_among<'a>(&self, topics: impl Iterator<Item = &'a str>) -> Result<BTreeSet<String>> {
         let (listed, mut deleted) = (BTreeSet::from_iter(self.all_topics()?), BTreeSet::new());
         for topic in BTreeSet::from_iter(topics).into_iter().filter(|topic| !listed.contains(*topic)) {
-            deleted.extend(self.partitions_for_sure(topic)?.is_none().then(|| topic.to_owned()));
+            deleted.extend(self.topic_for_sure(topic)?.is_none().then(|| topic.to_owned()));
         }
         Ok(deleted)
     }
@@ -210,12 +161,13 @@ impl Cluster {
         };
         let mut described = Described { ids: BTreeMap::new(), partitions: Vec::new() };
         for name in names {
-            match (self.partitions_for_sure(&name)?, &self.topics) {
-                (Some(partitions), _) => described.partitions.extend(partitions),
+            let topic = match (self.topic_for_sure(&name)?, &self.topics) {
+                (Some(topic), _) => topic,
                 (None, Topics::Matching(_)) => continue,
                 (None, Topics::Named(_)) => return Err(self.no_such_topic(&name)),
-            }
-            described.ids.insert(name.clone(), self.topic_id(&name)?);
+            };
+            described.partitions.extend(topic.partitions);
+            described.ids.insert(name, topic.id);
         }
         described.partitions.sort();
         Ok(described)
@@ -229,17 +181,9 @@ impl Cluster {
             .with_help(help.unwrap_or("check `topics` and `brokers`".into()))
     }
 
-    pub(crate) fn broker(&self, topic: &str) -> Result<i32> {
-        if lock(&self.broker).is_none() {
-            self.metadata(Some(topic))?;
-        }
-        lock(&self.broker)
-            .ok_or_else(|| Error::unavailable(format!("Kafka at {} names no broker", self.connection.brokers)))
-    }
-
     /// It is known once any request has been answered.
     pub(crate) fn id(&self) -> Option<String> {
-        self.client().ok()?.client().fetch_cluster_id(Duration::ZERO)
+        self.access().cluster_id().or_else(|| self.direct.cluster_id())
     }
 
     /// The address of a topic of this cluster, once any request has been answered.
@@ -250,15 +194,14 @@ impl Cluster {
         }
     }
 
-    fn topic_id(&self, topic: &str) -> Result<u128> {
-        let id = raw::topic_id(&*self.client()?, self.broker(topic)?, topic, REQUEST_TIMEOUT)
-            .inspect_err(|_| *lock(&self.broker) = None);
-        id.map_err(|code| self.connection.code_error(&format!("describe the topic `{topic}`"), code, ""))
-    }
-
     /// A consumer would carry on in a new topic of the same name, at its old offset.
     pub(crate) fn check_id(&self, topic: &str, known: u128) -> Result<()> {
-        if known == 0 { Ok(()) } else { same_topic(topic, known, self.topic_id(topic)?) }
+        if known == 0 {
+            return Ok(());
+        }
+        let gone =
+            || self.connection.code_error(&format!("describe the topic `{topic}`"), Code::UnknownTopicOrPartition, "");
+        same_topic(topic, known, self.topic(topic)?.ok_or_else(gone)?.id)
     }
 
     /// The first offset at or after each time. -1 stands for none.
@@ -272,26 +215,7 @@ impl Cluster {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
-        let (slot, started) = (self.slot(isolation), Instant::now());
-        let ask = |timeout| {
-            let (client, failed) = (self.kept(isolation)?, |error| self.connection.error("look up offsets", &error));
-            client.take_trouble();
-            let list = list_of(partitions.iter().map(|partition| (partition, time))).map_err(failed)?;
-            let offsets =
-                client.offsets_for_times(list, timeout).map_err(failed).and_then(|list| self.offsets_in(&list));
-            // A client that is kept has not heard of new partitions, and ignores a leader whose epoch has gone back.
-            offsets.inspect_err(|_| *lock(slot) = None)
-        };
-        ask(timeout).or_else(|error| if started.elapsed() < timeout / 2 { ask(timeout / 2) } else { Err(error) })
-    }
-
-    fn offsets_in(&self, list: &TopicPartitionList) -> Result<Offsets> {
-        let offset = |element: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
-            element.error().map_err(|error| self.connection.error("look up offsets", &error))?;
-            let offset = if let Offset::Offset(offset) = element.offset() { offset } else { -1 };
-            Ok((TopicPartition::new(element.topic(), element.partition()), offset))
-        };
-        list.elements().iter().map(offset).collect()
+        self.ask(|access| access.list_offsets(isolation, partitions, time, timeout))
     }
 
     pub(crate) fn logs(&self, partitions: &[TopicPartition]) -> Result<Logs> {
@@ -340,37 +264,12 @@ impl Cluster {
 
     /// Partitions with no commit are left out.
     pub(crate) fn committed(&self, partitions: &[TopicPartition], group: &str) -> Result<Offsets> {
-        let mut list = TopicPartitionList::new();
-        for partition in partitions {
-            list.add_partition(partition.topic(), partition.partition());
-        }
-        let committed = self.connection.consumer(&[("group.id", group)])?.committed_offsets(list, REQUEST_TIMEOUT);
-        let mut offsets = self.offsets_in(
-            &committed.map_err(|error| self.connection.error(&format!("read the group `{group}`"), &error))?,
-        )?;
-        offsets.retain(|_, offset| *offset >= 0);
-        Ok(offsets)
+        self.librdkafka.committed(partitions, group)
     }
 
     /// A topic's settings, or else why the cluster does not tell them.
     pub(crate) fn settings_of(&self, topic: &str) -> Result<Result<HashMap<String, String>, Untold>> {
-        let failed = |error| self.connection.error(&format!("read the settings of `{topic}`"), &error);
-        let admin: AdminClient<DefaultClientContext> = self.connection.config(&[]).create().map_err(failed)?;
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.broker(topic)?);
-        let answer = futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
-        close_in_background(admin);
-        match answer {
-            Ok(answers) => {
-                let entries = answers.into_iter().flatten().flat_map(|resource| resource.entries);
-                let settings: HashMap<_, _> = entries.filter_map(|entry| Some((entry.name, entry.value?))).collect();
-                Ok(if settings.is_empty() { Err(Untold::Forbidden) } else { Ok(settings) })
-            }
-            Err(KafkaError::AdminOp(Code::UnsupportedFeature)) => Ok(Err(Untold::Unsupported)),
-            Err(KafkaError::AdminOp(Code::ClusterAuthorizationFailed | Code::TopicAuthorizationFailed)) => {
-                Ok(Err(Untold::Forbidden))
-            }
-            Err(error) => Err(failed(error)).inspect_err(|_| *lock(&self.broker) = None),
-        }
+        self.ask(|access| access.settings_of(topic))
     }
 
     fn lacks_any_of(&self, partition: &TopicPartition, offsets: Range<i64>) -> Result<bool> {
@@ -396,13 +295,21 @@ impl LiveLog for Cluster {
     fn bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>> {
         let logs = self.logs(std::slice::from_ref(partition));
         match logs {
-            Err(_) if !self.partitions_of(partition.topic())?.is_some_and(|all| all.contains(partition)) => Ok(None),
+            Err(_) if !self.topic(partition.topic())?.is_some_and(|own| own.partitions.contains(partition)) => Ok(None),
             logs => Ok(logs?.remove(partition)),
         }
     }
 
     fn next(&self, partition: &TopicPartition, from: i64, isolation: Isolation, schema: &RecordSchema) -> Result<Next> {
-        self.probes.next(&self.connection, partition, from, isolation, schema)
+        self.ask(|access| access.next(partition, from, isolation, schema))
+    }
+
+    fn extent_since(&self, partition: &TopicPartition, since: Instant, _: &RecordSchema) -> Result<Option<Extent>> {
+        self.recent_extent(partition, since)
+    }
+
+    fn prefetch(&self, positions: &Offsets) -> Result<()> {
+        if self.is_direct() { self.direct.prefetch(positions) } else { Ok(()) }
     }
 
     fn first_aborted(
@@ -415,6 +322,7 @@ impl LiveLog for Cluster {
     }
 
     fn has_lost(&self, partition: &TopicPartition, offset: i64, schema: &RecordSchema) -> Result<bool> {
+        self.direct.forget_pages();
         let Some(log) = self.bounds(partition)? else { return Ok(false) };
         if offset < log.start {
             return Ok(true);

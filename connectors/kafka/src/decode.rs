@@ -12,12 +12,11 @@ use hybrid_source_records::{Message, RecordSchema, Records, RecordsBuilder};
 
 use crate::KafkaSplit;
 use crate::cluster::Cluster;
-use crate::cursor::Fetched;
-use crate::raw::RawMessage;
+use crate::fetch::Record;
 use crate::sampling::{MIXES_FORMATS, encodes_columns, is_not_plain_json};
 
-/// librdkafka keeps some 350 bytes beside each message. So many stay in a core's cache while they are copied.
-const MOST_MESSAGES: usize = 1024;
+/// So many stay in a core's cache while they are copied.
+const MOST_MESSAGES: usize = 2048;
 const STEP_OVER: &str = "stop a job at that offset, and start another after it";
 
 pub(crate) struct Decoder {
@@ -40,13 +39,13 @@ impl Decoder {
         self.appetite
     }
 
-    pub(crate) fn decode(&mut self, messages: &[RawMessage<'_>], split: &KafkaSplit) -> Result<Screened> {
+    pub(crate) fn decode(&mut self, messages: &[Record<'_>], split: &KafkaSplit) -> Result<Screened> {
         let mut faults = self.push(messages, split.partition.partition());
         faults.extend(self.unlike_history(messages));
         let (name, one_topic) = (split.partition.to_string(), Some(split.partition.topic()));
         let (records, mut faults) = self.builder.decode(Parts { one_topic, faults, ..Parts::default() }, &name)?;
         self.judge_faults(&records, &mut faults)?;
-        let place = |row: usize| format!("{name} offset {}", messages[row].offset());
+        let place = |row: usize| format!("{name} offset {}", messages[row].offset);
         let mut screened = screen(&self.schema, records, &faults, place)?;
         if let Some(at) = split.not_before {
             let is_ours: BooleanArray =
@@ -56,9 +55,9 @@ impl Decoder {
         Ok(screened)
     }
 
-    fn push(&mut self, messages: &[RawMessage<'_>], partition: i32) -> Vec<Fault> {
-        let key_bytes = messages.iter().map(|message| message.key().map_or(0, <[u8]>::len)).sum();
-        let value_bytes: usize = messages.iter().map(|message| message.value().map_or(0, <[u8]>::len)).sum();
+    fn push(&mut self, messages: &[Record<'_>], partition: i32) -> Vec<Fault> {
+        let key_bytes = messages.iter().map(|message| message.key.map_or(0, <[u8]>::len)).sum();
+        let value_bytes: usize = messages.iter().map(|message| message.value.map_or(0, <[u8]>::len)).sum();
         self.builder.reserve(messages.len(), key_bytes, value_bytes);
         if !messages.is_empty() {
             let size = BatchSize::of(&self.schema.value_fields());
@@ -68,15 +67,15 @@ impl Decoder {
         let (mut headers, mut faults) = (Vec::new(), Vec::new());
         for (row, message) in messages.iter().enumerate() {
             headers.clear();
-            if let Err(reason) = message.headers(&mut headers) {
+            if let Err(reason) = message.read_headers(&mut headers) {
                 faults.push(Fault::unskippable(row, reason, STEP_OVER));
             }
             let mut record = Message::default();
             record.partition = Some(partition);
-            record.offset = Some(message.offset());
-            record.timestamp = message.timestamp();
-            record.key = message.key();
-            record.value = message.value();
+            record.offset = Some(message.offset);
+            record.timestamp = message.timestamp;
+            record.key = message.key;
+            record.value = message.value;
             record.headers = &headers;
             self.builder.push_without_topic(&record);
         }
@@ -84,12 +83,11 @@ impl Decoder {
     }
 
     /// The messages that would put a second format beside history's JSON.
-    fn unlike_history(&self, messages: &[RawMessage<'_>]) -> Vec<Fault> {
+    fn unlike_history(&self, messages: &[Record<'_>]) -> Vec<Fault> {
         if !encodes_columns(&self.schema) {
             return Vec::new();
         }
-        let is_unlike =
-            |row: &usize| messages[*row].value().is_some_and(|value| is_not_plain_json(value, &self.schema));
+        let is_unlike = |row: &usize| messages[*row].value.is_some_and(|value| is_not_plain_json(value, &self.schema));
         let fault =
             |row| Fault::new(row, "it is not plain JSON, as history's records are").suggesting(Some(MIXES_FORMATS));
         (0..messages.len()).filter(is_unlike).map(fault).collect()

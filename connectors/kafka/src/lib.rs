@@ -2,19 +2,24 @@
 //!
 //! Jobs use these through `hybrid-source-connectors`.
 
+mod batch;
 mod builder;
 mod client;
 mod cluster;
 mod cursor;
 mod deadline;
 mod decode;
+mod direct;
 mod enumerator;
+mod extents;
+mod fetch;
+#[doc(hidden)]
+pub mod fuzz;
 mod group;
 mod holes;
+mod librdkafka;
 mod plan;
 mod position;
-mod probe;
-mod raw;
 mod reader;
 mod refusals;
 mod sampling;

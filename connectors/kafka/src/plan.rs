@@ -36,6 +36,7 @@ impl Cause {
 
 impl Settings {
     pub(crate) fn plan(&self, start: &Start, cause: Cause, schema: &RecordSchema) -> Result<KafkaState> {
+        self.cluster.direct.forget_pages();
         let described = self.cluster.describe()?;
         let partitions = &described.partitions;
         if partitions.is_empty() {
@@ -204,7 +205,9 @@ impl Settings {
         }
         let stop = |(partition, end): (&TopicPartition, &End)| Some((partition.clone(), end.offset()?));
         handover.stops = ends.iter().filter_map(stop).collect();
-        let mut cuts = check_switch(&handover, logs, &(self.cluster.clone() as _), &self.handoff, schema)?;
+        let cuts = check_switch(&handover, logs, &(self.cluster.clone() as _), &self.handoff, schema);
+        self.cluster.direct.forget_pages();
+        let mut cuts = cuts?;
         for cut in &mut cuts {
             self.check_origin(cut, &handover, ids)?;
             if cut.bounds.returned_from == Some(cut.offset) {

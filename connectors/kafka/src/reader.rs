@@ -1,4 +1,4 @@
-//! One consumer for each reader, drained in batches. What its answers mean is up to each partition's cursor.
+//! One fetcher for each reader. What its answers mean is up to each partition's cursor.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -8,22 +8,20 @@ use std::time::{Duration, Instant};
 use hybrid_source::{BlockingSplitReader, Error, ErrorKind, FetchContext, Result, SourceContext, Split};
 use hybrid_source_handoff::{Handoff, LiveLog};
 use hybrid_source_records::{Records, TopicPartition};
-use rdkafka::consumer::Consumer;
-use rdkafka::error::KafkaError;
-use rdkafka::types::RDKafkaErrorCode as Code;
 
-use crate::client::{FETCH_WAITS, list_of};
+use crate::client::FETCH_WAITS;
 use crate::cluster::Topics;
-use crate::cursor::{Cursor, Fetched, Hole, Step, Surroundings, Taken};
+use crate::cursor::{Cursor, Hole, Step, Surroundings, Taken};
 use crate::decode::Decoder;
-use crate::raw::{Queue, RawMessage};
+use crate::fetch::{Delivery, Event, Fetcher, Polled, Position, Record};
+use crate::holes::Survey;
 use crate::refusals::stalled;
 use crate::{KafkaSource, KafkaSplit};
 
 const WAIT: Duration = Duration::from_millis(500);
 /// Records are handed on only while the topic's id was confirmed this recently.
 const ID_TRUSTED_FOR: Duration = Duration::from_millis(250);
-/// A partition that has something to give, and gives nothing for so long, gets a new consumer.
+/// A partition that has something to give, and gives nothing for so long, gets a new fetcher.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 type Context = FetchContext<KafkaSplit, Records>;
@@ -32,11 +30,15 @@ pub(crate) struct KafkaSplitReader {
     source: KafkaSource,
     has_watermarks: bool,
     decoder: Decoder,
-    queue: Option<Arc<Queue>>,
+    fetcher: Option<Box<dyn Fetcher>>,
     /// The place in `FETCH_WAITS`.
     patience: usize,
     unassigned: Vec<Cursor>,
     reading: BTreeMap<TopicPartition, Reading>,
+    /// Partitions that have left `reading`, of which the fetcher has yet to be told.
+    released: Vec<TopicPartition>,
+    /// Positions for the leader to confirm, each with its epoch.
+    to_validate: Vec<(Position, i32)>,
     confirmed: HashMap<Arc<str>, Instant>,
     topics_checked: Option<Instant>,
 }
@@ -44,41 +46,49 @@ pub(crate) struct KafkaSplitReader {
 struct Reading {
     cursor: Cursor,
     has_answered: bool,
-    /// How long the consumer has had nothing to give since this partition's last answer.
+    /// How long the fetcher has had nothing to give since this partition's last answer.
     silence: Duration,
-    /// The offset and the epoch for the leader to confirm. Until it is asked, what was fetched does not count.
-    to_validate: Option<(i64, i32)>,
+    /// Until the leader is asked to confirm its position, what was fetched does not count.
+    awaits_validation: bool,
 }
 
-struct Around<'a>(&'a KafkaSource, &'a TopicPartition);
+struct Around<'a> {
+    source: &'a KafkaSource,
+    partition: &'a TopicPartition,
+    /// What the fetcher has seen of the log.
+    survey: Option<&'a Survey>,
+}
 
 impl Surroundings for Around<'_> {
     fn log(&self) -> Result<Range<i64>> {
-        Ok(self.0.settings.cluster.bounds(self.1)?.unwrap_or(0..0))
+        Ok(self.source.settings.cluster.bounds(self.partition)?.unwrap_or(0..0))
     }
 
     fn may_be_compacted(&self) -> Result<bool> {
-        self.0.settings.cluster.may_be_compacted(self.1.topic())
+        self.source.settings.cluster.may_be_compacted(self.partition.topic())
     }
 
     fn end_of_damage(&self, start: i64) -> Result<i64> {
-        self.0.settings.cluster.end_of_damage(self.1, start)
+        self.source.settings.cluster.end_of_damage(self.partition, start)
     }
 
     fn look_into(&self, hole: Range<i64>) -> Result<Hole> {
-        self.0.settings.cluster.look_into(self.1, hole)
+        match self.survey.and_then(|survey| survey.vouch_for(&hole)) {
+            Some(found) => Ok(found),
+            None => self.source.settings.cluster.look_into(self.partition, hole),
+        }
     }
 
     fn policy(&self) -> &Handoff {
-        &self.0.settings.handoff
+        &self.source.settings.handoff
     }
 
     fn has_archive(&self) -> bool {
-        self.0.has_archive
+        self.source.has_archive
     }
 
     fn archive_tried_to(&self) -> i64 {
-        self.0.settings.archive_tried_to().get(self.1).copied().unwrap_or(0)
+        self.source.settings.archive_tried_to().get(self.partition).copied().unwrap_or(0)
     }
 }
 
@@ -88,27 +98,15 @@ impl KafkaSplitReader {
             decoder: Decoder::new(source.settings.cluster.clone(), run.schema())?,
             source,
             has_watermarks: run.has_watermarks(),
-            queue: None,
+            fetcher: None,
             patience: 1,
             unassigned: Vec::new(),
             reading: BTreeMap::new(),
+            released: Vec::new(),
+            to_validate: Vec::new(),
             confirmed: HashMap::new(),
             topics_checked: None,
         })
-    }
-
-    fn failed(&self, error: &KafkaError) -> Error {
-        self.source.settings.cluster.connection.error("assign partitions", error)
-    }
-
-    fn queue(&mut self, context: &Context) -> Result<Arc<Queue>> {
-        if let Some(queue) = &self.queue {
-            return Ok(queue.clone());
-        }
-        let queue = Queue::of(self.source.settings.cluster.connection.waiting(self.patience).consumer(&[])?)?;
-        let waiting = Arc::downgrade(&queue);
-        context.on_wake(move || waiting.upgrade().iter().for_each(|queue| queue.interrupt()));
-        Ok(self.queue.insert(queue).clone())
     }
 
     fn finish_done(&mut self, context: &Context) {
@@ -116,44 +114,60 @@ impl KafkaSplitReader {
         done.for_each(|cursor| finish(cursor.split, context));
     }
 
-    fn assign(&mut self, context: &Context) -> Result<()> {
+    /// Tells the fetcher what has changed, and gives it unless there is nothing to read.
+    fn prepare_fetcher(&mut self, context: &Context) -> Result<Option<Box<dyn Fetcher>>> {
         self.finish_done(context);
-        let mut open: Vec<_> = self.unassigned.extract_if(.., |cursor| context.wants(&cursor.split.id())).collect();
-        if !open.is_empty() {
-            let (queue, offsets) = (self.queue(context)?, Vec::from_iter(open.iter_mut().map(Cursor::begin)));
-            let list = list_of(open.iter().map(|cursor| &cursor.split.partition).zip(offsets));
-            list.and_then(|list| queue.client.incremental_assign(&list)).map_err(|error| self.failed(&error))?;
+        let (cluster, released) = (&self.source.settings.cluster, std::mem::take(&mut self.released));
+        if let Some(fetcher) = self.fetcher.as_mut().filter(|_| !released.is_empty()) {
+            fetcher.unassign(&released)?;
         }
-        for cursor in open {
-            self.source.settings.cluster.forget_holes(&cursor.split.partition);
-            let reading = Reading { cursor, has_answered: false, silence: Duration::ZERO, to_validate: None };
-            self.reading.insert(reading.cursor.split.partition.clone(), reading);
-        }
-        Ok(())
-    }
+        let mut to_validate = std::mem::take(&mut self.to_validate);
+        to_validate.retain(|(position, _)| {
+            self.reading.get_mut(&position.partition).is_some_and(|own| std::mem::take(&mut own.awaits_validation))
+        });
 
-    fn validate(&mut self, queue: &Queue) -> Result<()> {
-        for (partition, reading) in &mut self.reading {
-            let Some((offset, epoch)) = reading.to_validate.take() else { continue };
-            let failed = |error| self.source.settings.cluster.connection.error(&format!("read {partition}"), &error);
-            queue.seek_in_epoch(partition, offset, epoch).map_err(failed)?;
+        let mut positions = Vec::new();
+        for mut cursor in self.unassigned.extract_if(.., |cursor| context.wants(&cursor.split.id())) {
+            let partition = cursor.split.partition.clone();
+            cluster.forget_holes(&partition);
+            positions.push(Position {
+                partition: partition.clone(),
+                offset: cursor.begin(),
+                topic_id: cursor.split.topic_id,
+            });
+            let reading = Reading { cursor, has_answered: false, silence: Duration::ZERO, awaits_validation: false };
+            self.reading.insert(partition, reading);
         }
-        Ok(())
+        if self.reading.is_empty() {
+            return Ok(None);
+        }
+        let mut fetcher = match self.fetcher.take() {
+            Some(fetcher) => fetcher,
+            None => cluster.fetcher(self.patience).inspect(|fetcher| context.on_wake(fetcher.waker()))?,
+        };
+        if !positions.is_empty() {
+            fetcher.assign(positions)?;
+        }
+        if !to_validate.is_empty() {
+            fetcher.validate(to_validate)?;
+        }
+        Ok(Some(fetcher))
     }
 
     /// Stops fetching a partition, which is assigned again unless it is done.
-    fn release(&mut self, cursor: Cursor) -> Result<()> {
-        if let Some(queue) = &self.queue {
-            let list = list_of([(&cursor.split.partition, cursor.split.next)]);
-            list.and_then(|list| queue.client.incremental_unassign(&list)).map_err(|error| self.failed(&error))?;
-        }
+    fn release(&mut self, cursor: Cursor) {
+        self.released.push(cursor.split.partition.clone());
         self.unassigned.push(cursor);
-        Ok(())
     }
 
-    fn release_all(&mut self, is_it: impl Fn(&Reading) -> bool) -> Result<()> {
+    fn release_all(&mut self, is_it: impl Fn(&Reading) -> bool) {
         let released: Vec<_> = self.reading.extract_if(.., |_, reading| is_it(reading)).collect();
-        released.into_iter().try_for_each(|(_, reading)| self.release(reading.cursor))
+        released.into_iter().for_each(|(_, reading)| self.release(reading.cursor));
+    }
+
+    fn replace_fetcher(&mut self) {
+        self.fetcher = None;
+        self.release_all(|_| true);
     }
 
     /// A pattern just stops matching a deleted topic, so nothing else would notice.
@@ -174,7 +188,7 @@ impl KafkaSplitReader {
         }
         self.topics_checked = Some(Instant::now());
         let is_deleted = |cursor: &Cursor| deleted.contains(cursor.split.partition.topic());
-        self.release_all(|reading| is_deleted(&reading.cursor))?;
+        self.release_all(|reading| is_deleted(&reading.cursor));
         for Cursor { split, .. } in self.unassigned.extract_if(.., |cursor| is_deleted(cursor)) {
             let (partition, next) = (&split.partition, split.next);
             let news = format!(
@@ -211,30 +225,24 @@ impl KafkaSplitReader {
         Ok(())
     }
 
-    /// `run` is records of one partition, or one event.
-    fn handle(&mut self, run: &[RawMessage<'_>], queue: &Queue, context: &Context) -> Result<()> {
-        let (first, connection) = (&run[0], &self.source.settings.cluster.connection);
-        let partition = TopicPartition::new(first.topic(), first.partition());
-        match first.error() {
-            None | Some(Code::PartitionEOF | Code::BadMessage) => {}
-            Some(Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation) => {}
-            // The group is never joined.
-            Some(Code::GroupAuthorizationFailed) => return Ok(()),
-            Some(code) => return Err(connection.code_error(&format!("read {partition}"), code, &first.error_text())),
-        }
-        if self.reading.get(&partition).is_none_or(|reading| reading.to_validate.is_some()) {
+    fn handle(&mut self, delivery: Delivery<'_>, context: &Context) -> Result<()> {
+        let Delivery { partition, event, survey, is_by_id } = delivery;
+        if self.reading.get(partition).is_none_or(|reading| reading.awaits_validation) {
             return Ok(());
         }
-        let Some(Reading { mut cursor, .. }) = self.reading.remove(&partition) else { return Ok(()) };
-        self.confirm_topic(&cursor.split)?;
-        let around = Around(&self.source, &partition);
-        let step = match first.error() {
-            None => deliver(run, &mut cursor, &mut self.decoder, &around, queue, context),
-            Some(Code::PartitionEOF) => cursor.reach_end(first.offset(), &around),
-            Some(Code::BadMessage) => cursor.damaged(first.offset(), &around),
-            Some(_) => self.check_id(&cursor.split).and_then(|()| cursor.out_of_range(&around)),
+        let Some(Reading { mut cursor, .. }) = self.reading.remove(partition) else { return Ok(()) };
+        if !is_by_id && !matches!(event, Event::Interrupted) {
+            self.confirm_topic(&cursor.split)?;
+        }
+        let around = Around { source: &self.source, partition, survey };
+        let step = match event {
+            Event::Records(run, end) => deliver(run, end, &mut cursor, &mut self.decoder, &around, context),
+            Event::End(end) => cursor.reach_end(end, &around),
+            Event::Damaged(start) => cursor.damaged(start, &around),
+            Event::OutOfRange(_) => self.check_id(&cursor.split).and_then(|()| cursor.out_of_range(&around)),
+            Event::Interrupted => Ok(Step::Refetch),
         };
-        if first.error().is_some() || step.is_err() {
+        if !matches!(event, Event::Records(..)) || step.is_err() {
             context.advance(cursor.split.clone());
         }
         // A topic that was made again looks like a log that has lost records.
@@ -242,23 +250,44 @@ impl KafkaSplitReader {
             ErrorKind::Handoff => self.check_id(&cursor.split).and(Err(error)),
             _ => Err(error),
         })?;
-        let to_validate = match step {
-            _ if cursor.split.is_done() => return self.release(cursor),
-            Step::Refetch => return self.release(cursor),
-            Step::Validate { offset, epoch } => Some((offset, epoch)),
-            Step::GoOn => None,
-        };
-        self.reading.insert(partition, Reading { cursor, has_answered: true, silence: Duration::ZERO, to_validate });
+        if cursor.split.is_done() || step == Step::Refetch {
+            self.release(cursor);
+            return Ok(());
+        }
+        if let Step::Validate { offset, epoch } = step {
+            let position = Position { partition: partition.clone(), offset, topic_id: cursor.split.topic_id };
+            self.to_validate.push((position, epoch));
+        }
+        let awaits_validation = step != Step::GoOn;
+        self.reading.insert(
+            partition.clone(),
+            Reading { cursor, has_answered: true, silence: Duration::ZERO, awaits_validation },
+        );
         Ok(())
     }
 
-    /// For when the consumer has had nothing more to give for `waited`.
+    fn poll(&mut self, context: &Context) -> Result<()> {
+        let Some(mut fetcher) = self.prepare_fetcher(context)? else { return Ok(()) };
+        let wait = if context.is_woken() { Duration::ZERO } else { WAIT };
+        let polled = fetcher.poll(wait, self.decoder.appetite(), &mut |delivery| self.handle(delivery, context))?;
+        self.fetcher = Some(fetcher);
+        match polled {
+            Polled::Busy => {}
+            Polled::Drained(waited) => self.look_at_quiet_partitions(waited)?,
+            // Each landmark is looked at again.
+            Polled::LostABroker => self.release_all(|_| true),
+        }
+        self.finish_done(context);
+        Ok(())
+    }
+
+    /// For when the fetcher has had nothing more to give for `waited`.
     fn look_at_quiet_partitions(&mut self, waited: Duration) -> Result<()> {
         let now = chrono::Utc::now().timestamp_millis();
         let overdue: Vec<_> = self.reading.extract_if(.., |_, reading| reading.cursor.is_overdue(now)).collect();
         for (partition, Reading { mut cursor, .. }) in overdue {
-            cursor.end_if_read(&Around(&self.source, &partition))?;
-            self.release(cursor)?;
+            cursor.end_if_read(&Around { source: &self.source, partition: &partition, survey: None })?;
+            self.release(cursor);
         }
 
         let (limit, mut is_stalled) = (STALLED_AFTER + 2 * FETCH_WAITS[self.patience], false);
@@ -266,7 +295,7 @@ impl KafkaSplitReader {
             let has_moved = cursor.split.watched_end().is_some_and(|end| end != cursor.split.next);
             *silence = if has_moved || !*has_answered { *silence + waited } else { Duration::ZERO };
             if *silence > limit {
-                cursor.check_reach(&Around(&self.source, partition))?;
+                cursor.check_reach(&Around { source: &self.source, partition, survey: None })?;
                 is_stalled = true;
                 // Behind an open transaction there is nothing to give.
                 let Some(end) = cursor.split.watched_end().filter(|&end| end > cursor.split.next) else { continue };
@@ -277,10 +306,10 @@ impl KafkaSplitReader {
                 tracing::warn!("{}; trying again", error.message());
             }
         }
-        // A client ignores a leader whose epoch has gone back, and tiered storage may need a longer wait.
+        // librdkafka ignores a leader whose epoch has gone back, and tiered storage may need a longer wait.
         if is_stalled {
-            (self.queue, self.patience) = (None, (self.patience + 1).min(FETCH_WAITS.len() - 1));
-            self.release_all(|_| true)?;
+            self.patience = (self.patience + 1).min(FETCH_WAITS.len() - 1);
+            self.replace_fetcher();
         }
         Ok(())
     }
@@ -291,14 +320,13 @@ fn finish(split: KafkaSplit, context: &Context) {
 }
 
 fn deliver(
-    mut run: &[RawMessage<'_>],
+    mut run: &[Record<'_>],
+    known_end: Option<i64>,
     cursor: &mut Cursor,
     decoder: &mut Decoder,
     around: &Around<'_>,
-    queue: &Queue,
     context: &Context,
 ) -> Result<Step> {
-    let known_end = queue.known_end(around.1);
     cursor.split.log_end = known_end.or(cursor.split.log_end);
     while !run.is_empty() && !cursor.split.is_done() {
         let Taken { rows, stop, used, then } = cursor.take(run, known_end, around);
@@ -335,25 +363,14 @@ impl BlockingSplitReader for KafkaSplitReader {
         self.check_for_deleted_topics(context)?;
         // Those that are far ahead in event time are set aside.
         if self.has_watermarks {
-            self.release_all(|Reading { cursor, .. }| !cursor.is_at_end() && !context.wants(&cursor.split.id()))?;
+            self.release_all(|Reading { cursor, .. }| !cursor.is_at_end() && !context.wants(&cursor.split.id()));
         }
-        self.assign(context)?;
-        let Some(queue) = self.queue.clone().filter(|_| !self.reading.is_empty()) else { return Ok(()) };
-        self.validate(&queue)?;
-        let (began, appetite) = (Instant::now(), self.decoder.appetite());
-        let messages = queue.consume(if context.is_woken() { Duration::ZERO } else { WAIT }, appetite);
-        let waited = began.elapsed();
-        // A broker that was away may have come back with another log, so each landmark is looked at again.
-        if queue.has_lost_a_broker() && self.reading.values().any(|reading| reading.has_answered) {
-            return self.release_all(|_| true);
+        match self.poll(context) {
+            Err(error) if self.source.settings.cluster.falls_back(&error) => {
+                self.replace_fetcher();
+                Ok(())
+            }
+            outcome => outcome,
         }
-        for run in messages.chunk_by(|before, message| message.continues(before)) {
-            self.handle(run, &queue, context)?;
-        }
-        if messages.len() < appetite {
-            self.look_at_quiet_partitions(waited)?;
-        }
-        self.finish_done(context);
-        Ok(())
     }
 }

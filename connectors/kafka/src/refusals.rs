@@ -48,3 +48,8 @@ pub(crate) fn out_of_order(partition: &TopicPartition, sign: &str) -> Error {
         .with_help("make a sound replica the leader, or restore the segment, and run again")
         .with_payload(partition.clone())
 }
+
+pub(crate) fn damaged(partition: &TopicPartition, offset: i64) -> Error {
+    Error::failed(format!("cannot read {partition}: the batch at offset {offset} fails its checksum"))
+        .with_help("a broker's copy of the log is damaged; make a sound replica the leader, or restore the segment")
+}

@@ -1,20 +1,18 @@
 //! Reads of many partitions beside the job's own: for a time, for landmarks, and for a sample. Every call blocks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use hybrid_source::{Error, Result};
 use hybrid_source_handoff::{Landmarks, LiveLog};
 use hybrid_source_records::TopicPartition;
-use rdkafka::consumer::Consumer;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
-use crate::client::{FETCH_WAITS, list_of};
+use crate::client::{FETCH_WAITS, SILENCES};
 use crate::cluster::{Cluster, Logs, Offsets};
 use crate::cursor::Fetched;
-use crate::probe::SILENCES;
-use crate::raw::{Queue, RawMessage};
-use crate::refusals::landmark_gone;
+use crate::fetch::{Delivery, Event, Polled, Position, Record};
+use crate::refusals::{damaged, landmark_gone};
 
 /// How far before a position to look for a record, past markers and aborted ones.
 const LOOK_BACK: i64 = 16;
@@ -32,6 +30,8 @@ enum Ending {
     /// Its offset has expired, or the batch at this offset is damaged.
     Unreadable(i64, Error),
 }
+
+type Endings = BTreeMap<TopicPartition, Ending>;
 
 /// Where a time is in a log.
 #[derive(Clone, Copy)]
@@ -52,33 +52,13 @@ impl AtTime {
 impl Cluster {
     /// Shows `visit` each partition's committed records from its offset on, for as long as it gives true.
     /// No offset may be past an open transaction, where a broker does not answer.
-    fn scan(
-        &self,
-        mut open: Offsets,
-        mut visit: impl FnMut(&TopicPartition, &RawMessage<'_>) -> bool,
-    ) -> Result<BTreeMap<TopicPartition, Ending>> {
-        let (mut endings, failed) = (BTreeMap::new(), |error| self.connection.error("assign partitions", &error));
+    fn scan(&self, mut open: Offsets, mut visit: impl FnMut(&TopicPartition, &Record<'_>) -> bool) -> Result<Endings> {
+        let mut endings = Endings::new();
         for (patience, silence) in SILENCES {
-            if open.is_empty() {
-                break;
-            }
-            let queue = Queue::of(self.connection.waiting(patience).consumer(&[])?)?;
-            queue
-                .client
-                .assign(&list_of(open.iter().map(|(partition, from)| (partition, *from))).map_err(failed)?)
-                .map_err(failed)?;
-            let mut heard = Instant::now();
-            while !open.is_empty() && heard.elapsed() < silence + FETCH_WAITS[patience] {
-                let messages = queue.consume(Duration::from_millis(500), 1024);
-                for run in messages.chunk_by(|before, message| message.continues(before)) {
-                    let partition = TopicPartition::new(run[0].topic(), run[0].partition());
-                    let Some(from) = open.get_mut(&partition) else { continue };
-                    heard = Instant::now();
-                    let Some(ending) = self.show(run, &partition, from, &mut visit)? else { continue };
-                    queue.client.incremental_unassign(&list_of([(&partition, 0)]).map_err(failed)?).map_err(failed)?;
-                    open.remove(&partition);
-                    endings.insert(partition, ending);
-                }
+            let mut attempt = || self.scan_until_silent(&mut open, &mut endings, patience, silence, &mut visit);
+            match attempt() {
+                Err(error) if self.falls_back(&error) => attempt()?,
+                outcome => outcome?,
             }
         }
         match open.pop_first() {
@@ -91,24 +71,72 @@ impl Cluster {
         }
     }
 
+    /// Moves partitions from `open` to `endings`, and those that stay to where they have come.
+    fn scan_until_silent(
+        &self,
+        open: &mut Offsets,
+        endings: &mut Endings,
+        patience: usize,
+        silence: Duration,
+        visit: &mut impl FnMut(&TopicPartition, &Record<'_>) -> bool,
+    ) -> Result<()> {
+        if open.is_empty() {
+            return Ok(());
+        }
+        let position =
+            |partition: &TopicPartition, offset: i64| Position { partition: partition.clone(), offset, topic_id: 0 };
+        let mut fetcher = self.fetcher(patience)?;
+        fetcher.assign(open.iter().map(|(partition, from)| position(partition, *from)).collect())?;
+        let mut heard = Instant::now();
+        while !open.is_empty() && heard.elapsed() < silence + FETCH_WAITS[patience] {
+            let mut halted = BTreeSet::new();
+            let polled =
+                fetcher.poll(Duration::from_millis(500), 1024, &mut |Delivery { partition, event, .. }| {
+                    let Some(from) = open.get_mut(partition).filter(|_| !halted.contains(partition)) else {
+                        return Ok(());
+                    };
+                    heard = Instant::now();
+                    if let Some(ending) = self.show(event, partition, from, visit) {
+                        open.remove(partition);
+                        endings.insert(partition.clone(), ending);
+                    } else if !matches!(event, Event::Interrupted) {
+                        return Ok(());
+                    }
+                    halted.insert(partition.clone());
+                    Ok(())
+                })?;
+            if matches!(polled, Polled::LostABroker) {
+                halted.extend(open.keys().cloned());
+            }
+            if !halted.is_empty() {
+                let again =
+                    halted.iter().filter_map(|partition| Some(position(partition, *open.get(partition)?))).collect();
+                fetcher.unassign(&Vec::from_iter(halted))?;
+                fetcher.assign(again)?;
+            }
+        }
+        Ok(())
+    }
+
     fn show(
         &self,
-        run: &[RawMessage<'_>],
+        event: Event<'_>,
         partition: &TopicPartition,
         from: &mut i64,
-        visit: &mut impl FnMut(&TopicPartition, &RawMessage<'_>) -> bool,
-    ) -> Result<Option<Ending>> {
-        let error = |code| self.connection.code_error(&format!("read {partition}"), code, &run[0].error_text());
-        match run[0].error() {
-            None => {
-                *from = run[run.len() - 1].offset() + 1;
-                Ok(run.iter().find(|message| !visit(partition, message)).map(|message| Ending::At(message.offset())))
+        visit: &mut impl FnMut(&TopicPartition, &Record<'_>) -> bool,
+    ) -> Option<Ending> {
+        match event {
+            Event::Records(run, _) => {
+                *from = run[run.len() - 1].offset + 1;
+                run.iter().find(|record| !visit(partition, record)).map(|record| Ending::At(record.offset))
             }
-            Some(Code::PartitionEOF) => Ok(Some(Ending::End(run[0].offset()))),
-            Some(code @ (Code::AutoOffsetReset | Code::BadMessage)) => {
-                Ok(Some(Ending::Unreadable(run[0].offset(), error(code))))
+            Event::End(end) => Some(Ending::End(end)),
+            Event::Damaged(offset) => Some(Ending::Unreadable(offset, damaged(partition, offset))),
+            Event::OutOfRange(offset) => {
+                let action = format!("read {partition} at offset {from}");
+                Some(Ending::Unreadable(offset, self.connection.code_error(&action, Code::OffsetOutOfRange, "")))
             }
-            Some(code) => Err(error(code)),
+            Event::Interrupted => None,
         }
     }
 
@@ -122,8 +150,8 @@ impl Cluster {
         };
         let mut found: BTreeMap<_, _> = logs.iter().map(unread).collect();
         bounds.retain(|partition, bound| *bound < stable[partition]);
-        let is_early = |partition: &TopicPartition, message: &RawMessage<'_>| {
-            message.offset() < stable[partition] && message.timestamp().is_none_or(|time| time < millis)
+        let is_early = |partition: &TopicPartition, message: &Record<'_>| {
+            message.offset < stable[partition] && message.timestamp.is_none_or(|time| time < millis)
         };
         for (partition, ending) in self.scan(bounds, is_early)? {
             let at = match ending {
@@ -178,10 +206,10 @@ impl Cluster {
         let mut landmarks = Landmarks::new();
         let endings = self.scan(starts, |partition, message| {
             let next = positions[partition];
-            if message.offset() < next {
+            if message.offset < next {
                 landmarks.insert(partition.clone(), message.landmark());
             }
-            message.offset() + 1 < next
+            message.offset + 1 < next
         })?;
         landmarks.retain(|partition, _| match endings[partition] {
             Ending::At(_) => true,
@@ -249,10 +277,10 @@ impl Cluster {
         };
         let mut outcome = Ok(());
         self.scan(filled.into_iter().map(start).collect(), |partition, message| {
-            if let Some(value) = message.value().filter(|_| outcome.is_ok()) {
+            if let Some(value) = message.value.filter(|_| outcome.is_ok()) {
                 outcome = take(partition.topic(), value);
             }
-            outcome.is_ok() && message.offset() + 1 < stable[partition]
+            outcome.is_ok() && message.offset + 1 < stable[partition]
         })?;
         outcome
     }

@@ -336,30 +336,26 @@ fn end_with_a_hole(topic: &Topic) {
 #[tokio::test]
 #[ignore = "needs the real broker and openssl"]
 async fn tls_checks_the_brokers_certificate_and_scram_the_password() {
-    let folder = tempfile::tempdir().unwrap();
-    let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=broker -addext subjectAltName=IP:127.0.0.1";
+    let certificate = hybrid_source_testkit::kafka::Certificate::new();
+    let folder = certificate.path().with_file_name("");
     let locked = "pkey -in key.pem -out locked.pem -aes256 -passout pass:hunter2";
     let bundled = "pkcs12 -export -inkey key.pem -in cert.pem -out both.p12 -passout pass:hunter2";
-    for line in [request, locked, bundled] {
+    for line in [locked, bundled] {
         let made = std::process::Command::new("openssl").args(line.split(' ')).current_dir(&folder).output();
         assert!(made.unwrap().status.success());
     }
-    let (file, text) = (|name| url(folder.path().join(name)), |name| std::fs::read_to_string(folder.path().join(name)));
-    let both = ["key.pem", "cert.pem"].map(|name| std::fs::read(folder.path().join(name)).unwrap()).concat();
+    let (file, text) = (|name| url(folder.join(name)), |name| std::fs::read_to_string(folder.join(name)));
     let login = "org.apache.kafka.common.security.scram.ScramLoginModule required;";
     let options = BrokerOptions::new()
         .listener("SECURE", "SSL")
-        .property("ssl.keystore.type", "PEM")
+        .certificate(&certificate)
         .listener("MUTUAL", "SSL")
         .property("listener.name.mutual.ssl.client.auth", "required")
-        .property("ssl.truststore.type", "PEM")
-        .property("ssl.truststore.location", file("cert.pem"))
         .listener("LOGIN", "SASL_SSL")
         .property("sasl.enabled.mechanisms", "SCRAM-SHA-512")
         .property("listener.name.login.scram-sha-512.sasl.jaas.config", login)
         .scram_user("SCRAM-SHA-512", "ann", "hunter2");
-    let broker =
-        Broker::real_private(options.property("ssl.keystore.location", url(write(folder.path(), "both.pem", both))));
+    let broker = Broker::real_private(options);
     let topic = broker.topic("orders", 1);
     fill(&topic, 3);
     end_with_a_hole(&topic);
@@ -370,8 +366,12 @@ async fn tls_checks_the_brokers_certificate_and_scram_the_password() {
             .option("security.protocol", "SSL")
     };
     assert_says(&error_of(secure().build().unwrap()).await, &["certificate"]);
-    let trusting = secure().option("ssl.ca.location", url(folder.path().join("cert.pem"))).build().unwrap();
+    let trusting = secure().option("ssl.ca.location", file("cert.pem")).build().unwrap();
     assert_exact(&read_all(trusting).await.unwrap(), 1, 0..3);
+
+    let nameless = KafkaSource::builder(broker.listener_address("MUTUAL")).topic(topic.name());
+    let nameless = nameless.option("security.protocol", "ssl").option("ssl.ca.location", file("cert.pem"));
+    assert_says(&error_of(nameless.build().unwrap()).await, &["certificate"]);
 
     let authority = ("ssl.ca.location", file("cert.pem"));
     for options in [
@@ -395,7 +395,7 @@ async fn tls_checks_the_brokers_certificate_and_scram_the_password() {
             .topic(topic.name())
             .stop(KafkaStop::latest())
             .option("security.protocol", "SASL_SSL")
-            .option("ssl.ca.location", url(folder.path().join("cert.pem")))
+            .option("ssl.ca.location", file("cert.pem"))
             .option("sasl.mechanism", "SCRAM-SHA-512")
             .option("sasl.username", "ann")
             .option("sasl.password", password)

@@ -9,6 +9,7 @@ mod cut;
 mod discovery;
 mod encodings;
 mod event_time;
+mod fetchers;
 mod file_sink;
 mod files;
 mod formats;

@@ -68,6 +68,12 @@ impl Broker {
         damage
     }
 
+    /// Puts these bytes in the place of a partition's first segment. It must have been killed, so that it recovers them.
+    pub fn plant_segment(&self, topic: &Topic, partition: i32, batches: &[u8]) {
+        let segment = self.stopped_data().join(format!("{topic}-{partition}/{:020}.log", 0));
+        must(format_args!("write {}", segment.display()), fs::write(&segment, batches));
+    }
+
     #[track_caller]
     fn stopped_data(&self) -> PathBuf {
         let real = self.private("copying a disk");

@@ -8,7 +8,8 @@ use super::must;
 
 const KAFKA_VERSION: &str = "4.4.0";
 
-pub(super) fn classpath() -> PathBuf {
+/// The class path of Kafka's jars, for a test that runs one of its Java clients.
+pub fn classpath() -> PathBuf {
     let folder = cache().join(format!("kafka-{KAFKA_VERSION}"));
     must(format_args!("create {}", folder.display()), fs::create_dir_all(&folder));
     let lock = must("create the lock of the jar cache", File::create(folder.join("lock")));

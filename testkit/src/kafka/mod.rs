@@ -20,6 +20,7 @@
 //! ```
 
 mod broker;
+mod certificate;
 mod disk;
 mod embedded;
 mod jars;
@@ -32,7 +33,9 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 pub use broker::Broker;
+pub use certificate::Certificate;
 pub use disk::{Backup, Damage};
+pub use jars::classpath;
 pub use producer::Transaction;
 pub use rdkafka::types::{RDKafkaApiKey as ApiKey, RDKafkaRespErr as ErrorCode};
 pub use real::BrokerOptions;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
 use hybrid_source::{Error, Result};
 use hybrid_source_handoff::judge::{EarlyCut, Finding, Judge, Place, Terms};
@@ -52,9 +53,13 @@ impl Checks {
         schema: &RecordSchema,
         reach: Option<(i64, String)>,
     ) -> Result<Self> {
-        let mut log = None;
+        let (mut log, mut open_transaction) = (None, None);
         if let Some(live) = archive.live.as_ref().filter(|live| live.reads(partition.topic())) {
-            log = match (live.bounds(&partition)?, reach) {
+            // A log that was asked before the listing could seem shorter than the archive.
+            let listed = archive.listed().at.unwrap_or_else(Instant::now);
+            let extent = live.extent_since(&partition, listed, schema)?;
+            open_transaction = extent.as_ref().and_then(|extent| extent.open_transaction);
+            log = match (extent.map(|extent| extent.offsets), reach) {
                 (found, Some((offset, file))) if found.as_ref().is_none_or(|found| found.end <= offset) => {
                     return Err(beyond_the_log(live.name(), &partition, offset, Some(&file), found.as_ref()));
                 }
@@ -71,8 +76,7 @@ impl Checks {
         let inquiry = Inquiry::new(partition.clone(), terms, log, schema)?;
         // Our own sink has only committed records, if it had all of them from Kafka or from history that Kafka judged.
         let is_committed = catalog.origins.contains_key(partition.topic()) && own.is_some_and(Log::is_wholly_covered);
-        let open_transaction = if is_committed { None } else { inquiry.open_transaction()? };
-        let open_transaction = open_transaction.filter(|&open| inquiry.judge().log_has_all_from(open));
+        let open_transaction = open_transaction.filter(|&open| !is_committed && inquiry.judge().log_has_all_from(open));
         Ok(Self {
             unbroken: own.is_some_and(|own| own.unbroken),
             has_earlier_files: own.is_some_and(|own| own.has_earlier_files),

@@ -31,6 +31,7 @@ mod window;
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 pub use builder::ArchiveSourceBuilder;
 use catalog::{Catalog, Segment};
@@ -94,6 +95,15 @@ struct Listed {
     sampled: Option<Catalog>,
     /// What the enumerator planned from, and readers read from.
     current: Option<Arc<Catalog>>,
+    /// When that listing had ended.
+    at: Option<Instant>,
+}
+
+impl Listed {
+    fn set(&mut self, catalog: Arc<Catalog>) -> Arc<Catalog> {
+        self.at = Some(Instant::now());
+        self.current.insert(catalog).clone()
+    }
 }
 
 impl ArchiveSource {
@@ -175,13 +185,13 @@ impl Archive {
         if let Some((scans, cache)) = catalog.scans.as_ref().zip(cache) {
             scans.save(self, cache);
         }
-        Ok(self.listed().current.insert(Arc::new(catalog)).clone())
+        Ok(self.listed().set(Arc::new(catalog)))
     }
 
     /// An index that had every file at the last listing stands for the next. Blocks.
     fn list_again(&self, was_indexed: bool, run: &SourceContext<Records>) -> Result<()> {
         if was_indexed && let Some(catalog) = Catalog::of_index(self, run.schema())? {
-            self.listed().current = Some(Arc::new(catalog));
+            self.listed().set(Arc::new(catalog));
             return Ok(());
         }
         self.list_with(run.schema(), run.cache(), false).map(drop)
@@ -302,7 +312,7 @@ impl Source for ArchiveSource {
             if matches!(start, position::Start::Returning(_)) {
                 archive.listed().sampled = None;
             } else if let Some(window) = &archive.window {
-                archive.listed().current = Some(window.clone());
+                archive.listed().set(window.clone());
                 return ArchiveEnumerator::plan(&archive, window, start, &run);
             }
             let catalog = archive.list_with(run.schema(), run.cache(), false)?;

@@ -1,39 +1,28 @@
 //! What a log has at offsets that a fetch passed over. Every call blocks.
 //!
-//! librdkafka hides markers and aborted records. It also drops a batch whose first offset has become too low, which
-//! no checksum covers. All leave a hole, so the batches around each hole are fetched again, for their heads alone.
+//! Markers, aborted records and compaction leave holes. So does a batch whose first offset has become too low, which
+//! no checksum covers. Where the fetcher's own answers do not show which it is, the batches around the hole are fetched
+//! again, for their heads alone. librdkafka shows none.
 
-mod batches;
 mod survey;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use batches::Page;
-use hybrid_source::{Error, Result};
+use hybrid_source::Result;
 use hybrid_source_handoff::{Isolation, LiveLog, Next};
 use hybrid_source_records::{RecordSchema, TopicPartition};
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{FetchRequest, TopicName};
-use survey::{Log, Survey};
+pub(crate) use survey::Survey;
+use survey::{Heads, Log};
 
 use crate::cluster::{Cluster, lock};
 use crate::cursor::Hole;
-use crate::wire::{Endpoint, Wire};
-
-/// Later versions name a topic by its id.
-const FETCH_VERSION: i16 = 12;
-/// A broker that has the batches answers at once. Tiered storage may take this long.
-const WAIT_MILLIS: i32 = 5000;
 
 /// What is kept from one look to the next.
 #[derive(Default)]
 pub(crate) struct Holes {
     surveys: Mutex<HashMap<TopicPartition, Survey>>,
-    leaders: Mutex<HashMap<TopicPartition, Endpoint>>,
-    idle: Mutex<HashMap<Endpoint, Vec<Wire>>>,
 }
 
 impl Cluster {
@@ -61,8 +50,7 @@ impl Cluster {
         mut offsets: Range<i64>,
         schema: &RecordSchema,
     ) -> Result<Option<Next>> {
-        offsets.end = offsets.end.min(self.stable_ends(std::slice::from_ref(partition))?[partition]);
-        while let Some(aborted) = survey::first_aborted(&offsets, &Leader(self, partition))? {
+        while let Some(aborted) = survey::first_aborted(&offsets, &Recent(Leader(self, partition)))? {
             let next = self.next(partition, aborted.start, Isolation::Uncommitted, schema)?;
             if matches!(next, Next::Record(offset, _) if offset < aborted.end) {
                 return Ok(Some(next));
@@ -76,35 +64,6 @@ impl Cluster {
 
 struct Leader<'a>(&'a Cluster, &'a TopicPartition);
 
-impl Leader<'_> {
-    fn endpoint(&self) -> Result<Endpoint> {
-        let (cluster, partition) = (self.0, self.1);
-        if !lock(&cluster.holes.leaders).contains_key(partition) {
-            let leaders = cluster.leaders(partition.topic())?;
-            lock(&cluster.holes.leaders).extend(leaders);
-        }
-        let known = lock(&cluster.holes.leaders).get(partition).cloned();
-        known.ok_or_else(|| Error::unavailable(format!("{partition} has no leader")))
-    }
-
-    fn ask(&self, request: &FetchRequest) -> Result<Option<Page>> {
-        let (cluster, partition, endpoint) = (self.0, self.1, self.endpoint()?);
-        let kept = lock(&cluster.holes.idle).get_mut(&endpoint).and_then(Vec::pop);
-        let mut wire = kept.map_or_else(|| Wire::open(&cluster.connection, &endpoint), Ok)?;
-        let answer = wire.ask(request, FETCH_VERSION)?;
-        lock(&cluster.holes.idle).entry(endpoint).or_default().push(wire);
-
-        let failed = |reason: &dyn std::fmt::Display| Error::unavailable(format!("cannot read {partition}: {reason}"));
-        let data = answer.responses.into_iter().flat_map(|topic| topic.partitions).next();
-        let data = data.ok_or_else(|| failed(&"the broker's answer leaves it out"))?;
-        match ResponseError::try_from_code(data.error_code) {
-            None => Ok(Some(Page::of(data))),
-            Some(ResponseError::OffsetOutOfRange) => Ok(None),
-            Some(error) => Err(failed(&error)),
-        }
-    }
-}
-
 impl Log for Leader<'_> {
     fn partition(&self) -> &TopicPartition {
         self.1
@@ -114,25 +73,30 @@ impl Log for Leader<'_> {
         Ok(self.0.bounds(self.1)?.map_or(0, |log| log.start))
     }
 
-    fn fetch(&self, from: i64, most_bytes: i32) -> Result<Option<Page>> {
-        let (cluster, partition) = (self.0, self.1);
-        let wanted = FetchPartition::default()
-            .with_partition(partition.partition())
-            .with_fetch_offset(from)
-            .with_partition_max_bytes(most_bytes);
-        let topic = FetchTopic::default().with_topic(TopicName(partition.topic().to_owned().into()));
-        let is_committed = !cluster.connection.reads_uncommitted();
-        let request = FetchRequest::default()
-            .with_max_wait_ms(WAIT_MILLIS)
-            .with_min_bytes(1)
-            .with_max_bytes(most_bytes)
-            .with_isolation_level(is_committed.into())
-            .with_topics(vec![topic.with_partitions(vec![wanted])]);
-        // The leader may have moved, or have closed a connection that was idle.
-        self.ask(&request).or_else(|_| {
-            lock(&cluster.holes.leaders).remove(partition);
-            lock(&cluster.holes.idle).clear();
-            self.ask(&request)
-        })
+    fn fetch(&self, from: i64, most_bytes: i32) -> Result<Option<Heads>> {
+        let found = self.0.direct.fetch_page(self.1, from, Isolation::Committed, most_bytes)?;
+        Ok(found.map(|found| Heads { heads: found.page.heads().cloned().collect(), end: found.high_watermark }))
+    }
+}
+
+/// The log below any open transaction, as of a moment ago.
+struct Recent<'a>(Leader<'a>);
+
+impl Log for Recent<'_> {
+    fn partition(&self) -> &TopicPartition {
+        self.0.partition()
+    }
+
+    fn start(&self) -> Result<i64> {
+        self.0.start()
+    }
+
+    fn fetch(&self, from: i64, most_bytes: i32) -> Result<Option<Heads>> {
+        let Leader(cluster, partition) = self.0;
+        match cluster.direct.recent_page(partition, from, Isolation::Committed, most_bytes)? {
+            Some(found) => Ok(Some(Heads { heads: found.page.heads().cloned().collect(), end: found.end })),
+            None if from < self.start()? => Ok(None),
+            None => Ok(Some(Heads { heads: Vec::new(), end: from })),
+        }
     }
 }

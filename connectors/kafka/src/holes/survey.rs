@@ -9,21 +9,31 @@ use std::ops::Range;
 use hybrid_source::{Error, Result};
 use hybrid_source_records::TopicPartition;
 
-use super::batches::{Content, Head, Page};
+use crate::batch::{Content, Head};
 use crate::cursor::Hole;
 
 const PAGE_BYTES: i32 = 1 << 20;
 /// A survey is kept for each partition, so it holds no more than this beyond its hole.
 const MOST_SPANS: usize = 2048;
+/// A fetcher keeps so many from one answer to the next, for a hole that lies across both.
+const CARRIED_SPANS: usize = 16;
+
+/// The heads of the batches in one answer.
+pub(super) struct Heads {
+    /// In the order in which they are stored.
+    pub(super) heads: Vec<Head>,
+    /// The log's end.
+    pub(super) end: i64,
+}
 
 pub(super) trait Log {
     fn partition(&self) -> &TopicPartition;
     fn start(&self) -> Result<i64>;
     /// Begins with the first batch that ends at or after `from`. `None` if that offset is not in the log.
-    fn fetch(&self, from: i64, most_bytes: i32) -> Result<Option<Page>>;
+    fn fetch(&self, from: i64, most_bytes: i32) -> Result<Option<Heads>>;
 }
 
-pub(super) struct Survey {
+pub(crate) struct Survey {
     known: Range<i64>,
     /// In order. The offsets that none has are committed records.
     spans: Vec<(Range<i64>, Content)>,
@@ -66,6 +76,29 @@ impl Survey {
             let Some(next) = log.fetch(from, bytes)? else { return Ok(None) };
             page = next;
         }
+    }
+
+    /// Adds a fetcher's next answer. Where that does not join on, a broker may have passed over a batch, so it begins anew.
+    pub(crate) fn going_on<'a>(before: Option<Self>, heads: impl Iterator<Item = &'a Head>) -> Option<Self> {
+        let mut heads = heads.peekable();
+        let first = heads.peek()?.offsets.clone();
+        let joins_on = |survey: &Self| {
+            first.start == survey.known.end || survey.last.as_ref().is_some_and(|last| last.offsets == first)
+        };
+        let anew = Self { known: first.start..first.start, spans: Vec::new(), last: None, has_damage: false };
+        let mut survey = before.filter(joins_on).unwrap_or(anew);
+        let passed = survey.spans.len().saturating_sub(CARRIED_SPANS);
+        if let Some((last_passed, _)) = survey.spans.drain(..passed).next_back() {
+            survey.known.start = last_passed.end;
+        }
+        heads.for_each(|head| survey.add(head.clone()));
+        Some(survey)
+    }
+
+    /// What a fetcher's survey is sure of. A batch that has jumped ahead looks like compaction until the next one comes.
+    pub(crate) fn vouch_for(&self, hole: &Range<i64>) -> Option<Hole> {
+        let is_followed = self.last.as_ref().is_some_and(|last| hole.end < last.offsets.start);
+        self.explain(hole).filter(|found| *found == Hole::Explained || (matches!(found, Hole::Empty(_)) && is_followed))
     }
 
     fn add(&mut self, head: Head) {
@@ -124,13 +157,13 @@ impl Survey {
 }
 
 /// A page that begins before `offset`, or else at the log's start. `None` if that offset has expired.
-fn page_before(offset: i64, log: &impl Log) -> Result<Option<Page>> {
+fn page_before(offset: i64, log: &impl Log) -> Result<Option<Heads>> {
     let (mut back, mut start) = (1_i64, None);
     loop {
         let floor = start.unwrap_or(0);
         let from = offset.saturating_sub(back).max(floor);
         let page = log.fetch(from, PAGE_BYTES)?;
-        let begins_before = |page: &Page| page.heads.first().is_some_and(|first| first.offsets.start < offset);
+        let begins_before = |page: &Heads| page.heads.first().is_some_and(|first| first.offsets.start < offset);
         match page {
             Some(page) if from == floor || begins_before(&page) => return Ok(Some(page)),
             Some(_) => back = back.saturating_mul(16),
@@ -143,11 +176,14 @@ fn page_before(offset: i64, log: &impl Log) -> Result<Option<Page>> {
     }
 }
 
-/// The offsets of the first aborted batch among these, which must be below any open transaction.
+/// The offsets of the first aborted batch among these, up to the end that `log` gives.
 pub(super) fn first_aborted(offsets: &Range<i64>, log: &impl Log) -> Result<Option<Range<i64>>> {
     let mut from = offsets.start;
     while from < offsets.end {
-        let heads = log.fetch(from, PAGE_BYTES)?.map(|page| page.heads).unwrap_or_default();
+        let Heads { heads, end } = log.fetch(from, PAGE_BYTES)?.ok_or_else(|| silent(log.partition(), from))?;
+        if from >= end {
+            break;
+        }
         if let Some(aborted) = heads.iter().find(|head| head.content == Content::Aborted && head.offsets.end > from) {
             let own = aborted.offsets.start.max(from)..aborted.offsets.end.min(offsets.end);
             return Ok((!own.is_empty()).then_some(own));
@@ -182,12 +218,12 @@ mod tests {
             Ok(self.segments[0].0)
         }
 
-        fn fetch(&self, from: i64, _: i32) -> Result<Option<Page>> {
+        fn fetch(&self, from: i64, _: i32) -> Result<Option<Heads>> {
             let Some(first) = self.segments.iter().rposition(|(start, _)| *start <= from) else { return Ok(None) };
             let found = self.segments[first..].iter().find_map(|(_, heads)| {
                 Some(heads[heads.iter().position(|head| head.offsets.end > from)?..].iter().take(self.most))
             });
-            Ok(Some(Page { heads: found.into_iter().flatten().cloned().collect(), end: 1000 }))
+            Ok(Some(Heads { heads: found.into_iter().flatten().cloned().collect(), end: 1000 }))
         }
     }
 
@@ -241,6 +277,23 @@ mod tests {
     fn a_batch_that_has_jumped_ahead_is_no_compaction() {
         let survey = Survey::around(&(5..37), &stored("@0 r0,5 r37,39 r7,9", 100)).unwrap().unwrap();
         assert_eq!(survey.explain(&(5..37)), Some(Hole::Damaged(5..37)));
+    }
+
+    #[test]
+    fn a_fetchers_own_answers_vouch_only_for_what_no_second_look_could_change() {
+        for (answers, hole, expected) in [
+            (&["r0,5 m5,6 r6,9"][..], 5..6, Some(Hole::Explained)),
+            (&["r0,5 a5,8", "m8,9 r9,10"], 5..9, Some(Hole::Explained)),
+            (&["r0,5 r9,12 r12,13"], 5..9, Some(Hole::Empty(5..9))),
+            (&["r0,5 r9,12"], 5..9, None),
+            (&["r0,5", "r9,12 r12,13"], 5..9, None),
+            (&["r0,5 r37,39 r7,9 r40,41"], 5..37, None),
+            (&["r0,5 r1,3 r7,9 r9,10"], 5..7, None),
+        ] {
+            let heads = |answer| stored(&format!("@0 {answer}"), 100).segments.remove(0).1;
+            let survey = answers.iter().fold(None, |survey, answer| Survey::going_on(survey, heads(answer).iter()));
+            assert_eq!(survey.unwrap().vouch_for(&hole), expected, "{answers:?}");
+        }
     }
 
     #[test]

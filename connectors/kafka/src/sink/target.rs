@@ -9,7 +9,7 @@ use rdkafka::ClientConfig;
 
 use super::Settings;
 use super::transactions::describe;
-use crate::cluster::Untold;
+use crate::fetch::{Topic, Untold};
 
 const BATCH_BYTES: u64 = 1_000_000;
 /// Brokers refuse a longer one by default.
@@ -53,7 +53,7 @@ impl Target {
 
 impl Settings {
     pub(super) fn describe_target(&self) -> Result<Target> {
-        let Some(partitions) = self.cluster.partitions_for_sure(&self.topic)? else {
+        let Some(Topic { partitions, .. }) = self.cluster.topic_for_sure(&self.topic)? else {
             let error = self.cluster.no_such_topic(&self.topic);
             return Err(error.with_help("create the topic, or correct the sink's `topic` and `brokers`"));
         };

@@ -5,14 +5,14 @@ use hybrid_source::{Error, Result};
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 
 use super::Wire;
-use crate::client::Connection;
+use crate::client::{Connection, REQUEST_TIMEOUT};
 
 pub(super) fn log_in(wire: &mut Wire, connection: &Connection) -> Result<()> {
     let option = |key| connection.option(key).unwrap_or_default();
-    let mechanism = connection.option("sasl.mechanism").unwrap_or(option("sasl.mechanisms"));
+    let mechanism = connection.mechanism();
     let (user, password) = (option("sasl.username"), option("sasl.password"));
     let handshake = SaslHandshakeRequest::default().with_mechanism(mechanism.to_owned().into());
-    if wire.ask(&handshake, 1)?.error_code != 0 {
+    if wire.ask(&handshake, REQUEST_TIMEOUT)? != 0 {
         return Err(refused(wire, "it does not offer that mechanism"));
     }
     match mechanism {
@@ -27,15 +27,12 @@ pub(super) fn log_in(wire: &mut Wire, connection: &Connection) -> Result<()> {
 }
 
 fn say(wire: &mut Wire, message: String) -> Result<Bytes> {
-    let answer = wire.ask(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()), 1)?;
-    if answer.error_code != 0 {
-        return Err(refused(wire, answer.error_message.as_deref().unwrap_or("it gives no reason")));
-    }
-    Ok(answer.auth_bytes)
+    let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
+    wire.ask(&request, REQUEST_TIMEOUT)?.map_err(|reason| refused(wire, &reason.escape_debug().to_string()))
 }
 
 fn refused(wire: &Wire, reason: &str) -> Error {
-    Error::failed(format!("cannot log in to the broker at {}: {reason}", wire.name))
+    Error::failed(format!("cannot log in to the broker at {}: {reason}", wire.endpoint))
         .with_help("check the sasl settings in `options`")
 }
 

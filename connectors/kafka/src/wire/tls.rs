@@ -4,23 +4,50 @@ use std::net::TcpStream;
 use std::path::Path;
 
 use hybrid_source::{Error, Result};
+use openssl::error::ErrorStack;
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::PKey;
-use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod, SslStream, SslVerifyMode};
+use openssl::ssl::{HandshakeError, SslConnector, SslConnectorBuilder, SslMethod, SslStream, SslVerifyMode};
 use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::verify::X509VerifyFlags;
 
+use super::Endpoint;
 use crate::client::Connection;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
-pub(super) fn secure(socket: TcpStream, host: &str, connection: &Connection) -> Result<SslStream<TcpStream>> {
+pub(super) fn secure(socket: TcpStream, broker: &Endpoint, connection: &Connection) -> Result<SslStream<TcpStream>> {
     let unusable = |error| Error::config(format!("cannot use the Kafka options for TLS: {error}"));
     let settings = connector(connection).and_then(|connector| Ok(connector.configure()?)).map_err(unusable)?;
     let checks_name = !is_off(connection.option("ssl.endpoint.identification.algorithm"));
-    let secured = settings.verify_hostname(checks_name).connect(host, socket);
-    secured.map_err(|error| super::unreachable(host, error))
+    settings.verify_hostname(checks_name).connect(&broker.host, socket).map_err(|error| match &error {
+        HandshakeError::Failure(stream) if stream.error().ssl_error().is_some_and(is_refusal) => {
+            refused(broker, &error)
+        }
+        _ => super::unreachable(broker, error),
+    })
+}
+
+/// In TLS 1.3 a broker refuses a client's certificate only after the handshake, at the first read.
+pub(super) fn refusal_in(error: &std::io::Error, broker: &Endpoint) -> Option<Error> {
+    let cause = error.get_ref()?.downcast_ref::<openssl::ssl::Error>()?;
+    cause.ssl_error().is_some_and(is_refusal).then(|| refused(broker, cause))
+}
+
+/// Whether one side does not take the other's certificate or settings. A connection that is merely lost may come back.
+fn is_refusal(causes: &ErrorStack) -> bool {
+    const SIGNS: [&str; 5] = ["certificate", "unknown ca", "handshake failure", "protocol", "wrong version number"];
+    causes
+        .errors()
+        .iter()
+        .filter_map(|cause| cause.reason())
+        .any(|reason| SIGNS.iter().any(|sign| reason.contains(sign)))
+}
+
+fn refused(broker: &Endpoint, reason: &dyn std::fmt::Display) -> Error {
+    Error::failed(format!("cannot make a TLS connection to the broker at {broker}: {reason}"))
+        .with_help("check security.protocol and the ssl settings in `options`")
 }
 
 fn is_off(value: Option<&str>) -> bool {
@@ -29,6 +56,7 @@ fn is_off(value: Option<&str>) -> bool {
 
 fn connector(connection: &Connection) -> Outcome<SslConnector> {
     let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+    builder.set_read_ahead(true);
     trust(&mut builder, connection)?;
     identify(&mut builder, connection)?;
     if let Some(suites) = connection.option("ssl.cipher.suites") {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use std::{ptr, slice};
 
 use hybrid_source::{Error, Result};
-use hybrid_source_handoff::Landmark;
 use hybrid_source_records::TopicPartition;
 use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer;
@@ -15,7 +14,7 @@ use rdkafka::error::KafkaResult;
 use rdkafka::types::RDKafkaErrorCode;
 
 use crate::client::{Client, REQUEST_TIMEOUT, list_of};
-use crate::cursor::Fetched;
+use crate::fetch::{Header, RawHeaders, Record};
 
 /// A consumer's queue. It keeps the consumer alive, since librdkafka needs it to outlive all that it hands out.
 pub(crate) struct Queue {
@@ -159,18 +158,28 @@ impl RawMessage<'_> {
         self.fields().partition
     }
 
-    pub(crate) fn key(&self) -> Option<&[u8]> {
-        // SAFETY: the bytes belong to the message.
-        unsafe { bytes(self.fields().key, self.fields().key_len) }
+    pub(crate) fn offset(&self) -> i64 {
+        self.fields().offset
     }
 
-    pub(crate) fn value(&self) -> Option<&[u8]> {
-        // SAFETY: as above.
-        unsafe { bytes(self.fields().payload, self.fields().len) }
+    pub(crate) fn record(&self) -> Record<'_> {
+        let fields = self.fields();
+        // SAFETY: the message is alive and owns the bytes, and the timestamp's type is optional.
+        unsafe {
+            Record {
+                offset: fields.offset,
+                timestamp: Some(sys::rd_kafka_message_timestamp(self.0, ptr::null_mut()))
+                    .filter(|&millis| millis != -1),
+                epoch: Some(sys::rd_kafka_message_leader_epoch(self.0)).filter(|epoch| *epoch >= 0),
+                key: bytes(fields.key, fields.key_len),
+                value: bytes(fields.payload, fields.len),
+                headers: RawHeaders::Librdkafka(self),
+            }
+        }
     }
 
     /// The error says why they cannot be read.
-    pub(crate) fn headers<'a>(&'a self, into: &mut Vec<(&'a str, Option<&'a [u8]>)>) -> Result<(), &'static str> {
+    pub(crate) fn headers<'a>(&'a self, into: &mut Vec<Header<'a>>) -> Result<(), &'static str> {
         let mut headers = ptr::null_mut();
         // SAFETY: the headers, their names and their values belong to the message.
         unsafe {
@@ -196,23 +205,6 @@ unsafe fn header_name<'a>(name: *const c_char) -> &'a [u8] {
     // SAFETY: in the librdkafka that is built with us, `rd_kafka_header_t` ends with the name's length,
     // a pointer and the name. A test reads such a name.
     unsafe { slice::from_raw_parts(name.cast(), name.cast::<usize>().sub(2).read()) }
-}
-
-impl Fetched for RawMessage<'_> {
-    fn offset(&self) -> i64 {
-        self.fields().offset
-    }
-
-    fn timestamp(&self) -> Option<i64> {
-        // SAFETY: the type is optional.
-        Some(unsafe { sys::rd_kafka_message_timestamp(self.0, ptr::null_mut()) }).filter(|&millis| millis != -1)
-    }
-
-    fn landmark(&self) -> Landmark {
-        // SAFETY: the message is alive.
-        let epoch = Some(unsafe { sys::rd_kafka_message_leader_epoch(self.0) }).filter(|epoch| *epoch >= 0);
-        Landmark::new(self.offset(), epoch, self.timestamp(), [self.key(), self.value()])
-    }
 }
 
 impl Drop for RawMessage<'_> {

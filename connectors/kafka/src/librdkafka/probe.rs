@@ -1,26 +1,22 @@
 //! Single records for the handoff, read beside the job's own.
 
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
 
 use hybrid_source::Result;
 use hybrid_source_handoff::{Isolation, Next};
-use hybrid_source_records::assemble::Parts;
-use hybrid_source_records::{Message, RecordSchema, RecordsBuilder, TopicPartition};
+use hybrid_source_records::{RecordSchema, TopicPartition};
 use rdkafka::Message as _;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::message::OwnedMessage;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
-use crate::client::{Client, Connection, FETCH_WAITS, REQUEST_TIMEOUT, list_of};
+use crate::client::{Client, Connection, FETCH_WAITS, REQUEST_TIMEOUT, SILENCES, list_of};
+use crate::fetch::{RawHeaders, Record};
 
 /// Reading on is quicker than seeking, over this many offsets.
 const NEAR: i64 = 5000;
 const MOST_IDLE: usize = 8;
-/// The places in `FETCH_WAITS` that a short read tries, each with how much longer than that it bears silence.
-pub(crate) const SILENCES: [(usize, Duration); 3] =
-    [(0, Duration::from_secs(2)), (2, Duration::from_secs(2)), (3, Duration::from_secs(5))];
 
 #[derive(Default)]
 pub(crate) struct Probes(Mutex<Vec<Probe>>);
@@ -135,13 +131,7 @@ impl Probe {
 }
 
 fn decoded(message: &OwnedMessage, partition: &TopicPartition, schema: &RecordSchema) -> Result<Next> {
-    let mut builder = RecordsBuilder::unprimed(schema)?;
-    let mut found = Message::default();
-    found.timestamp = message.timestamp().to_millis();
-    found.key = message.key();
-    found.value = message.payload();
-    builder.push_without_topic(&found);
-    let (record, faults) =
-        builder.decode(Parts { one_topic: Some(partition.topic()), ..Parts::default() }, &partition.to_string())?;
-    Ok(Next::Record(message.offset(), faults.is_empty().then_some(record)))
+    let (offset, timestamp) = (message.offset(), message.timestamp().to_millis());
+    let (key, value) = (message.key(), message.payload());
+    Record { offset, timestamp, epoch: None, key, value, headers: RawHeaders::None }.decoded(partition, schema)
 }
