@@ -217,6 +217,9 @@ pub struct Handover {
     /// History knows that the log had no record at these offsets, which follow its last row.
     #[serde(skip)]
     pub empty_ends: BTreeMap<TopicPartition, Range<i64>>,
+    /// Where history begins because it has nothing older, and not because the user said so.
+    #[serde(skip)]
+    pub beginnings: BTreeMap<TopicPartition, i64>,
     /// The topics that history is known to have come from, by name.
     #[serde(skip)]
     pub origins: BTreeMap<String, Origin>,
@@ -229,4 +232,11 @@ pub struct Handover {
     /// Reads history's last records again.
     #[serde(skip)]
     pub recall: Option<Recall>,
+}
+
+impl Handover {
+    /// The first offset that history gave of each partition.
+    pub fn first_offsets(&self) -> impl Iterator<Item = (TopicPartition, i64)> {
+        self.cuts.iter().filter_map(|cut| Some((cut.partition.clone(), cut.given.first?)))
+    }
 }

@@ -200,6 +200,12 @@ impl<'a> Walk<'a> {
                 }
                 self.checks.overlap(&reason, INTERLEAVED)?;
             }
+            if cursor.cut.given.records == 0 && self.holes_carry_it_past(&run, offset)? {
+                let name = self.contents.name(&segments[index..=index]);
+                let reason =
+                    format!("{name} has holes, so no count shows which of its rows are from offset {offset} on");
+                self.checks.overlap(&reason, RESTORE_OFFSETS)?;
+            }
             if run.reach() <= sound.as_ref().map_or(offset, Run::reach) {
                 continue;
             }
@@ -242,6 +248,21 @@ impl<'a> Walk<'a> {
         }
         let first = run.units[0].0.start;
         Ok(run.start + self.contents.rows(self.unit(&(first..end.max(first))))? as i64 > offset)
+    }
+
+    /// Whether the newest file goes on past `offset` although its count ends before it, where compaction may have
+    /// taken those records from the log. Each marker among its offsets moves its end by one.
+    fn holes_carry_it_past(&mut self, run: &Run, offset: i64) -> Result<bool> {
+        let may_be_compacted = self.checks.judge().log().is_some_and(|log| log.may_be_compacted);
+        let short_by = offset - run.reach();
+        if run.end.is_some() || !may_be_compacted || !(0..MOST_COMPARED as i64).contains(&short_by) {
+            return Ok(false);
+        }
+        let mut holes = 0;
+        for earlier in (run.start..offset).rev().take(MOST_COMPARED) {
+            holes += i64::from(matches!(self.checks.inquiry.at(earlier)?, InTheLog::NoRecord));
+        }
+        Ok(holes > short_by && matches!(self.checks.inquiry.at(offset)?, InTheLog::Unknown))
     }
 
     /// How many of the files before the one at `end` may overlap it: a few restarts, or one flush over many folders.
@@ -603,6 +624,10 @@ impl<'a> Walk<'a> {
                 let reason = format!("{reason}; it has holes, so it may go on past the stop");
                 self.checks.overlap(&reason, "wait until the archiver has written another file")?;
             }
+            (_, None) if self.follows_a_short_file(run)? => {
+                let reason = format!("{reason}; the files before it have holes, so it may go on past the stop");
+                self.checks.overlap(&reason, "wait until the archiver has written another file")?;
+            }
             (_, None) if archive.sparse && !archive.handoff.verify && self.checks.has_live() => {
                 let reason = format!("{reason}; without handoff.verify, nothing shows that it has no holes");
                 self.checks.overlap(&reason, "wait until the archiver has written another file")?;
@@ -618,6 +643,22 @@ impl<'a> Walk<'a> {
             self.checks.overlap(&format!("{reason}; the stop lies inside it"), "move the stop to a file's start")?;
         }
         Ok(())
+    }
+
+    /// A job that Kafka has handed back to has not walked over the files before this run, which may show holes.
+    fn follows_a_short_file(&mut self, run: &Run) -> Result<bool> {
+        let index = run.units[0].0.start;
+        if self.until >= run.reach() {
+            return Ok(false);
+        }
+        for earlier in index.saturating_sub(REWOUND)..index {
+            let is_short = self.measure(earlier)?.flaw == Some(Flaw::FewerRows);
+            self.contents.close(self.unit(&self.unit_at(earlier)));
+            if is_short {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Compaction may have removed the record that would show the newest file to end later than its count.

@@ -6,7 +6,7 @@ use hybrid_source::{
     Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
     SplitEnumerator, SplitId, StateError, Unread, Versioned,
 };
-use hybrid_source_handoff::{Cut, Handover, Landmarks, as_time, check_files};
+use hybrid_source_handoff::{Cut, Gap, Handover, Landmarks, as_time, check_files};
 use hybrid_source_records::{Records, TopicPartition};
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +108,7 @@ impl ArchiveEnumerator {
             Start::After(handover) | Start::Returning(handover) => handover,
         };
         check_files(&mut carried, archive.live.as_ref(), &archive.handoff, run.schema())?;
+        require_no_older_rows(archive, catalog, &std::mem::take(&mut carried.beginnings))?;
         let mut cursors = BTreeMap::new();
         let mut add_cursor = |cut: Cut, is_started| {
             cursors.entry(cut.partition.clone()).or_insert_with(|| Cursor::new(cut, is_started, catalog));
@@ -193,6 +194,25 @@ impl ArchiveEnumerator {
             context.assign(reader, hand);
         }
     }
+}
+
+/// An archive goes on where the source before it ends, so it would pass over what it has from before that one began.
+fn require_no_older_rows(
+    archive: &Archive,
+    catalog: &Catalog,
+    beginnings: &BTreeMap<TopicPartition, i64>,
+) -> Result<()> {
+    let mut gaps = Vec::new();
+    for (partition, &beginning) in beginnings {
+        let oldest = catalog.logs.get(partition).and_then(|log| log.segments.first());
+        if let Some(oldest) = oldest.filter(|oldest| oldest.key() < beginning) {
+            let file = archive.store.name(&catalog.files[oldest.file as usize].path);
+            let reason = format!("{file} is older than all that the source before it has");
+            let offsets = oldest.first.unwrap_or(0)..beginning;
+            gaps.push(Gap::new(partition, offsets, reason, "put the source with the oldest records first"));
+        }
+    }
+    archive.handoff.pass(gaps)
 }
 
 impl SplitEnumerator for ArchiveEnumerator {

@@ -29,12 +29,12 @@ mod split;
 mod values;
 mod window;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 pub use builder::ArchiveSourceBuilder;
-use catalog::{Catalog, Segment};
+use catalog::{Catalog, FileId, Segment};
 pub use enumerator::{ArchiveEnumerator, ArchiveState};
 use hybrid_source::{
     Address, Boundedness, CheckpointStore, Coverage, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase,
@@ -97,11 +97,14 @@ struct Listed {
     current: Option<Arc<Catalog>>,
     /// When that listing had ended.
     at: Option<Instant>,
+    /// For each partition of value-only files, the last of them that was read to its end, and its last offset.
+    last_rows: BTreeMap<TopicPartition, (FileId, i64)>,
 }
 
 impl Listed {
     fn set(&mut self, catalog: Arc<Catalog>) -> Arc<Catalog> {
         self.at = Some(Instant::now());
+        self.last_rows.clear();
         self.current.insert(catalog).clone()
     }
 }
@@ -128,6 +131,13 @@ impl ArchiveSource {
         (handover.sparse, handover.recall) = (self.0.sparse, self.recall());
         if let Some(catalog) = &self.0.listed().current {
             (handover.empty_ends, handover.origins) = (catalog.empty_ends.clone(), catalog.origins.clone());
+            // Where it has older rows than it gave, a start has left them out.
+            let has_none_older = |(partition, first): &(TopicPartition, i64)| {
+                catalog.logs.get(partition).and_then(|log| log.segments.first()).is_some_and(|own| own.key() >= *first)
+            };
+            if self.0.start.is_none() {
+                handover.beginnings = handover.first_offsets().filter(has_none_older).collect();
+            }
             // A partition that the archiver found empty begins where that began.
             let begun: BTreeSet<_> = handover.cuts.iter().map(|cut| &cut.partition).collect();
             for (partition, empty) in &mut handover.empty_ends {

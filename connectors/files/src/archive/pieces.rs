@@ -76,6 +76,19 @@ impl Pieces {
         })
     }
 
+    /// The rows that begin in the file's last so many bytes, which are none if it cannot be read in parts.
+    /// `None` if it has side files, whose rows are joined by counting from the start.
+    pub(super) fn tail(files: &Files, file: FileId, bytes: u64) -> Result<Option<Self>> {
+        if files.catalog.sides.contains_key(&file) {
+            return Ok(None);
+        }
+        let entry = &files.catalog.files[file as usize];
+        let (part, owner) = (entry.size.saturating_sub(bytes)..u64::MAX, files.owner.as_ref());
+        let request = Request { part, owner, ..Request::whole(&files.archive.read, &files.schema) };
+        let open = (FileReader::open(&files.archive.store, entry, &request)?, Assembler::new(&files.schema)?);
+        Ok(Some(Self { values: Values::File(Box::new(open), Want::Records), keys: None, headers: None }))
+    }
+
     pub(super) fn next(&mut self) -> Result<Option<Piece>> {
         let Some(mut piece) = self.values.next()? else {
             let mut sides = self.keys.iter_mut().chain(&mut self.headers);

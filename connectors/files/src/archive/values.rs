@@ -99,6 +99,10 @@ impl ValueReader {
             self.reading = Some(reading);
             return Ok(records);
         }
+        if let ([(unit, _)], true) = (&run.units[..], run.is_dense && run.wanted.end == run.rows) {
+            let last_row = (segments[unit.start].file, run.start + run.rows as i64 - 1);
+            self.files.archive.listed().last_rows.insert(cursor.cut.partition.clone(), last_row);
+        }
         match run.end {
             _ if run.wanted.end < run.rows => cursor.move_to(run.start + run.wanted.end as i64),
             Some(end) => cursor.move_to(end),

@@ -29,6 +29,7 @@ impl FileSource {
         let mut handover = after_files(&all)?;
         let recall = self.recall(switch.previous_splits(), &handover.cuts);
         handover.recall = Some(self.with_holes(recall, &all));
+        handover.beginnings = handover.first_offsets().collect();
         handover.sparse = self.is_sparse();
         Ok(handover)
     }

@@ -39,7 +39,7 @@ fn seeds(usual: u64) -> Range<u64> {
 async fn hidden_holes_long_files_and_chains_of_archives_are_exact_or_refused() {
     let seeds =
         [19285, 20131, 28845, 34288, 38300, 42762, 49782, 54417, 58143, 68672, 75887, 76131, 104338, 111466, 124070];
-    for seed in seeds {
+    for seed in seeds.into_iter().chain([8165, 47450, 87955, 225037]) {
         let mut case = Case::new(seed, false);
         let refusal = case.run().await.err();
         let outcome = outcome(&case, refusal.as_ref());
@@ -92,7 +92,9 @@ fn outcome(case: &Case, refusal: Option<&Error>) -> Result<&'static str, String>
     }
     let world = case.world();
     let is_unordered = !world.has_offsets && !world.archiver.is_unbroken();
-    if case.accepts_risks && (is_unordered || (world.is_transactional && (!is_healthy || !world.has_offsets))) {
+    // `sparse` passes any hole, and plain files are not asked again for an offset that has expired after them.
+    let may_hide_in_a_hole = !is_healthy || !world.has_offsets || case.history == History::Files;
+    if case.accepts_risks && (is_unordered || (world.is_transactional && may_hide_in_a_hole)) {
         return Ok("wrong, as a setting allows");
     }
     Err(format!("wrong: {judgements:?}"))

@@ -1,6 +1,6 @@
 //! Whether a job's result is right, or else would be right in a twin: another world with the same files and log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::archiver::Archiver;
@@ -31,8 +31,32 @@ pub(super) fn judge(case: &Case, partition: usize) -> Judgement {
     if is_given(case, partition, &truth, oldest(first).unwrap_or(first.logs[partition].end()), newest) {
         return Judgement::Right;
     }
+    let is_right_in =
+        |twin: &Expected, to| is_given(case, partition, twin, twin.first().map_or(0, |first| first.0), to);
+    let whole = twins(case, &world, partition, case.starts.as_ref().map_or(0, |starts| starts[partition]));
+    if whole.iter().any(|(twin, newest)| is_right_in(twin, *newest)) {
+        return Judgement::RightInATwin;
+    }
+    // Where a job comes back to the archive, the log no longer shows what it once had from there on.
+    for &(_, position) in world.topic.returns.lock().unwrap().iter().filter(|(own, _)| *own == partition) {
+        for (after, newest) in twins(case, &world, partition, position) {
+            for before in whole.iter().map(|(twin, _)| twin).chain([&truth]) {
+                let before = before.iter().filter(|(offset, ..)| *offset < position);
+                let joined = before.chain(after.iter().filter(|(offset, ..)| *offset >= position));
+                if is_right_in(&joined.copied().collect(), newest) {
+                    return Judgement::RightInATwin;
+                }
+            }
+        }
+    }
+    Judgement::Wrong
+}
+
+/// For a reader that begins at `from`, the records of each twin, and where its files end.
+fn twins(case: &Case, world: &World, partition: usize, from: i64) -> BTreeSet<(Expected, i64)> {
     // Each step of a job sees the files of some moment, and the log of that one or a later one.
-    let moments = &world.moments[case.first_moment..];
+    let (moments, mut twins) = (&world.moments[case.first_moment..], BTreeSet::new());
+    let last = &moments[moments.len() - 1].logs[partition];
     for (place, files) in moments.iter().enumerate() {
         // Names with both ends leave a count nothing to decide.
         let is_counted = !world.has_offsets && world.archiver != Archiver::Hdfs;
@@ -42,17 +66,14 @@ pub(super) fn judge(case: &Case, partition: usize) -> Judgement {
             firsts.iter().flat_map(|&from| firsts.iter().map(move |&to| from..to + 1)).filter(|run| !run.is_empty()),
         );
         for (log, counted) in moments[place..].iter().flat_map(|log| runs.iter().map(move |run| (log, run))) {
-            let Some(mut twin) = twin(case, &world, files, &log.logs[partition], partition, counted) else {
-                continue;
-            };
-            let from = twin.last().map_or(0, |(offset, ..)| offset + 1);
-            twin.extend(records_of(case, &world, &last.logs[partition], from.max(log.logs[partition].end())));
-            if is_given(case, partition, &twin, twin.first().map_or(0, |(offset, ..)| *offset), from) {
-                return Judgement::RightInATwin;
-            }
+            let log = &log.logs[partition];
+            let Some(mut twin) = twin(case, world, files, log, partition, counted, from) else { continue };
+            let newest = twin.last().map_or(0, |(offset, ..)| offset + 1);
+            twin.extend(records_of(case, world, last, newest.max(log.end())));
+            twins.insert((twin, newest));
         }
     }
-    Judgement::Wrong
+    twins
 }
 
 /// Plain files are not read again for what compaction removes after the switch.
@@ -74,6 +95,7 @@ fn twin(
     log: &Partition,
     partition: usize,
     counted: &Range<i64>,
+    from: i64,
 ) -> Option<Expected> {
     let (mut seen, mut unbroken, mut oldest) = (BTreeMap::new(), Vec::new(), None);
     for file in moment.files.values() {
@@ -91,7 +113,6 @@ fn twin(
         }
     }
     let retained = if case.has_live { log.start..log.end() } else { 0..0 };
-    let from = case.starts.as_ref().map_or(0, |starts| starts[partition]);
     let first =
         seen.keys().next().copied().unwrap_or(retained.start).min(if case.has_live { log.start } else { i64::MAX });
     let end = seen.keys().next_back().map_or(0, |last| last + 1).max(retained.end);

@@ -26,6 +26,8 @@ pub(super) struct Topic {
     pub(super) partitions: Mutex<Vec<Partition>>,
     pub(super) is_compacted: bool,
     pub(super) has_equal_values: bool,
+    /// The partitions and offsets at which a job has found its position lost, and gone back to the archive.
+    pub(super) returns: Mutex<Vec<(usize, i64)>>,
 }
 
 pub(super) fn name(partition: usize) -> TopicPartition {
@@ -124,7 +126,9 @@ impl LiveLog for Topic {
     fn has_lost(&self, partition: &TopicPartition, offset: i64, _: &RecordSchema) -> Result<bool> {
         let log = &self.lock()[partition.partition() as usize];
         let mut before_the_next = (offset..log.end()).map(|own| log.at(own)).take_while(|slot| *slot != Slot::Record);
-        Ok(offset < log.start || before_the_next.any(|slot| slot == Slot::Compacted))
+        let is_lost = offset < log.start || before_the_next.any(|slot| slot == Slot::Compacted);
+        self.returns.lock().unwrap().extend(is_lost.then_some((partition.partition() as usize, offset)));
+        Ok(is_lost)
     }
 
     fn has_removed(&self, partition: &TopicPartition, offset: i64, _: &RecordSchema) -> Result<bool> {

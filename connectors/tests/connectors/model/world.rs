@@ -54,6 +54,7 @@ impl World {
             partitions: vec![Partition::default(); partitions].into(),
             is_compacted: random.u8(..5) == 0,
             has_equal_values: random.u8(..6) == 0,
+            returns: Default::default(),
         };
         let is_transactional = random.u8(..3) == 0;
         Self {
