@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use hybrid_source::{Error, Result};
+use hybrid_source::{Batch, Error, Result};
 use hybrid_source_connectors::Records;
 use hybrid_source_connectors::job::run::Output;
 use hybrid_source_connectors::job::stdout;
@@ -72,7 +72,7 @@ impl Output<Records> for Lines {
 }
 
 fn encode(records: &Records) -> Vec<u8> {
-    let mut lines = Vec::with_capacity(records.len() * 256);
+    let mut lines = Vec::with_capacity(records.data_size() * 3 / 2 + records.len() * 160);
     records.write_json_lines(&mut lines);
     lines
 }

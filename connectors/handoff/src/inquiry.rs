@@ -91,10 +91,13 @@ impl Inquiry {
         }
     }
 
-    /// Whether the log has every record from `offset` on, as of now.
+    /// Whether the log has every record from `offset` on, as of a moment ago. The live source finds out if it no longer has.
     pub fn log_has_all_from(&mut self, offset: i64) -> Result<bool> {
-        if self.judge.log_has_all_from(offset) {
-            self.refresh()?;
+        if self.judge.log_has_all_from(offset)
+            && let Some(live) = &self.live
+            && let Some(offsets) = live.recent_bounds(self.judge.partition())?
+        {
+            self.judge.log_moved(offsets);
         }
         Ok(self.judge.log_has_all_from(offset))
     }

@@ -31,6 +31,11 @@ pub trait LiveLog: Send + Sync + 'static {
         Ok(Some(Extent { open_transaction: (readable_to < offsets.end).then_some(readable_to), offsets }))
     }
 
+    /// Like [`bounds`](Self::bounds), where an answer of a moment ago will do.
+    fn recent_bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>> {
+        self.bounds(partition)
+    }
+
     /// Says that the records from these offsets on are about to be asked for, so that a log may fetch them together.
     fn prefetch(&self, _positions: &BTreeMap<TopicPartition, i64>) -> Result<()> {
         Ok(())

@@ -308,6 +308,10 @@ impl LiveLog for Cluster {
         self.recent_extent(partition, since)
     }
 
+    fn recent_bounds(&self, partition: &TopicPartition) -> Result<Option<Range<i64>>> {
+        self.recent_offsets(partition)
+    }
+
     fn prefetch(&self, positions: &Offsets) -> Result<()> {
         if self.is_direct() { self.direct.prefetch(positions) } else { Ok(()) }
     }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use hybrid_source::{Error, Result};
 use hybrid_source_handoff::{Isolation, Landmark, Next};
-use hybrid_source_records::assemble::Parts;
 use hybrid_source_records::{Message, RecordSchema, RecordsBuilder, TopicPartition};
 
 use crate::batch::read_headers;
@@ -164,12 +163,12 @@ impl<'a> Record<'a> {
     pub(crate) fn decoded(&self, partition: &TopicPartition, schema: &RecordSchema) -> Result<Next> {
         let mut builder = RecordsBuilder::unprimed(schema)?;
         let mut message = Message::default();
+        message.topic = Some(partition.topic());
         message.timestamp = self.timestamp;
         message.key = self.key;
         message.value = self.value;
-        builder.push_without_topic(&message);
-        let (record, faults) =
-            builder.decode(Parts { one_topic: Some(partition.topic()), ..Parts::default() }, &partition.to_string())?;
+        builder.push(&message);
+        let (record, faults) = builder.decode(&partition.to_string())?;
         Ok(Next::Record(self.offset, faults.is_empty().then_some(record)))
     }
 }

@@ -57,7 +57,7 @@ impl Cluster {
             builder.push(&message);
             Ok(())
         })?;
-        let (records, faults) = builder.decode_with_topics("a message")?;
+        let (records, faults) = builder.decode("a message")?;
         Ok((records.len() - faults.len().max(unlike)) as u64)
     }
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayBuilder, ArrayRef, BinaryBuilder, Int32Builder, Int64Builder, RecordBatch, StringBuilder, StructArray,
+    ArrayBuilder, BinaryBuilder, Int32Builder, Int64Builder, RecordBatch, StringBuilder, StructArray,
     TimestampMillisecondBuilder,
 };
 use hybrid_source::{Error, ErrorKind, Result};
@@ -87,20 +87,26 @@ impl RecordsBuilder {
     /// Adds a record. A batch holds under 2 GiB of values.
     pub fn push(&mut self, message: &Message<'_>) {
         self.topics.append_option(message.topic);
-        self.push_without_topic(message);
+        self.partitions.append_option(message.partition);
+        self.offsets.append_option(message.offset);
+        self.timestamps.append_option(message.timestamp);
+        self.keys.append_option(message.key);
+        self.values.append_option(message.value);
+        message.headers.iter().for_each(|(name, value)| self.headers.push(name, *value));
+        self.headers.end_row();
     }
 
     /// Decodes what was pushed, and leaves the builder empty. A value that cannot be decoded is
     /// skipped or an error, as the schema's [`OnError`](crate::OnError) says.
     pub fn finish(&mut self) -> Result<Records> {
-        let (records, faults) = self.decode_with_topics("a record")?;
+        let (records, faults) = self.decode("a record")?;
         self.screened(records, faults)
     }
 
-    /// Like [`decode`](Self::decode), with the topics of the messages that were pushed.
-    pub fn decode_with_topics(&mut self, place: &str) -> Result<(Records, Vec<Fault>)> {
-        let topics: ArrayRef = Arc::new(self.topics.finish());
-        self.decode(Parts { topic: Some(topics), ..Parts::default() }, place)
+    /// Like [`finish`](Self::finish), and leaves the bad records to the caller. `place` names them all.
+    pub fn decode(&mut self, place: &str) -> Result<(Records, Vec<Fault>)> {
+        let parts = self.take_parts()?;
+        self.assembler.assemble(parts, place)
     }
 
     /// Makes records whose values are these rows, apart from anything that was pushed. The columns are
@@ -112,8 +118,7 @@ impl RecordsBuilder {
     /// Like [`finish`](Self::finish), where the values of the messages that were pushed are these rows, one for each.
     /// So records with typed columns have their offsets, times and keys too.
     pub fn finish_with_columns(&mut self, rows: &RecordBatch) -> Result<Records> {
-        let topic = Some(Arc::new(self.topics.finish()) as ArrayRef);
-        let parts = self.take_parts(Parts { topic, ..Parts::default() })?;
+        let parts = self.take_parts()?;
         if parts.rows != rows.num_rows() {
             let message = format!("{} messages were pushed for {} rows", parts.rows, rows.num_rows());
             return Err(Error::new(ErrorKind::Bug, message));
@@ -147,42 +152,17 @@ impl RecordsBuilder {
         screened.stop.map_or(Ok(screened.records), |(_, error)| Err(error))
     }
 
-    /// Makes room in an empty builder, so that nothing is copied twice.
-    pub fn reserve(&mut self, rows: usize, key_bytes: usize, value_bytes: usize) {
-        self.partitions = Int32Builder::with_capacity(rows);
-        self.offsets = Int64Builder::with_capacity(rows);
-        self.timestamps = TimestampMillisecondBuilder::with_capacity(rows).with_timezone(UTC);
-        self.keys = BinaryBuilder::with_capacity(rows, key_bytes);
-        self.values = BinaryBuilder::with_capacity(rows, value_bytes);
-    }
-
-    /// Like [`push`](Self::push), where [`decode`](Self::decode) is given one topic for all rows.
-    pub fn push_without_topic(&mut self, message: &Message<'_>) {
-        self.partitions.append_option(message.partition);
-        self.offsets.append_option(message.offset);
-        self.timestamps.append_option(message.timestamp);
-        self.keys.append_option(message.key);
-        self.values.append_option(message.value);
-        message.headers.iter().for_each(|(name, value)| self.headers.push(name, *value));
-        self.headers.end_row();
-    }
-
-    /// `topic` holds only the topic.
-    pub fn decode(&mut self, topic: Parts<'_>, place: &str) -> Result<(Records, Vec<Fault>)> {
-        let parts = self.take_parts(topic)?;
-        self.assembler.assemble(parts, place)
-    }
-
-    fn take_parts<'a>(&mut self, topic: Parts<'a>) -> Result<Parts<'a>> {
+    fn take_parts(&mut self) -> Result<Parts<'static>> {
         Ok(Parts {
             rows: self.values.len(),
+            topic: Some(Arc::new(self.topics.finish())),
             partition: Some(Arc::new(self.partitions.finish())),
             offset: Some(Arc::new(self.offsets.finish())),
             timestamp: Some(Arc::new(self.timestamps.finish())),
             key: Some(Arc::new(self.keys.finish())),
             value: Some(Arc::new(self.values.finish())),
             headers: Some(self.headers.finish().map_err(Error::data)?),
-            ..topic
+            ..Parts::default()
         })
     }
 }

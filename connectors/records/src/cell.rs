@@ -167,8 +167,8 @@ impl<'a> View<'a> {
             Cell::Float32(value) => write_scalar(non_finite(value.into()), out),
             Cell::Float64(value) => write_scalar(non_finite(value), out),
             Cell::Decimal(digits) => out.extend(digits.as_bytes()),
-            Cell::String(text) => write_scalar(text, out),
-            Cell::Moment(_, Some(text)) => write_scalar(&text, out),
+            Cell::String(text) => write_string(text, out),
+            Cell::Moment(_, Some(text)) => write_string(&text, out),
             // Outside strings, a line break in JSON is only space.
             Cell::Json(text) => out.extend(text.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r'))),
             Cell::Bytes(bytes) => write_scalar(&BASE64.encode(bytes), out),
@@ -210,6 +210,25 @@ fn non_finite(value: f64) -> &'static str {
 
 pub(crate) fn write_scalar<T: serde::Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) {
     serde_json::to_writer(out, value).expect("a scalar always encodes, and a Vec takes every write");
+}
+
+/// A value that is itself JSON has a quote every few bytes, and serde_json makes two calls for each.
+pub(crate) fn write_string(text: &str, out: &mut Vec<u8>) {
+    let has_controls = text.bytes().fold(false, |found, byte| found | (byte < b' '));
+    if has_controls {
+        return write_scalar(text, out);
+    }
+    out.push(b'"');
+    let mut end = out.len();
+    out.resize(end + 2 * text.len(), b'\\');
+    let room = out.as_mut_slice();
+    for byte in text.bytes() {
+        end += usize::from(matches!(byte, b'"' | b'\\'));
+        room[end] = byte;
+        end += 1;
+    }
+    out.truncate(end);
+    out.push(b'"');
 }
 
 pub(crate) fn write_all<T>(

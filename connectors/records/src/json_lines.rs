@@ -2,7 +2,7 @@ use arrow::array::{Array, AsArray, BinaryArray, BinaryBuilder};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-use crate::cell::{View, write_all, write_scalar};
+use crate::cell::{View, write_all, write_scalar, write_string};
 use crate::{Records, TOMBSTONE};
 
 impl Records {
@@ -61,7 +61,7 @@ impl Records {
             let own = if headers.is_valid(row) { ends[0] as usize..ends[1] as usize } else { 0..0 };
             write_all(b"[]", own, out, |header, out| {
                 out.extend(b"{\"key\":");
-                write_scalar(names.value(header), out);
+                write_string(names.value(header), out);
                 write_bytes("value", header_values.is_valid(header).then(|| header_values.value(header)), out);
                 out.push(b'}');
             });
@@ -74,9 +74,10 @@ fn write_bytes(name: &str, bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     out.extend(b",\"");
     out.extend(name.as_bytes());
     match bytes.map(str::from_utf8).transpose() {
-        Ok(text) => {
+        Ok(None) => out.extend(b"\":null"),
+        Ok(Some(text)) => {
             out.extend(b"\":");
-            write_scalar(&text, out);
+            write_string(text, out);
         }
         Err(_) => {
             out.extend(b"_base64\":");

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::{BATCH_BYTES, BATCH_CELLS, BATCH_ROWS};
 
-pub(crate) const UTC: &str = "UTC";
+/// The zone of every timestamp column.
+pub const UTC: &str = "UTC";
 const EXTENSION_KEY: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
 /// An object with more keys than this is data keyed by name, not a record.

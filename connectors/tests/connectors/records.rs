@@ -315,6 +315,53 @@ async fn json_rows_among_their_like_decode_as_they_do_alone() {
     assert!(counts[0] > 6000 && counts[1] > 500, "{counts:?}");
 }
 
+/// An object of some of these members in any order. One time in `odds`, each oddity has its chance.
+fn in_any_order(names: &[&str], odds: u8, space: &str, random: &mut Rng) -> String {
+    let mut members = Vec::new();
+    for name in names {
+        let is_odd = random.u8(..odds) == 0;
+        let value = match *name {
+            _ if random.u8(..5) == 0 => continue,
+            _ if is_odd && random.bool() => random.choice(["null", "\"7\"", "[]", "{}", "1 ", "1,"]).unwrap().into(),
+            "in" => in_any_order(&["n", "s"], odds, space, random),
+            "l" => json!(Vec::from_iter((0..random.i64(0..3)).map(|item| item.to_string()))).to_string(),
+            "s" if is_odd => json!(random.choice(["a,", "}", "[", "a, ", ",\"n\":1", "{\"s\":"]).unwrap()).to_string(),
+            "s" => json!("é\n, x".repeat(random.usize(..20))).to_string(),
+            _ => (random.i64(..) >> random.u8(4..64)).to_string(),
+        };
+        let times = if random.u8(..odds) == 0 { 2 } else { 1 };
+        members.extend(std::iter::repeat_n(format!("\"{name}\":{space}{value}"), times));
+    }
+    members.extend((random.u8(..odds) == 0).then(|| "\"other\":1".into()));
+    random.shuffle(&mut members);
+    format!("{{{}}}", members.join(&format!(",{space}")))
+}
+
+#[test]
+fn json_rows_in_any_order_decode_as_they_do_alone() {
+    let names = ["n", "s", "l", "in", "a_name_that_is_long_1", "a_name_that_is_long_2"];
+    let kinds = ["int64", "string", "list<string>", "struct<n: int64, s: string>", "int64", "int64"];
+    let options = fields(&Vec::from_iter(names.into_iter().zip(kinds))).on_error(OnError::SkipAll);
+    let (mut random, mut counts) = (Rng::with_seed(8), [0, 0]);
+    for _ in 0..20 {
+        let (odds, space) = (random.u8(30..), random.choice(["", " "]).unwrap());
+        let row = |_| {
+            let mut text = in_any_order(&names, odds, space, &mut random).into_bytes();
+            if random.u8(..odds) == 0 {
+                let at = random.usize(..text.len());
+                text.splice(at..at + random.usize(..2), random.choice(*b"{}[]\",:\\ ").filter(|_| random.bool()));
+            }
+            text
+        };
+        let rows: Vec<_> = (0..600).map(row).collect();
+        let values = |rows: &[Vec<u8>]| values_of(rows_of(&decode(&options, rows).unwrap()));
+        let alone: Vec<_> = rows.chunks(1).flat_map(values).collect();
+        assert_eq!(values(&rows), alone);
+        (counts[0], counts[1]) = (counts[0] + alone.len(), counts[1] + rows.len() - alone.len());
+    }
+    assert!(counts[0] > 9000 && counts[1] > 100, "{counts:?}");
+}
+
 #[tokio::test]
 async fn a_value_with_only_ignored_fields_is_null_and_not_refused() {
     let options = fields(&[("a", "int64")]).ignore("b", "int64");

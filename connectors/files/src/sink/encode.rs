@@ -49,7 +49,7 @@ impl Format {
         }
     }
 
-    pub(super) fn encode(self, schema: &SchemaRef, columns: Columns, batches: &[Records]) -> Result<Chunk> {
+    pub(super) fn encode(self, schema: &SchemaRef, columns: Columns, batches: Vec<Records>) -> Result<Chunk> {
         match self {
             Self::Parquet => row_group(schema, columns, batches).map(Chunk::RowGroup).map_err(unwritable),
             Self::JsonLines => {
@@ -91,11 +91,16 @@ impl Joiner {
     }
 }
 
-fn row_group(schema: &SchemaRef, columns: Columns, batches: &[Records]) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
+/// Each batch is freed as soon as it is encoded.
+fn row_group(
+    schema: &SchemaRef,
+    columns: Columns,
+    batches: Vec<Records>,
+) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
     let mut writers = parquet_writer(std::io::sink(), schema)?.1.create_column_writers(0)?;
     for batch in batches {
         let mut leaves = Vec::with_capacity(writers.len());
-        for (field, column) in schema.fields().iter().zip(&arrays(batch, columns)?) {
+        for (field, column) in schema.fields().iter().zip(&arrays(&batch, columns)?) {
             check_decimals(&column.to_data())?;
             leaves.extend(compute_leaves(field, column)?);
         }

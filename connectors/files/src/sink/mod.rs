@@ -4,6 +4,7 @@ mod builder;
 mod columns;
 mod encode;
 mod folder;
+mod gathering;
 mod indexing;
 mod names;
 mod rebuild;
@@ -11,7 +12,6 @@ mod staging;
 mod state;
 mod time_folders;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::datatypes::{Schema, SchemaRef};
@@ -20,7 +20,8 @@ use columns::Columns;
 use encode::{Chunk, Format};
 use futures::StreamExt;
 use futures::stream::FuturesOrdered;
-use hybrid_source::{Address, Batch, Coverage, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
+use gathering::Gathering;
+use hybrid_source::{Address, Coverage, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
 use hybrid_source_records::Records;
 use names::Number;
 use staging::Staging;
@@ -28,9 +29,6 @@ pub use state::FileSinkState;
 pub use time_folders::TimeFolders;
 
 use crate::index::Shares;
-
-/// What a record costs beside its key, value and headers.
-const RECORD_OVERHEAD: usize = 32;
 
 /// Writes Parquet or JSON lines, each record once. A file has a hidden name until its checkpoint is
 /// saved. The folder is an archive with [`Layout::columns`](crate::Layout::columns), whose index shows
@@ -60,8 +58,7 @@ struct Run {
     settings: Arc<Settings>,
     /// Of the records, and of the files. After a transform, only the first batch shows them.
     schemas: (Option<SchemaRef>, SchemaRef),
-    /// By subfolder, the records that wait to fill a chunk, and their size.
-    gathered: BTreeMap<String, (Vec<Records>, u64)>,
+    gathered: Gathering,
     encoding: FuturesOrdered<Task<(String, Chunk, Shares)>>,
     coverage: Vec<Coverage>,
     staging: Arc<Mutex<Staging>>,
@@ -125,22 +122,19 @@ impl Run {
     }
 
     async fn flush(&mut self) -> Result<()> {
-        self.encode_down_to(0).await?;
+        self.encode_gathered().await?;
         self.append_down_to(0).await
     }
 
-    /// Encodes the largest gatherings until less than `limit` is left.
-    async fn encode_down_to(&mut self, limit: u64) -> Result<()> {
-        while self.gathered.values().map(|(_, size)| size).sum::<u64>() >= limit {
-            let largest = self.gathered.iter().max_by_key(|(_, (_, size))| size).map(|(name, _)| name.clone());
-            let Some((subfolder, (batches, _))) = largest.and_then(|name| self.gathered.remove_entry(&name)) else {
-                break;
-            };
-            let (format, columns, schema) = (self.settings.format, self.settings.columns, self.schemas.1.clone());
+    async fn encode_gathered(&mut self) -> Result<()> {
+        for portion in std::mem::take(&mut self.gathered).into_portions(self.settings.folders) {
+            let (format, columns, files) = (self.settings.format, self.settings.columns, self.schemas.1.clone());
+            let schema = self.context.schema().clone();
             let encode = move || {
+                let (subfolder, batches) = (portion.subfolder.clone(), portion.into_records(&schema)?);
                 let mut shares = Shares::default();
                 batches.iter().for_each(|batch| shares.add(batch));
-                Ok((subfolder, format.encode(&schema, columns, &batches)?, shares))
+                Ok((subfolder, format.encode(&files, columns, batches)?, shares))
             };
             self.encoding.push_back(self.context.executor().spawn_blocking(encode));
             self.append_down_to(self.context.parallelism().min(crate::cores())).await?;
@@ -223,7 +217,7 @@ impl Sink for FileSink {
             context: context.clone(),
             settings: self.settings.clone(),
             schemas: (records, schema),
-            gathered: BTreeMap::new(),
+            gathered: Gathering::default(),
             encoding: FuturesOrdered::new(),
             coverage: Vec::new(),
             staging: Arc::new(Mutex::new(staging)),
@@ -246,16 +240,11 @@ impl Sink for FileSink {
         {
             tracing::warn!("the sink's `values_only` writes a tombstone as a row whose fields are all null");
         }
-        let parts = match folders {
-            Some(folders) => folders.split(batch)?,
-            None => vec![(String::new(), batch)],
-        };
-        for (subfolder, records) in parts {
-            let (batches, size) = run.gathered.entry(subfolder).or_default();
-            *size += (records.data_size() + RECORD_OVERHEAD * records.len()) as u64;
-            batches.push(records);
+        run.gathered.add(batch, folders);
+        if run.gathered.fills(limit) {
+            run.encode_gathered().await?;
         }
-        run.encode_down_to(limit).await
+        Ok(())
     }
 
     fn cover(&mut self, coverage: Vec<Coverage>) {

@@ -12,7 +12,7 @@ use super::names::{Number, staged_name};
 use super::{Columns, FileSinkState, Settings};
 use crate::index::{Index, IndexedFile, Shares, Summer};
 
-const MOST_OPEN_FILES: usize = 16;
+pub(super) const MOST_OPEN_FILES: usize = 16;
 
 pub(super) struct Staging {
     settings: Arc<Settings>,

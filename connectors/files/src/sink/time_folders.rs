@@ -1,7 +1,6 @@
-use std::collections::BTreeMap;
+use std::ops::Range;
 
 use chrono::{DateTime, Datelike};
-use hybrid_source::Result;
 use hybrid_source_records::Records;
 
 /// Hive's name for null, which DuckDB, Spark and pyarrow know too.
@@ -19,19 +18,21 @@ pub enum TimeFolders {
 }
 
 impl TimeFolders {
-    /// The records of each folder, in their order.
-    pub(super) fn split(self, records: Records) -> Result<Vec<(String, Records)>> {
+    /// The runs of rows that are for one folder, each with the time at which that begins.
+    pub(super) fn runs(self, records: &Records) -> Vec<(Option<i64>, Range<usize>)> {
         let period = if self == Self::Date { 24 * HOUR } else { HOUR };
-        let mut groups: BTreeMap<Option<i64>, Vec<u32>> = BTreeMap::new();
-        for (row, time) in (0..).zip(records.timestamps()) {
-            let is_dated = |millis: &i64| {
-                DateTime::from_timestamp_millis(*millis).is_some_and(|time| (1..=9999).contains(&time.year()))
-            };
-            groups.entry(time.filter(is_dated).map(|millis| millis - millis.rem_euclid(period))).or_default().push(row);
+        let is_dated = |millis: &i64| {
+            DateTime::from_timestamp_millis(*millis).is_some_and(|time| (1..=9999).contains(&time.year()))
+        };
+        let mut runs: Vec<(Option<i64>, Range<usize>)> = Vec::new();
+        for (row, time) in records.timestamps().iter().enumerate() {
+            let start = time.filter(is_dated).map(|millis| millis - millis.rem_euclid(period));
+            match runs.last_mut() {
+                Some((last, rows)) if *last == start => rows.end += 1,
+                _ => runs.push((start, row..row + 1)),
+            }
         }
-        let is_whole = groups.len() == 1;
-        let part = |(start, rows)| Ok((self.name(start), if is_whole { records.clone() } else { records.take(rows)? }));
-        groups.into_iter().map(part).collect()
+        runs
     }
 
     pub(super) fn name(self, start: Option<i64>) -> String {

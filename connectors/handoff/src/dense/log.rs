@@ -72,7 +72,7 @@ impl<L: DenseLog> LiveLog for Asked<L> {
         if self.read_in_order(partition, from..from + 1, |message| builder.push(message))? == from {
             return Err(Error::unavailable(format!("{partition} did not give its record at offset {from}")));
         }
-        let (record, faults) = builder.decode_with_topics(&partition.to_string())?;
+        let (record, faults) = builder.decode(&partition.to_string())?;
         Ok(Next::Record(from, faults.is_empty().then_some(record)))
     }
 

@@ -208,7 +208,7 @@ impl Column {
             return Ok(());
         }
         match (&mut self.values, json.peek()) {
-            (Values::Strings(texts), b'"') => texts.push_utf8(&json.string()?)?,
+            (Values::Strings(texts), b'"') => texts.take_string(json)?,
             (Values::Struct(object), b'{') => object.read(json, self.valid.len())?,
             (Values::List(ends, items), b'[') => {
                 json.each(|json| json.count_item(items.width).and_then(|()| items.read(json)))?;

@@ -1,9 +1,11 @@
 //! JSON straight into Arrow columns. One input gives exactly one row or one error, so rows never
 //! drift from their offsets, and no value is changed to fit an inferred type.
 
+mod any_order;
 mod column;
 pub mod connect;
 mod exact;
+mod guesses;
 mod headers;
 mod infer;
 mod messages;

@@ -3,6 +3,7 @@ use std::collections::{HashMap, HashSet};
 use arrow::array::{ArrayRef, StructArray};
 use arrow::buffer::NullBuffer;
 
+use super::guesses::Guesses;
 use super::pattern::Habit;
 use super::scan::{Label, Scanned, Scanner, excerpt};
 use super::{Column, Rules};
@@ -24,8 +25,7 @@ pub(super) const WRONG_CASE: &str = "was taken from a name in another letter cas
 pub struct Object {
     members: Vec<Member>,
     places: HashMap<Vec<u8>, usize>,
-    /// The member that came first last time.
-    first: usize,
+    guesses: Guesses,
     /// With it, a name that no member has is an error, so that the schema can grow.
     strictness: Option<Strictness>,
     /// With it, an object must have a member or one of these names, unless it is empty.
@@ -61,9 +61,7 @@ struct Other {
 
 struct Member {
     name: String,
-    /// Rows mostly repeat the order of their members, so one comparison finds the next.
     label: Label,
-    follower: usize,
     /// Whether it says where the record is from, and so is worth keeping from a bad row.
     locates: bool,
     spelled: Spelled,
@@ -114,8 +112,8 @@ impl Object {
             return;
         }
         self.places.insert(name.into(), self.members.len());
-        let (label, follower, spelled) = (Label::of(name), self.members.len() + 1, Spelled::NotYetInAnyCase);
-        self.members.push(Member { name: name.into(), label, follower, locates, spelled, column });
+        let (label, spelled) = (Label::of(name), Spelled::NotYetInAnyCase);
+        self.members.push(Member { name: name.into(), label, locates, spelled, column });
     }
 
     pub(super) fn keeps_all(&self) -> bool {
@@ -144,15 +142,14 @@ impl Object {
     }
 
     pub(super) fn read(&mut self, json: &mut Scanner<'_>, row: usize) -> Scanned<()> {
-        let (mut previous, mut expected) = (None, self.first);
         let (mut filled, mut strangers, mut is_familiar) = (0, false, false);
         json.each(|json| {
             json.peek();
-            let (place, is_exact) = match self.members.get(expected) {
-                Some(member) if json.eat_label(&member.label) => (expected, true),
-                _ => {
-                    let name = json.name()?;
-                    match self.look_up(&name, previous) {
+            let (place, is_exact) = match self.guess(json) {
+                Some(place) => (place, true),
+                None => {
+                    let (hash, name) = (json.hash_of_name(), json.name()?);
+                    match self.look_up(&name, hash) {
                         Some(place) => (place, true),
                         None if let Some(place) = self.look_up_loosely(&name)? => (place, false),
                         None => {
@@ -173,7 +170,6 @@ impl Object {
                     member.spelled = Spelled::Exactly;
                 }
             }
-            (previous, expected) = (Some(place), member.follower);
             if self.salvaging && !member.locates {
                 return json.raw().map(drop);
             }
@@ -197,12 +193,21 @@ impl Object {
         Ok(())
     }
 
-    fn look_up(&mut self, name: &[u8], previous: Option<usize>) -> Option<usize> {
+    /// Passes a member's name, if it has come in this spelling before.
+    #[inline(always)]
+    fn guess(&self, json: &mut Scanner<'_>) -> Option<usize> {
+        self.guesses.find(json.hash_of_name(), |place| json.eat_label(&self.members[place].label))
+    }
+
+    /// The same, where reading that member would change nothing but its column.
+    #[inline(always)]
+    pub(super) fn familiar_member(&self, json: &mut Scanner<'_>) -> Option<usize> {
+        self.guess(json).filter(|&place| self.members[place].spelled == Spelled::Exactly)
+    }
+
+    fn look_up(&mut self, name: &[u8], hash: u64) -> Option<usize> {
         let place = *self.places.get(name)?;
-        match previous {
-            Some(previous) => self.members[previous].follower = place,
-            None => self.first = place,
-        }
+        self.guesses.add(hash, place, self.members.len());
         Some(place)
     }
 

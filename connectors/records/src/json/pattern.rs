@@ -6,21 +6,22 @@
 
 use std::ops::Range;
 
+use super::any_order::Places;
 use super::column::Values;
 use super::scan::{Label, Scanner};
 use super::{Column, Object};
 use crate::types::{FieldType, Unit};
 
 /// So many rows stay in the nearest cache while each column passes over them.
-const MOST_AT_ONCE: usize = 128;
+pub(super) const MOST_AT_ONCE: usize = 128;
 /// A pattern that fits fewer rows than this has cost more than it saved.
-const FEW: usize = 4;
+pub(super) const FEW: usize = 4;
 const LONGEST_REST: usize = 255;
 /// The items of a list that take more cells than this can be far larger than their text.
 const WIDE: usize = 16;
 
 /// What is left of a row.
-type Cursor = Range<usize>;
+pub(super) type Cursor = Range<usize>;
 
 /// All the text of an object that lies between its values.
 struct Pattern {
@@ -36,18 +37,25 @@ pub(super) struct Habit {
     pattern: Option<Pattern>,
     /// How many rows the next try takes on.
     stride: usize,
-    /// How many rows to read singly before learning again. It doubles with each poor pattern.
+    /// How many steps to take without a pattern before learning again. It doubles with each poor pattern.
     rest: usize,
     last_rest: usize,
+    /// For the rows in between.
+    places: Places,
 }
 
 #[derive(Clone, Copy)]
-struct Text<'a> {
-    bytes: &'a [u8],
+pub(super) struct Text<'a> {
+    pub(super) bytes: &'a [u8],
     depth: usize,
 }
 
 impl<'a> Text<'a> {
+    /// For the values of an object.
+    pub(super) fn inner(self) -> Self {
+        Self { depth: self.depth + 1, ..self }
+    }
+
     /// It sees only this row. `None` if a quick read has run into the next.
     fn careful(self, cursor: &Cursor) -> Option<Scanner<'a>> {
         (cursor.start <= cursor.end).then(|| Scanner::resume(&self.bytes[..cursor.end], cursor.start, self.depth))
@@ -99,8 +107,7 @@ impl<'a> Text<'a> {
 impl Pattern {
     /// `row` is an object that `object` has just read.
     fn of(row: &[u8], object: &mut Object) -> Option<Self> {
-        // Each value is read with a scanner of its own, and so would get the limit on cells anew.
-        if object.columns().any(|column| column.kind.item_width() > WIDE) {
+        if has_wide_items(object) {
             return None;
         }
         let (mut json, mut steps, mut end) = (Scanner::resume(row, 0, 0), Vec::new(), 0);
@@ -122,7 +129,7 @@ impl Pattern {
 
     /// Gives how many rows fit. The columns may hold parts of later ones.
     fn read(&self, object: &mut Object, text: Text<'_>, cursors: &mut [Cursor], is_whole: bool) -> usize {
-        let (inner, mut fitting) = (Text { depth: text.depth + 1, ..text }, cursors.len());
+        let (inner, mut fitting) = (text.inner(), cursors.len());
         for (label, place) in &self.steps {
             fitting = match place {
                 Some(place) => object.column(*place).read_values(inner, label, &mut cursors[..fitting]),
@@ -135,6 +142,11 @@ impl Pattern {
         self.absent.iter().for_each(|&place| (0..fitting).for_each(|_| object.column(place).push_null()));
         fitting
     }
+}
+
+/// Each value is read with a scanner of its own, and so would get the limit on cells anew.
+pub(super) fn has_wide_items(object: &mut Object) -> bool {
+    object.columns().any(|column| column.kind.item_width() > WIDE)
 }
 
 /// The whole numbers that need no second look as `kind`, and the factor with which they are stored.
@@ -162,6 +174,30 @@ impl Habit {
     }
 }
 
+impl Object {
+    /// Tries some rows at once, unless that has not paid of late. Gives how many fit, and how many were tried.
+    fn read_together(&mut self, text: Text<'_>, cursors: &mut [Cursor], is_whole: bool) -> Option<(usize, usize)> {
+        if let Some(pattern) = self.habit.pattern.take() {
+            let tried = self.habit.stride.min(cursors.len());
+            let mut moved = cursors[..tried].to_vec();
+            let fitting = pattern.read(self, text, &mut moved, is_whole);
+            self.habit.pattern = Some(pattern);
+            self.habit.note(fitting, tried);
+            cursors[..fitting].clone_from_slice(&moved[..fitting]);
+            return Some((fitting, tried));
+        }
+        if self.habit.rest == 0 {
+            return None;
+        }
+        let tried = self.habit.places.stride()?.min(cursors.len());
+        self.habit.rest -= 1;
+        let mut places = std::mem::take(&mut self.habit.places);
+        let fitting = places.read(self, text, &mut cursors[..tried], is_whole);
+        self.habit.places = places;
+        Some((fitting, tried))
+    }
+}
+
 impl Column {
     /// Adds the JSON texts at `rows` of `bytes`. Each that is not a good object goes to `other`, which adds its row.
     pub(crate) fn push_rows(&mut self, bytes: &[u8], rows: &[Range<usize>], mut other: impl FnMut(&mut Self, usize)) {
@@ -177,7 +213,7 @@ impl Column {
     }
 
     /// Adds the value after `label` at each cursor, up to the first for which that fails.
-    fn read_values(&mut self, text: Text<'_>, label: &Label, cursors: &mut [Cursor]) -> usize {
+    pub(super) fn read_values(&mut self, text: Text<'_>, label: &Label, cursors: &mut [Cursor]) -> usize {
         if let Values::Struct(_) = self.values {
             let labelled = text.pass_label(label, cursors);
             return self.read_objects(text, &mut cursors[..labelled], false);
@@ -221,13 +257,7 @@ impl Column {
     fn read_objects(&mut self, text: Text<'_>, cursors: &mut [Cursor], is_whole: bool) -> usize {
         let (before, mut done) = (self.len(), 0);
         while let (Values::Struct(object), rest @ [_, ..]) = (&mut self.values, &mut cursors[done..]) {
-            if let Some(pattern) = object.habit.pattern.take() {
-                let tried = object.habit.stride.min(rest.len());
-                let mut moved = rest[..tried].to_vec();
-                let fitting = pattern.read(object, text, &mut moved, is_whole);
-                object.habit.pattern = Some(pattern);
-                object.habit.note(fitting, tried);
-                rest[..fitting].clone_from_slice(&moved[..fitting]);
+            if let Some((fitting, tried)) = object.read_together(text, rest, is_whole) {
                 self.valid.append_non_nulls(fitting);
                 done += fitting;
                 if fitting == tried {

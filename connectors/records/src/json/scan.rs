@@ -33,6 +33,8 @@ pub(super) struct Label {
 }
 
 impl Label {
+    pub(super) const NONE: Self = Self { text: Vec::new(), word: 0, mask: Some(0) };
+
     pub(super) fn of(name: &str) -> Self {
         Self::exactly(format!("{}:", serde_json::Value::from(name)).into_bytes())
     }
@@ -107,6 +109,29 @@ impl<'a> Scanner<'a> {
             }
             None => self.eat(&label.text),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn skip_a_space(&mut self) {
+        self.at += usize::from(self.bytes.get(self.at) == Some(&b' '));
+    }
+
+    /// A hash of the name that begins here, as it is spelled.
+    #[inline(always)]
+    pub(super) fn hash_of_name(&self) -> u64 {
+        const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+        let (mut hash, mut at) = (0, self.at + 1);
+        while let Some(block) = self.bytes.get(at..).and_then(<[u8]>::first_chunk) {
+            let length = u8x16::from_array(*block).simd_eq(u8x16::splat(b'"')).to_bitmask().trailing_zeros();
+            let part = u128::from_le_bytes(*block) & !u128::MAX.unbounded_shl(8 * length);
+            hash = (hash ^ part as u64 ^ ((part >> 64) as u64).rotate_left(29)).wrapping_mul(MIXER);
+            hash = (hash ^ hash >> 32).wrapping_mul(MIXER);
+            if length < 16 {
+                break;
+            }
+            at += 16;
+        }
+        hash
     }
 
     /// Passes the string that begins here, if it is ASCII with no escapes, and gives its length. `take`
@@ -229,7 +254,32 @@ impl<'a> Scanner<'a> {
             self.at += 1;
             return Ok(Cow::Borrowed(&self.bytes[start..self.at - 1]));
         }
-        self.unescape(self.bytes[start..self.at].to_vec()).map(Cow::Owned)
+        let mut text = self.bytes[start..self.at].to_vec();
+        self.unescape(&mut text).map(|()| Cow::Owned(text))
+    }
+
+    /// The same, onto the end of `text`.
+    pub(super) fn append_string(&mut self, text: &mut Vec<u8>) -> Scanned<()> {
+        self.expect(b'"', "a string")?;
+        self.copy_to_quote_or_escape(text);
+        self.unescape(text)
+    }
+
+    /// It copies whole words, and takes back what is too much: that spares a call to `memcpy`.
+    #[inline(always)]
+    fn copy_to_quote_or_escape(&mut self, text: &mut Vec<u8>) {
+        while let Some(chunk) = self.bytes[self.at..].first_chunk() {
+            let word = u64::from_le_bytes(*chunk);
+            let plain = (holds(word, b'"') | holds(word, b'\\')).trailing_zeros() as usize / 8;
+            text.extend_from_slice(chunk);
+            self.at += plain;
+            if plain < 8 {
+                return text.truncate(text.len() - 8 + plain);
+            }
+        }
+        let start = self.at;
+        self.seek_quote_or_escape();
+        text.extend(&self.bytes[start..self.at]);
     }
 
     /// Eight bytes at a time: most strings are too short for a call to `memchr` to pay.
@@ -247,21 +297,25 @@ impl<'a> Scanner<'a> {
         self.at += self.bytes[self.at..].iter().take_while(|byte| !matches!(byte, b'"' | b'\\')).count();
     }
 
-    fn unescape(&mut self, mut text: Vec<u8>) -> Scanned<Vec<u8>> {
+    fn unescape(&mut self, text: &mut Vec<u8>) -> Scanned<()> {
         while self.eat(b"\\") {
             if self.eat(b"u") {
                 text.extend(self.code_point()?.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
-                let known =
-                    self.bytes.get(self.at).and_then(|byte| b"\"\\/bfnrt".iter().position(|known| known == byte));
-                text.push(b"\"\\/\x08\x0c\n\r\t"[known.ok_or_else(|| self.expected("an escape"))?]);
+                text.push(match self.bytes.get(self.at) {
+                    Some(&byte @ (b'"' | b'\\' | b'/')) => byte,
+                    Some(b'b') => 0x08,
+                    Some(b'f') => 0x0c,
+                    Some(b'n') => b'\n',
+                    Some(b'r') => b'\r',
+                    Some(b't') => b'\t',
+                    _ => return Err(self.expected("an escape")),
+                });
                 self.at += 1;
             }
-            let start = self.at;
-            self.seek_quote_or_escape();
-            text.extend(&self.bytes[start..self.at]);
+            self.copy_to_quote_or_escape(text);
         }
-        self.expect(b'"', "the string's closing quote").map(|()| text)
+        self.expect(b'"', "the string's closing quote")
     }
 
     fn code_point(&mut self) -> Scanned<char> {

@@ -80,11 +80,17 @@ impl Texts {
 
     #[inline]
     pub(super) fn push_utf8(&mut self, bytes: &[u8]) -> Scanned<()> {
-        if !bytes.is_ascii() && str::from_utf8(bytes).is_err() {
-            return Err(format!("`{}` is not UTF-8; save the data as UTF-8", excerpt(bytes)));
+        require_utf8(bytes).map(|()| self.push(bytes))
+    }
+
+    pub(super) fn take_string(&mut self, json: &mut Scanner<'_>) -> Scanned<()> {
+        let before = self.data.len();
+        let outcome = json.append_string(&mut self.data).and_then(|()| require_utf8(&self.data[before..]));
+        match outcome {
+            Ok(()) => self.ends.push(self.data.len()),
+            Err(_) => self.data.truncate(before),
         }
-        self.push(bytes);
-        Ok(())
+        outcome
     }
 
     #[inline(always)]
@@ -110,6 +116,14 @@ impl Texts {
     pub(super) fn finish_strings(&mut self, nulls: Option<NullBuffer>) -> Scanned<ArrayRef> {
         built(StringArray::try_new(self.ends.finish(), recycle(&mut self.data).into(), nulls))
     }
+}
+
+#[inline]
+fn require_utf8(bytes: &[u8]) -> Scanned<()> {
+    if !bytes.is_ascii() && str::from_utf8(bytes).is_err() {
+        return Err(format!("`{}` is not UTF-8; save the data as UTF-8", excerpt(bytes)));
+    }
+    Ok(())
 }
 
 /// Checked JSON, without what only our scanner allows: control characters in strings, and a bare `NaN` or `Infinity`.

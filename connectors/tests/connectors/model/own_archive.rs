@@ -77,7 +77,8 @@ async fn our_own_archive_of_transactions_needs_no_setting_and_shows_every_lost_f
     let (mut whole, mut refused) = (0, 0);
     for seed in super::seeds(300) {
         let partitions = vec![Partition::default(); 2].into();
-        let topic = Arc::new(Topic { partitions, is_compacted: false, has_equal_values: false });
+        let topic =
+            Arc::new(Topic { partitions, is_compacted: false, has_equal_values: false, returns: Default::default() });
         let random = fastrand::Rng::with_seed(seed);
         let mut world = Archived { random, topic, store: Arc::default(), ends: vec![0; 2], has_lost_a_file: false };
         for round in 0..3 {
