@@ -83,6 +83,10 @@ impl Connection {
             ))
             .with_help("remove it; `brokers`, `start` and the checkpoint take its place"));
         }
+        if self.protocol().starts_with("sasl") && self.mechanism().is_empty() {
+            return Err(Error::config("security.protocol asks for SASL, and there is no option sasl.mechanism")
+                .with_help("set it to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"));
+        }
         self.config(&[]).create_native_config().map(drop).map_err(|error| self.error("use the Kafka options", &error))
     }
 
@@ -192,6 +196,16 @@ impl Connection {
             KafkaError::Nul(_) => settings("a name or option holds a zero byte"),
             KafkaError::AdminOp(code) => self.code_error(action, *code, ""),
             other => self.code_error(action, other.rdkafka_error_code().unwrap_or(Code::Fail), ""),
+        }
+    }
+
+    /// librdkafka goes on looking for a group that the user may not see, until its time is up.
+    pub(crate) fn group_error(&self, action: &str, error: &KafkaError) -> Error {
+        match error.rdkafka_error_code() {
+            Some(Code::OperationTimedOut) => self
+                .error(action, error)
+                .with_help("check that the broker is up, and that this user has Describe and Read on the group"),
+            _ => self.error(action, error),
         }
     }
 

@@ -65,7 +65,7 @@ impl Group {
                     Error::failed(format!("cannot {action}: it has members"))
                         .with_help("stop the consumers that use it, or give `commit_group` another name")
                 }
-                _ => connection.error(&action, &error),
+                _ => connection.group_error(&action, &error),
             }
         })?);
         Ok(())

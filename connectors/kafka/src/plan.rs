@@ -318,6 +318,6 @@ fn report(cut: &Cut) {
     let proof = if cut.proof.verified { "; both have the same last record" } else { "" };
     let doubt = cut.doubt.as_ref().map(|doubt| format!(", because {doubt}")).unwrap_or_default();
     tracing::info!(
-        "{partition}: {records} records from history, then Kafka from offset {offset}{doubt} (it holds {log:?}{proof})"
+        "{partition}: {records} records from history, then Kafka from offset {offset}{doubt} (Kafka holds {log:?}{proof})"
     );
 }

@@ -40,7 +40,10 @@ pub(crate) fn stalled(partition: &TopicPartition, next: i64, end: i64) -> Error 
     Error::unavailable(format!(
         "Kafka gives nothing of {partition} from offset {next}, although its log goes on to {end}"
     ))
-    .with_help("a broker's copy of the log may be damaged; make a sound replica the leader, or restore the segment")
+    .with_help(
+        "unless a quota holds this client back, a broker's copy of the log may be damaged; \
+         make a sound replica the leader, or restore the segment",
+    )
 }
 
 pub(crate) fn out_of_order(partition: &TopicPartition, sign: &str) -> Error {

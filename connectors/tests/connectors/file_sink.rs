@@ -83,6 +83,47 @@ async fn the_output_is_an_archive_that_reads_back_unchanged() {
 }
 
 #[tokio::test]
+async fn scattered_rows_keep_their_order_in_each_folder_and_gain_no_fields_from_it() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(3));
+    for file in 0..4 {
+        let line = |offset: i64| {
+            let time = 1_767_607_200_000 + if file == 2 { 0 } else { random.i64(0..40 * 3_600_000) };
+            format!("{}\n", json!({"partition": 0, "offset": offset, "timestamp": time, "value": {"id": offset % 7}}))
+        };
+        write(
+            folder.path(),
+            &format!("lake/{file}.jsonl"),
+            String::from_iter((file * 500..file * 500 + 500).map(line)),
+        );
+    }
+    let source = FileSource::builder(url(folder.path().join("lake"))).build().unwrap();
+    for (number, format) in FORMATS.into_iter().enumerate() {
+        let out = folder.path().join(number.to_string());
+        let sink = FileSink::builder(url(&out)).format(format).flatten(true).partition_by(TimeFolders::Hour);
+        copy(&source, sink, out.with_extension("state")).await.unwrap();
+        assert_eq!(archived(&out).await, read_all(source.clone()).await.unwrap());
+        let first_hour = FileSource::builder(url(out.join("date=2026-01-05/hour=10"))).build().unwrap();
+        let rows = read_all(first_hour).await.unwrap();
+        assert!(rows.len() > 500 && rows.is_sorted_by_key(|row| row["offset"].as_i64()));
+        assert!(rows.iter().all(|row| row["timestamp"].as_str().unwrap().starts_with("2026-01-05T10")));
+    }
+}
+
+#[tokio::test]
+async fn a_field_keeps_its_null_under_a_folder_of_its_name_and_is_not_written_under_one() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), "lake/hour=3/a.jsonl", "{\"id\":1,\"Hour\":null}\n{\"id\":2,\"Hour\":4}");
+    let source = FileSource::builder(url(folder.path().join("lake"))).build().unwrap();
+    let rows = read_all(source.clone()).await.unwrap();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row["value"]["Hour"].as_i64())), [None, Some(4)]);
+
+    let sink = || FileSink::builder(url(folder.path().join("out"))).partition_by(TimeFolders::Hour);
+    for sink in [sink().flatten(true), sink().values_only(true)] {
+        assert_says(&copy(&source, sink, folder.path().join("state")).await.unwrap_err(), &["`Hour`", "partition_by"]);
+    }
+}
+
+#[tokio::test]
 async fn files_roll_by_size_and_go_into_folders_by_date() {
     let folder = tempfile::tempdir().unwrap();
     let source = lake(folder.path(), 2, ValueOptions::bytes());

@@ -88,7 +88,7 @@ pub(super) fn open(input: Input, request: &Request<'_>, is_lines: bool) -> Resul
         && (shape.column(Role::Value).is_some() || !shape.has_value)
         && !(has_envelopes || stays_json);
     if is_bare {
-        shape = Shape::value_only("value");
+        shape = Shape::bare(&head.fields);
     }
     let rows = Rows { shape, options: options.clone(), want: request.want, is_bare, decodes, has_envelopes };
     Ok(JsonFile {

@@ -18,6 +18,7 @@ use super::{
     Kind, Mark, Position, ReadOptions, Role, Tables, Wrapping, avro, console, csv, custom, json, parquet, sequence,
     text,
 };
+use crate::sink::{TimeFolders, is_named_by_the_sink};
 use crate::store::{Entry, Object, Store};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -178,6 +179,10 @@ impl FileReader {
             None => Constants { folders: folders(&entry.path), ..Constants::default() },
         };
         constants.folders.retain(|(name, _)| tables.as_ref().is_none_or(|tables| !tables.shape().has_field(name)));
+        // Our sink's folders say when a record was, and are no part of it.
+        if has_offsets && is_named_by_the_sink(&entry.path) {
+            constants.folders.retain(|(name, _)| !TimeFolders::Hour.keys().contains(&name.as_str()));
+        }
         let (want, part_start, rows) = (request.want, request.part.start, request.from.rows);
         Ok(Self {
             object,

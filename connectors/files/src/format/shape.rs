@@ -194,6 +194,11 @@ impl Shape {
         Self::with_roles(vec![(Role::Value, name.to_owned())])
     }
 
+    /// Each row is a value, which has these fields.
+    pub(super) fn bare(fields: &[Field]) -> Self {
+        Self { own_fields: fields.iter().map(|field| field.name.clone()).collect(), ..Self::value_only("value") }
+    }
+
     /// Of a format whose columns are known, and have the roles' own names.
     pub(super) fn of_roles(roles: impl IntoIterator<Item = Role>) -> Self {
         Self::with_roles(roles.into_iter().map(|role| (role, role.name().to_owned())).collect())

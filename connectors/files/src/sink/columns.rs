@@ -9,6 +9,7 @@ use arrow::error::ArrowError;
 use hybrid_source::{Error, Result};
 use hybrid_source_records::{Records, TOMBSTONE};
 
+use super::{Settings, TimeFolders};
 use crate::format::is_envelope;
 
 pub(super) const VALUE: usize = 5;
@@ -24,7 +25,8 @@ pub(super) enum Columns {
 }
 
 /// `nested` is that of the records.
-pub(super) fn schema(nested: SchemaRef, columns: Columns) -> Result<SchemaRef> {
+pub(super) fn schema(nested: SchemaRef, settings: &Settings) -> Result<SchemaRef> {
+    let columns = settings.columns;
     let setting = if columns == Columns::Flat { "flatten" } else { "values_only" };
     if columns == Columns::Nested {
         return Ok(nested);
@@ -38,6 +40,14 @@ pub(super) fn schema(nested: SchemaRef, columns: Columns) -> Result<SchemaRef> {
             "the sink's `{setting}` needs fields, and there is no data to take them from"
         ))
         .with_help("declare them in value.fields"));
+    }
+    let keys = settings.folders.map_or(&[][..], TimeFolders::keys);
+    if let Some(field) = own.iter().find(|field| keys.iter().any(|key| field.name().eq_ignore_ascii_case(key))) {
+        let name = field.name();
+        return Err(Error::config(format!(
+            "the field `{name}` has the name of the sink's folders, whose value other readers would show in its place"
+        ))
+        .with_help(format!("remove `partition_by` or `{setting}`, or declare only the other fields in value.fields")));
     }
     if columns == Columns::Fields {
         return Ok(Arc::new(Schema::new(own.clone())));

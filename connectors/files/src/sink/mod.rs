@@ -24,6 +24,7 @@ use gathering::Gathering;
 use hybrid_source::{Address, Coverage, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
 use hybrid_source_records::Records;
 use names::Number;
+pub(crate) use names::is_named_by_the_sink;
 use staging::Staging;
 pub use state::FileSinkState;
 pub use time_folders::TimeFolders;
@@ -78,7 +79,7 @@ impl FileSink {
 
     /// Whether it can write records of this schema.
     pub fn check_schema(&self, schema: &hybrid_source_records::RecordSchema) -> Result<()> {
-        columns::schema(schema.to_arrow(), self.settings.columns).map(drop)
+        columns::schema(schema.to_arrow(), &self.settings).map(drop)
     }
 
     fn run(&mut self) -> Result<&mut Run> {
@@ -113,7 +114,7 @@ impl Run {
         let batch = wider.unwrap_or(batch);
         let own = batch.as_arrow().schema();
         if Some(&own) != self.schemas.0.as_ref() {
-            let files = columns::schema(own.clone(), self.settings.columns)?;
+            let files = columns::schema(own.clone(), &self.settings)?;
             self.flush().await?;
             self.schemas = (Some(own), files.clone());
             self.stage(|staging| staging.change_schema(files)).await?;
@@ -207,7 +208,7 @@ impl Sink for FileSink {
     async fn open(&mut self, last: Option<&FileSinkState>, context: &SinkContext<Records>) -> Result<()> {
         let records = (!context.has_transform()).then(|| context.schema().to_arrow());
         let schema = match &records {
-            Some(records) => columns::schema(records.clone(), self.settings.columns)?,
+            Some(records) => columns::schema(records.clone(), &self.settings)?,
             None => Arc::new(Schema::empty()),
         };
         let (settings, files, last, run) = (self.settings.clone(), schema.clone(), last.cloned(), context.clone());

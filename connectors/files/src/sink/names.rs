@@ -35,6 +35,11 @@ impl fmt::Display for Number {
     }
 }
 
+pub(crate) fn is_named_by_the_sink(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    Number::parse(name).is_some_and(|number| name.starts_with(&format!("{number}.")))
+}
+
 /// Another job may write to a folder inside this one.
 fn own_name(path: &str) -> Option<&str> {
     let mut parts = path.rsplit('/');

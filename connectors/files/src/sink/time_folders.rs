@@ -18,6 +18,13 @@ pub enum TimeFolders {
 }
 
 impl TimeFolders {
+    pub(crate) fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Date => &["date"],
+            Self::Hour => &["date", "hour"],
+        }
+    }
+
     /// The runs of rows that are for one folder, each with the time at which that begins.
     pub(super) fn runs(self, records: &Records) -> Vec<(Option<i64>, Range<usize>)> {
         let period = if self == Self::Date { 24 * HOUR } else { HOUR };

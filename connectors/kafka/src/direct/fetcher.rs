@@ -16,7 +16,7 @@ use super::brokers::{BACKOFF, Brokers, Leader, may_pass};
 use super::link::{Answer, Link, Mail, Order};
 use super::requests::{self, Fetch, Found, Wanted};
 use super::unread::Unread;
-use super::unreadable;
+use super::{RAISE_THE_QUOTA, unreadable};
 use crate::batch::{Content, Page, Unreadable};
 use crate::client::REQUEST_TIMEOUT;
 use crate::fetch::{Delivery, Event, Fetcher, Polled, Position};
@@ -29,6 +29,8 @@ const FIRST_BYTES: i32 = 64 << 10;
 const LEAST_PACE: Duration = Duration::from_millis(10);
 /// A leader that fails every fetch for so long is reported. Until then its partitions may move to another.
 const FAILING_FOR: Duration = Duration::from_secs(4);
+/// A quota that lets nothing through for so long is reported.
+const HELD_BACK_FOR: Duration = Duration::from_secs(20);
 
 pub(super) struct DirectFetcher {
     brokers: Arc<Brokers>,
@@ -42,6 +44,8 @@ pub(super) struct DirectFetcher {
     /// When the cluster may next be asked for leaders.
     next_refresh: Instant,
     throttled_until: Instant,
+    /// What quotas have asked for since the last records, or the last warning.
+    held_back: Duration,
 }
 
 struct Assignment {
@@ -96,6 +100,7 @@ impl DirectFetcher {
             count: 0,
             next_refresh: Instant::now(),
             throttled_until: Instant::now(),
+            held_back: Duration::ZERO,
         }
     }
 
@@ -241,6 +246,11 @@ impl DirectFetcher {
         if !throttle.is_zero() {
             rests_until = Instant::now() + throttle;
             self.throttled_until = self.throttled_until.max(rests_until);
+            self.held_back += throttle;
+            if self.held_back > HELD_BACK_FOR {
+                let seconds = std::mem::take(&mut self.held_back).as_secs();
+                tracing::warn!("a quota at {endpoint} holds the job back for {seconds} s; {RAISE_THE_QUOTA}");
+            }
         }
         if let Some(link) = self.links.get_mut(&endpoint) {
             (link.is_busy, link.rests_until, link.failing_since) = (false, rests_until, failing_since);
@@ -282,6 +292,7 @@ impl DirectFetcher {
         if page.heads().next().is_some() {
             self.count += 1;
             assignment.turn = self.count;
+            self.held_back = Duration::ZERO;
             assignment.most_bytes = assignment.most_bytes.saturating_mul(4).min(connection.partition_bytes());
         }
         if !page.batches.is_empty() {

@@ -12,7 +12,7 @@ use crate::wire::Endpoint;
 /// How long a broker may be silent beyond a fetch's wait. The reader gives up sooner where the log has more.
 const SILENCE: Duration = Duration::from_secs(30);
 /// A broker's quota holds a client back for less than this.
-const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
+pub(super) const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
 
 pub(super) struct Link {
     orders: mpsc::Sender<Order>,

@@ -28,6 +28,7 @@ use crate::cluster::Offsets;
 use crate::fetch::{Access, Fetcher, NeedsLibrdkafka, Topic, Untold};
 
 const TOPIC_RESOURCE: i8 = 2;
+const RAISE_THE_QUOTA: &str = "a batch passes only if consumer_byte_rate allows its size within the quota's window";
 
 pub(crate) struct Direct {
     brokers: Arc<Brokers>,

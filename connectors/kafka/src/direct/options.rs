@@ -41,19 +41,25 @@ const HONOURED: [&str; 34] = [
 ];
 
 /// These are about a group, which is never joined, or about librdkafka's own queues and producer.
-const IRRELEVANT: [&str; 13] = [
+const IRRELEVANT: [&str; 19] = [
     "acks",
     "auto.commit.interval.ms",
+    "batch.size",
+    "compression.codec",
     "compression.type",
+    "enable.idempotence",
     "fetch.queue.backoff.ms",
     "group.id",
+    "group.instance.id",
     "heartbeat.interval.ms",
     "linger.ms",
     "max.poll.interval.ms",
     "message.max.bytes",
     "partition.assignment.strategy",
+    "queue.buffering.max.ms",
     "queued.max.messages.kbytes",
     "queued.min.messages",
+    "retries",
     "session.timeout.ms",
 ];
 
@@ -63,8 +69,10 @@ const DEFAULT_PORT: u16 = 9092;
 
 /// Why librdkafka must make this connection, if it must.
 pub(crate) fn reason_for_librdkafka(connection: &Connection) -> Option<String> {
-    if std::env::var_os(FETCHER).is_some_and(|fetcher| fetcher == "librdkafka") {
-        return Some(format!("{FETCHER} says so"));
+    match std::env::var_os(FETCHER) {
+        Some(fetcher) if fetcher.eq_ignore_ascii_case("librdkafka") => return Some(format!("{FETCHER} says so")),
+        Some(other) if !other.is_empty() => tracing::warn!("{FETCHER} has no effect unless it is `librdkafka`"),
+        _ => {}
     }
     reason_in_options(connection)
 }

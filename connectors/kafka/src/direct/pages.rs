@@ -12,17 +12,21 @@ use hybrid_source_records::{RecordSchema, TopicPartition};
 use kafka_protocol::ResponseError;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
+use super::link::LONGEST_THROTTLE;
 use super::requests::{Fetch, Found, Wanted};
-use super::{Direct, unreadable};
+use super::{Direct, RAISE_THE_QUOTA, unreadable};
 use crate::batch::{Batch, Content, Unpacked};
 use crate::client::{FETCH_WAITS, REQUEST_TIMEOUT};
 use crate::cluster::{LATEST, Offsets, lock};
 use crate::fetch::Access;
+use crate::wire::Endpoint;
+use crate::wire::answers::FetchAnswer;
 
 /// What is fetched for a question. A first batch that is larger comes whole.
 const PAGE_BYTES: i32 = 128 << 10;
 const MOST_KEPT_BYTES: usize = 16 << 20;
 const KEPT_FOR: Duration = Duration::from_secs(2);
+const HELD_BACK_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub(super) struct Pages(Mutex<Shelf>);
@@ -93,7 +97,7 @@ impl Direct {
             });
             let most_bytes = most_bytes.saturating_mul(led.len() as i32);
             let fetch = Fetch { wanted: wanted.collect(), isolation, wait, least_bytes: 1, most_bytes };
-            let answer = self.brokers.ask(endpoint, &fetch.request(), wait + REQUEST_TIMEOUT)?;
+            let answer = self.fetch_within_quota(endpoint, &fetch)?;
             let mut replies = Vec::new();
             for ((partition, _), reply) in led.iter().zip(fetch.sort_out(answer)) {
                 match reply {
@@ -106,6 +110,24 @@ impl Direct {
             }
             Ok(replies)
         })
+    }
+
+    /// A broker that holds a client back answers with nothing but a time to wait.
+    fn fetch_within_quota(&self, endpoint: &Endpoint, fetch: &Fetch) -> Result<FetchAnswer> {
+        let mut waited = Duration::ZERO;
+        loop {
+            let answer = self.brokers.ask(endpoint, &fetch.request(), fetch.wait + REQUEST_TIMEOUT)?;
+            if answer.throttle.is_zero() || !answer.topics.is_empty() {
+                return Ok(answer);
+            }
+            if waited > HELD_BACK_FOR {
+                let message = format!("a quota at {endpoint} has let nothing through for {} s", waited.as_secs());
+                return Err(Error::unavailable(message).with_help(RAISE_THE_QUOTA));
+            }
+            let pause = answer.throttle.min(LONGEST_THROTTLE);
+            std::thread::sleep(pause);
+            waited += pause;
+        }
     }
 
     /// Begins with the first batch that ends after `from`. `None` if that offset is not in the log.

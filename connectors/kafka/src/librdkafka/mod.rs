@@ -126,7 +126,7 @@ impl Librdkafka {
         }
         let committed = self.connection.consumer(&[("group.id", group)])?.committed_offsets(list, REQUEST_TIMEOUT);
         let mut offsets = self.offsets_in(
-            &committed.map_err(|error| self.connection.error(&format!("read the group `{group}`"), &error))?,
+            &committed.map_err(|error| self.connection.group_error(&format!("read the group `{group}`"), &error))?,
         )?;
         offsets.retain(|_, offset| *offset >= 0);
         Ok(offsets)

@@ -42,21 +42,22 @@ impl Question for ApiVersionsRequest {
 }
 
 impl Question for SaslHandshakeRequest {
-    /// The code of an error.
-    type Answer = i16;
+    /// If the broker refuses, the mechanisms that it offers.
+    type Answer = Result<(), Vec<String>>;
 
     fn versions(&self) -> RangeInclusive<i16> {
         1..=1
     }
 
-    fn read(reader: &mut Reader) -> Parsed<i16> {
-        reader.i16()
+    fn read(reader: &mut Reader) -> Parsed<Self::Answer> {
+        let (error, offered) = (reader.i16()?, reader.list(Reader::string)?);
+        Ok(if error == 0 { Ok(()) } else { Err(offered) })
     }
 }
 
 impl Question for SaslAuthenticateRequest {
-    /// The broker's reply, or its reason to refuse.
-    type Answer = Result<Bytes, String>;
+    /// The broker's reply and how long the login lasts, or its reason to refuse.
+    type Answer = Result<(Bytes, Option<Duration>), String>;
 
     fn versions(&self) -> RangeInclusive<i16> {
         0..=1
@@ -64,7 +65,9 @@ impl Question for SaslAuthenticateRequest {
 
     fn read(reader: &mut Reader) -> Parsed<Self::Answer> {
         let (error, reason, reply) = (reader.i16()?, reader.string()?, reader.bytes()?);
-        Ok(if error == 0 { Ok(reply) } else { Err(reason) })
+        let millis = if reader.version >= 1 { reader.i64()? } else { 0 };
+        let lifetime = (millis > 0).then(|| Duration::from_millis(millis.cast_unsigned()));
+        Ok(if error == 0 { Ok((reply, lifetime)) } else { Err(reason) })
     }
 }
 

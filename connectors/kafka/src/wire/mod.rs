@@ -13,7 +13,7 @@ use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use answers::Question;
 use bytes::Bytes;
@@ -58,6 +58,9 @@ pub(crate) struct Wire {
     most_bytes: Option<usize>,
     last_request: i32,
     versions: Vec<(i16, RangeInclusive<i16>)>,
+    connection: Connection,
+    /// A broker closes a connection whose login has expired, and a new one must prove each position again.
+    next_login: Option<Instant>,
 }
 
 impl Wire {
@@ -81,6 +84,8 @@ impl Wire {
             most_bytes: None,
             last_request: 0,
             versions: Vec::new(),
+            connection: connection.clone(),
+            next_login: None,
         };
         wire.versions = wire.exchange(&ApiVersionsRequest::default(), 0)?;
         wire.most_bytes = Some(connection.most_bytes());
@@ -96,6 +101,10 @@ impl Wire {
             let reason = format!("the broker at {} is older than Kafka 1.0, or lacks a request of it", self.endpoint);
             return Err(NeedsLibrdkafka::error(reason));
         };
+        if self.next_login.take_if(|due| *due <= Instant::now()).is_some() {
+            let connection = self.connection.clone();
+            sasl::log_in(self, &connection)?;
+        }
         if timeout != self.timeout {
             self.plain.set_read_timeout(Some(timeout)).map_err(|error| unreachable(&self.endpoint, error))?;
             self.timeout = timeout;

@@ -1,5 +1,7 @@
 //! Logging in, with PLAIN or SCRAM.
 
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
 use hybrid_source::{Error, Result};
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
@@ -7,13 +9,26 @@ use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use super::Wire;
 use crate::client::{Connection, REQUEST_TIMEOUT};
 
+/// A broker takes no more than one new login a second.
+const LEAST_BETWEEN_LOGINS: Duration = Duration::from_millis(1100);
+
 pub(super) fn log_in(wire: &mut Wire, connection: &Connection) -> Result<()> {
     let option = |key| connection.option(key).unwrap_or_default();
     let mechanism = connection.mechanism();
     let (user, password) = (option("sasl.username"), option("sasl.password"));
+    if user.is_empty() || password.is_empty() {
+        return Err(Error::config(format!("{mechanism} needs the options sasl.username and sasl.password")));
+    }
     let handshake = SaslHandshakeRequest::default().with_mechanism(mechanism.to_owned().into());
-    if wire.ask(&handshake, REQUEST_TIMEOUT)? != 0 {
-        return Err(refused(wire, "it does not offer that mechanism"));
+    match wire.ask(&handshake, REQUEST_TIMEOUT)? {
+        Ok(()) => {}
+        Err(offered) if offered.is_empty() => {
+            return Err(refused(wire, "it takes no login there").with_help("check security.protocol and the port"));
+        }
+        Err(offered) => {
+            let offered = offered.join(", ");
+            return Err(refused(wire, &format!("it offers {}, and not {mechanism}", offered.escape_debug())));
+        }
     }
     match mechanism {
         "PLAIN" => say(wire, format!("\0{user}\0{password}")).map(drop),
@@ -28,7 +43,10 @@ pub(super) fn log_in(wire: &mut Wire, connection: &Connection) -> Result<()> {
 
 fn say(wire: &mut Wire, message: String) -> Result<Bytes> {
     let request = SaslAuthenticateRequest::default().with_auth_bytes(message.into());
-    wire.ask(&request, REQUEST_TIMEOUT)?.map_err(|reason| refused(wire, &reason.escape_debug().to_string()))
+    let answer = wire.ask(&request, REQUEST_TIMEOUT)?;
+    let (reply, lifetime) = answer.map_err(|reason| refused(wire, &reason.escape_debug().to_string()))?;
+    wire.next_login = lifetime.and_then(|lifetime| Instant::now().checked_add(LEAST_BETWEEN_LOGINS.max(lifetime / 2)));
+    Ok(reply)
 }
 
 fn refused(wire: &Wire, reason: &str) -> Error {

@@ -8,22 +8,44 @@ use openssl::error::ErrorStack;
 use openssl::pkcs12::Pkcs12;
 use openssl::pkey::PKey;
 use openssl::ssl::{HandshakeError, SslConnector, SslConnectorBuilder, SslMethod, SslStream, SslVerifyMode};
-use openssl::x509::X509;
 use openssl::x509::store::X509StoreBuilder;
 use openssl::x509::verify::X509VerifyFlags;
+use openssl::x509::{X509, X509VerifyResult};
 
 use super::Endpoint;
 use crate::client::Connection;
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
+/// OpenSSL's own text is mostly codes and the names of its source files.
+fn reasons(error: &(dyn std::error::Error + 'static)) -> String {
+    match error.downcast_ref::<ErrorStack>().filter(|causes| !causes.errors().is_empty()) {
+        Some(causes) => Vec::from_iter(causes.errors().iter().filter_map(|cause| cause.reason())).join(", "),
+        None => error.to_string(),
+    }
+}
+
+/// Says which options a failure is about.
+fn with_options<T>(names: &str, step: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    step().map_err(|error| format!("{names}: {}", reasons(&*error)).into())
+}
+
 pub(super) fn secure(socket: TcpStream, broker: &Endpoint, connection: &Connection) -> Result<SslStream<TcpStream>> {
-    let unusable = |error| Error::config(format!("cannot use the Kafka options for TLS: {error}"));
+    let unusable = |error: Box<dyn std::error::Error>| {
+        Error::config(format!("cannot use the Kafka options for TLS: {}", reasons(&*error)))
+    };
     let settings = connector(connection).and_then(|connector| Ok(connector.configure()?)).map_err(unusable)?;
     let checks_name = !is_off(connection.option("ssl.endpoint.identification.algorithm"));
+    let verifies = !is_off(connection.option("enable.ssl.certificate.verification"));
     settings.verify_hostname(checks_name).connect(&broker.host, socket).map_err(|error| match &error {
-        HandshakeError::Failure(stream) if stream.error().ssl_error().is_some_and(is_refusal) => {
-            refused(broker, &error)
+        HandshakeError::Failure(stream) if stream.ssl().verify_result() != X509VerifyResult::OK && verifies => {
+            refused(broker, &format!("its certificate is not trusted ({})", stream.ssl().verify_result()))
+                .with_help("give its authority in ssl.ca.location, and use a host name that the certificate has")
+        }
+        HandshakeError::Failure(stream)
+            if let Some(causes) = stream.error().ssl_error().filter(|own| is_refusal(own)) =>
+        {
+            refused(broker, &reasons(causes))
         }
         _ => super::unreachable(broker, error),
     })
@@ -32,7 +54,7 @@ pub(super) fn secure(socket: TcpStream, broker: &Endpoint, connection: &Connecti
 /// In TLS 1.3 a broker refuses a client's certificate only after the handshake, at the first read.
 pub(super) fn refusal_in(error: &std::io::Error, broker: &Endpoint) -> Option<Error> {
     let cause = error.get_ref()?.downcast_ref::<openssl::ssl::Error>()?;
-    cause.ssl_error().is_some_and(is_refusal).then(|| refused(broker, cause))
+    cause.ssl_error().filter(|causes| is_refusal(causes)).map(|causes| refused(broker, &reasons(causes)))
 }
 
 /// Whether one side does not take the other's certificate or settings. A connection that is merely lost may come back.
@@ -45,9 +67,10 @@ fn is_refusal(causes: &ErrorStack) -> bool {
         .any(|reason| SIGNS.iter().any(|sign| reason.contains(sign)))
 }
 
-fn refused(broker: &Endpoint, reason: &dyn std::fmt::Display) -> Error {
-    Error::failed(format!("cannot make a TLS connection to the broker at {broker}: {reason}"))
-        .with_help("check security.protocol and the ssl settings in `options`")
+fn refused(broker: &Endpoint, reason: &str) -> Error {
+    Error::failed(format!("cannot make a TLS connection to the broker at {broker}: {reason}")).with_help(
+        "check security.protocol; if the broker wants a certificate, set ssl.certificate.location and ssl.key.location",
+    )
 }
 
 fn is_off(value: Option<&str>) -> bool {
@@ -57,16 +80,16 @@ fn is_off(value: Option<&str>) -> bool {
 fn connector(connection: &Connection) -> Outcome<SslConnector> {
     let mut builder = SslConnector::builder(SslMethod::tls_client())?;
     builder.set_read_ahead(true);
-    trust(&mut builder, connection)?;
+    with_options("ssl.ca or ssl.crl", || trust(&mut builder, connection))?;
     identify(&mut builder, connection)?;
     if let Some(suites) = connection.option("ssl.cipher.suites") {
-        builder.set_cipher_list(suites)?;
+        with_options("ssl.cipher.suites", || Ok(builder.set_cipher_list(suites)?))?;
     }
     if let Some(curves) = connection.option("ssl.curves.list") {
-        builder.set_groups_list(curves)?;
+        with_options("ssl.curves.list", || Ok(builder.set_groups_list(curves)?))?;
     }
     if let Some(algorithms) = connection.option("ssl.sigalgs.list") {
-        builder.set_sigalgs_list(algorithms)?;
+        with_options("ssl.sigalgs.list", || Ok(builder.set_sigalgs_list(algorithms)?))?;
     }
     Ok(builder.build())
 }
@@ -111,17 +134,17 @@ fn identify(builder: &mut SslConnectorBuilder, connection: &Connection) -> Outco
         Some(file) => std::fs::read(file).map(Some),
         None => Ok(connection.option(&format!("ssl.{name}.pem")).map(Vec::from)),
     };
-    let (mut chain, mut key) = (Vec::new(), None);
-    if let Some(certificates) = pem("certificate")? {
-        chain = X509::stack_from_pem(&certificates)?;
-    }
-    if let Some(text) = pem("key")? {
-        let password = connection.option("ssl.key.password").unwrap_or_default();
-        key = Some(PKey::private_key_from_pem_passphrase(&text, password.as_bytes())?);
-    }
+    let mut chain = with_options("ssl.certificate", || {
+        Ok(pem("certificate")?.map(|text| X509::stack_from_pem(&text)).transpose()?.unwrap_or_default())
+    })?;
+    let mut key = with_options("ssl.key, or its password", || {
+        let password = connection.option("ssl.key.password").unwrap_or_default().as_bytes();
+        Ok(pem("key")?.map(|text| PKey::private_key_from_pem_passphrase(&text, password)).transpose()?)
+    })?;
     if let Some(file) = connection.option("ssl.keystore.location") {
         let password = connection.option("ssl.keystore.password").unwrap_or_default();
-        let store = Pkcs12::from_der(&std::fs::read(file)?)?.parse2(password)?;
+        let open = || Ok(Pkcs12::from_der(&std::fs::read(file)?)?.parse2(password)?);
+        let store = with_options("ssl.keystore, or its password", open)?;
         chain = store.cert.into_iter().chain(store.ca.into_iter().flatten()).collect();
         key = store.pkey;
     }
@@ -134,7 +157,7 @@ fn identify(builder: &mut SslConnectorBuilder, connection: &Connection) -> Outco
         builder.add_extra_chain_cert(issuer)?;
     }
     if let Some(key) = key {
-        builder.set_private_key(&key)?;
+        with_options("ssl.key and ssl.certificate", || Ok(builder.set_private_key(&key)?))?;
     }
     Ok(())
 }

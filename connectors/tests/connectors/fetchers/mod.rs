@@ -8,7 +8,7 @@ use std::time::Duration;
 use hybrid_source::{Event, Source, SourceStream};
 use hybrid_source_connectors::{KafkaSource, KafkaSourceBuilder, KafkaStop};
 use hybrid_source_testkit::kafka::{Broker, BrokerOptions, Record, Topic};
-use writers::{lines_of, write_with_java, write_with_librdkafka};
+use writers::{java, lines_of, write_with_java, write_with_librdkafka};
 
 use crate::orders::{live, to_latest};
 use crate::support::*;
@@ -190,6 +190,34 @@ async fn a_batch_that_unpacks_past_the_limit_is_refused_after_the_records_before
         assert_says(&error, &["offset 1", "limit of 500000 bytes", "receive.message.max.bytes"]);
     }
     assert_eq!(rows.len(), 1);
+}
+
+/// The quota lets about two batches through at a time, and a login ends before its pause does.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the real broker"]
+async fn a_quota_and_logins_that_expire_only_slow_a_job() {
+    let login = r#"org.apache.kafka.common.security.plain.PlainLoginModule required user_ann="hunter2";"#;
+    let options = BrokerOptions::new()
+        .listener("LOGIN", "SASL_PLAINTEXT")
+        .property("sasl.enabled.mechanisms", "PLAIN")
+        .property("listener.name.login.plain.sasl.jaas.config", login)
+        .property("listener.name.login.connections.max.reauth.ms", "1500")
+        .property("quota.window.num", "3");
+    let broker = Broker::real_private(options);
+    let topic = broker.topic("orders", 1);
+    for letter in b'a'..b'm' {
+        topic.produce([Record::new(0, vec![letter; 50_000])]);
+    }
+    let expected = all_lines(to_latest(&topic)).await;
+    java("Quota.java", &[broker.address(), "slow", "60000"]);
+    let source = |mechanism| {
+        let builder = KafkaSource::builder(broker.listener_address("LOGIN")).topic(topic.name());
+        let options = [("security.protocol", "sasl_plaintext"), ("sasl.mechanism", mechanism), ("client.id", "slow")];
+        let options = options.into_iter().chain([("sasl.username", "ann"), ("sasl.password", "hunter2")]);
+        options.fold(builder.stop(KafkaStop::latest()), |builder, (key, value)| builder.option(key, value))
+    };
+    assert_same(&all_lines(source("PLAIN")).await, &expected, "under a quota");
+    assert_says(&error_of(source("SCRAM-SHA-256").build().unwrap()).await, &["PLAIN"]);
 }
 
 /// Kafka 4 writes no batches in format 1, but serves those that it has.

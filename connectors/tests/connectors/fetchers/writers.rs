@@ -39,15 +39,20 @@ pub(super) fn lines_of(records: &Records) -> Vec<String> {
     (0..records.len()).map(line).collect()
 }
 
-/// Gives the committed records.
-pub(super) fn write_with_java(topics: &[&Topic], seed: u64) -> Vec<String> {
+/// Runs a program in this folder, and gives its lines.
+pub(super) fn java(program: &str, arguments: &[&str]) -> Vec<String> {
     let mut java = Command::new("java");
     java.args(["-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", "-cp"]).arg(classpath());
-    java.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/connectors/fetchers/Writer.java"));
-    java.arg(topics[0].broker().address()).arg(seed.to_string()).args(topics.iter().map(|topic| topic.name()));
-    let output = java.output().unwrap();
+    java.arg(format!("{}/tests/connectors/fetchers/{program}", env!("CARGO_MANIFEST_DIR")));
+    let output = java.args(arguments).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect()
+}
+
+/// Gives the committed records.
+pub(super) fn write_with_java(topics: &[&Topic], seed: u64) -> Vec<String> {
+    let names = Vec::from_iter(topics.iter().map(|topic| topic.name()));
+    java("Writer.java", &[&[topics[0].broker().address(), &seed.to_string()], &names[..]].concat())
 }
 
 /// A transaction in each codec is open at once, and two of them abort. Gives the committed records.
