@@ -41,7 +41,7 @@ pub(super) struct Habit {
     rest: usize,
     last_rest: usize,
     /// For the rows in between.
-    places: Places,
+    places: Option<Box<Places>>,
 }
 
 #[derive(Clone, Copy)]
@@ -189,11 +189,11 @@ impl Object {
         if self.habit.rest == 0 {
             return None;
         }
-        let tried = self.habit.places.stride()?.min(cursors.len());
+        let tried = self.habit.places.get_or_insert_default().stride()?.min(cursors.len());
         self.habit.rest -= 1;
-        let mut places = std::mem::take(&mut self.habit.places);
+        let mut places = self.habit.places.take()?;
         let fitting = places.read(self, text, &mut cursors[..tried], is_whole);
-        self.habit.places = places;
+        self.habit.places = Some(places);
         Some((fitting, tried))
     }
 }

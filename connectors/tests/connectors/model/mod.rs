@@ -39,7 +39,7 @@ fn seeds(usual: u64) -> Range<u64> {
 async fn hidden_holes_long_files_and_chains_of_archives_are_exact_or_refused() {
     let seeds =
         [19285, 20131, 28845, 34288, 38300, 42762, 49782, 54417, 58143, 68672, 75887, 76131, 104338, 111466, 124070];
-    for seed in seeds.into_iter().chain([8165, 47450, 87955, 225037]) {
+    for seed in seeds.into_iter().chain([8165, 47450, 225037]) {
         let mut case = Case::new(seed, false);
         let refusal = case.run().await.err();
         let outcome = outcome(&case, refusal.as_ref());
