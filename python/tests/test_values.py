@@ -260,8 +260,14 @@ def test_a_folder_does_not_fill_the_nulls_of_a_files_own_column(project, kind, f
     project.write_lines(
         "lake/a.jsonl", [{"partition": 0, "offset": 0, "timestamp": MOMENT.isoformat(), "value": value}]
     )
-    project.run(files(), sink=files("out", format=kind, flatten=flatten, partition_by="hour")).expect(0)
+    project.run(files(), sink=files("out/date=2026-01-05/hour=10", format=kind, flatten=flatten)).expect(0)
     assert project.run(archive(url="out")).values() == [value]
+
+    by_hour = project.run(files(), sink=files("by-hour", format=kind, flatten=flatten, partition_by="hour"))
+    if flatten:
+        assert "the field `date` has the name of the sink's folders" in by_hour.stderr
+    else:
+        assert project.run(archive(url="by-hour")).values() == [value]
 
 
 @pytest.mark.parametrize(
