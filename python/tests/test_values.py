@@ -265,8 +265,9 @@ def test_a_folder_does_not_fill_the_nulls_of_a_files_own_column(project, kind, f
 
     by_hour = project.run(files(), sink=files("by-hour", format=kind, flatten=flatten, partition_by="hour"))
     if flatten:
-        assert "the field `date` has the name of the sink's folders" in by_hour.stderr
+        by_hour.expect(2, "the field `date` has the name of the sink's folders")
     else:
+        by_hour.expect(0)
         assert project.run(archive(url="by-hour")).values() == [value]
 
 

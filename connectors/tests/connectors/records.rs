@@ -266,6 +266,15 @@ fn changed_json_gives_typed_fields_what_serde_json_reads_or_is_refused() {
     assert!(counts.iter().all(|count| *count > 3000), "{counts:?}");
 }
 
+/// Gives the values of the rows that are accepted.
+#[track_caller]
+fn decoded_alike_together_and_alone(options: &ValueOptions, rows: &[Vec<u8>]) -> Vec<Value> {
+    let values = |rows: &[Vec<u8>]| values_of(rows_of(&decode(options, rows).unwrap()));
+    let alone: Vec<_> = rows.chunks(1).flat_map(values).collect();
+    assert_eq!(values(rows), alone);
+    alone
+}
+
 /// Rows that are spelled alike are read a column at a time, and a lone row never is.
 #[tokio::test]
 async fn json_rows_among_their_like_decode_as_they_do_alone() {
@@ -302,9 +311,7 @@ async fn json_rows_among_their_like_decode_as_they_do_alone() {
             text
         };
         let rows: Vec<_> = (0..200).map(row).collect();
-        let values = |rows: &[Vec<u8>]| values_of(rows_of(&decode(&options, rows).unwrap()));
-        let alone: Vec<_> = rows.chunks(1).flat_map(values).collect();
-        assert_eq!(values(&rows), alone);
+        let alone = decoded_alike_together_and_alone(&options, &rows);
         (counts[0], counts[1]) = (counts[0] + alone.len(), counts[1] + rows.len() - alone.len());
 
         let first = br#"{"n":1}"#.to_vec();
@@ -354,9 +361,7 @@ fn json_rows_in_any_order_decode_as_they_do_alone() {
             text
         };
         let rows: Vec<_> = (0..600).map(row).collect();
-        let values = |rows: &[Vec<u8>]| values_of(rows_of(&decode(&options, rows).unwrap()));
-        let alone: Vec<_> = rows.chunks(1).flat_map(values).collect();
-        assert_eq!(values(&rows), alone);
+        let alone = decoded_alike_together_and_alone(&options, &rows);
         (counts[0], counts[1]) = (counts[0] + alone.len(), counts[1] + rows.len() - alone.len());
     }
     assert!(counts[0] > 9000 && counts[1] > 100, "{counts:?}");

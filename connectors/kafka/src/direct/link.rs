@@ -11,8 +11,6 @@ use crate::wire::Endpoint;
 
 /// How long a broker may be silent beyond a fetch's wait. The reader gives up sooner where the log has more.
 const SILENCE: Duration = Duration::from_secs(30);
-/// A broker's quota holds a client back for less than this.
-pub(super) const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
 
 pub(super) struct Link {
     orders: mpsc::Sender<Order>,
@@ -53,7 +51,7 @@ impl Link {
                 let (request, sent) = (order.fetch.request(), Instant::now());
                 let answer =
                     brokers.ask_on(&mut wire, &endpoint, |wire| wire.ask(&request, order.fetch.wait + SILENCE));
-                let throttle = answer.as_ref().map_or(Duration::ZERO, |answer| answer.throttle.min(LONGEST_THROTTLE));
+                let throttle = answer.as_ref().map_or(Duration::ZERO, |answer| answer.throttle);
                 let outcome = answer.map(|answer| order.fetch.sort_out(answer));
                 let answer = Answer { endpoint: endpoint.clone(), order, sent, throttle, outcome };
                 if mail.send(Mail::Answer(Box::new(answer))).is_err() {

@@ -12,7 +12,6 @@ use hybrid_source_records::{RecordSchema, TopicPartition};
 use kafka_protocol::ResponseError;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
-use super::link::LONGEST_THROTTLE;
 use super::requests::{Fetch, Found, Wanted};
 use super::{Direct, RAISE_THE_QUOTA, unreadable};
 use crate::batch::{Batch, Content, Unpacked};
@@ -124,9 +123,8 @@ impl Direct {
                 let message = format!("a quota at {endpoint} has let nothing through for {} s", waited.as_secs());
                 return Err(Error::unavailable(message).with_help(RAISE_THE_QUOTA));
             }
-            let pause = answer.throttle.min(LONGEST_THROTTLE);
-            std::thread::sleep(pause);
-            waited += pause;
+            std::thread::sleep(answer.throttle);
+            waited += answer.throttle;
         }
     }
 

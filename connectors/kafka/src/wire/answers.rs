@@ -201,6 +201,9 @@ impl Question for DescribeConfigsRequest {
     }
 }
 
+/// A broker's quota holds a client back for less than this.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(300);
+
 pub(crate) struct FetchAnswer {
     /// The broker will not listen for so long.
     pub(crate) throttle: Duration,
@@ -232,7 +235,7 @@ impl Question for FetchRequest {
     }
 
     fn read(reader: &mut Reader) -> Parsed<FetchAnswer> {
-        let throttle = Duration::from_millis(reader.i32()?.max(0) as u64);
+        let throttle = Duration::from_millis(reader.i32()?.max(0) as u64).min(LONGEST_THROTTLE);
         let (error, _session) = if reader.version >= 7 { (reader.i16()?, reader.i32()?) } else { (0, 0) };
         let topics = reader.list(|reader| {
             let key = match reader.version {

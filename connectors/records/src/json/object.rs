@@ -145,10 +145,11 @@ impl Object {
         let (mut filled, mut strangers, mut is_familiar) = (0, false, false);
         json.each(|json| {
             json.peek();
-            let (place, is_exact) = match self.guess(json) {
+            let hash = json.hash_of_name();
+            let (place, is_exact) = match self.guess(hash, json) {
                 Some(place) => (place, true),
                 None => {
-                    let (hash, name) = (json.hash_of_name(), json.name()?);
+                    let name = json.name()?;
                     match self.look_up(&name, hash) {
                         Some(place) => (place, true),
                         None if let Some(place) = self.look_up_loosely(&name)? => (place, false),
@@ -195,14 +196,14 @@ impl Object {
 
     /// Passes a member's name, if it has come in this spelling before.
     #[inline(always)]
-    fn guess(&self, json: &mut Scanner<'_>) -> Option<usize> {
-        self.guesses.find(json.hash_of_name(), |place| json.eat_label(&self.members[place].label))
+    fn guess(&self, hash: u64, json: &mut Scanner<'_>) -> Option<usize> {
+        self.guesses.find(hash, |place| json.eat_label(&self.members[place].label))
     }
 
     /// The same, where reading that member would change nothing but its column.
     #[inline(always)]
     pub(super) fn familiar_member(&self, json: &mut Scanner<'_>) -> Option<usize> {
-        self.guess(json).filter(|&place| self.members[place].spelled == Spelled::Exactly)
+        self.guess(json.hash_of_name(), json).filter(|&place| self.members[place].spelled == Spelled::Exactly)
     }
 
     fn look_up(&mut self, name: &[u8], hash: u64) -> Option<usize> {

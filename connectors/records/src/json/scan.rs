@@ -25,6 +25,13 @@ fn holds(word: u64, byte: u8) -> u64 {
     differences.wrapping_sub(ONES) & !differences & HIGH_BITS
 }
 
+/// How many of these bytes come before the first quote or backslash.
+#[inline(always)]
+fn before_quote_or_escape(chunk: &[u8; 8]) -> usize {
+    let word = u64::from_le_bytes(*chunk);
+    (holds(word, b'"') | holds(word, b'\\')).trailing_zeros() as usize / 8
+}
+
 /// Some expected text, such as `"name":`, ready to be compared in one step if it is short.
 pub(super) struct Label {
     text: Vec<u8>,
@@ -269,8 +276,7 @@ impl<'a> Scanner<'a> {
     #[inline(always)]
     fn copy_to_quote_or_escape(&mut self, text: &mut Vec<u8>) {
         while let Some(chunk) = self.bytes[self.at..].first_chunk() {
-            let word = u64::from_le_bytes(*chunk);
-            let plain = (holds(word, b'"') | holds(word, b'\\')).trailing_zeros() as usize / 8;
+            let plain = before_quote_or_escape(chunk);
             text.extend_from_slice(chunk);
             self.at += plain;
             if plain < 8 {
@@ -286,10 +292,9 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn seek_quote_or_escape(&mut self) {
         while let Some(chunk) = self.bytes[self.at..].first_chunk() {
-            let word = u64::from_le_bytes(*chunk);
-            let found = holds(word, b'"') | holds(word, b'\\');
-            if found != 0 {
-                self.at += found.trailing_zeros() as usize / 8;
+            let plain = before_quote_or_escape(chunk);
+            if plain < 8 {
+                self.at += plain;
                 return;
             }
             self.at += 8;
