@@ -6,7 +6,6 @@ mod cat_advice;
 mod check;
 mod demo;
 mod output;
-mod progress;
 mod reindex;
 mod run;
 mod state;

@@ -5,12 +5,11 @@ use futures::FutureExt;
 use hybrid_source::{Boundedness, Source};
 use hybrid_source_connectors::job::Job;
 use hybrid_source_shell::exit::Exit;
-use hybrid_source_shell::listen;
 use hybrid_source_shell::signals::stop_requested;
+use hybrid_source_shell::{listen, progress};
 use indicatif::{HumanCount, ProgressBar};
 
 use crate::output::Lines;
-use crate::progress;
 
 #[derive(Default)]
 pub(crate) struct Options {

@@ -8,6 +8,7 @@ use hybrid_source::Error;
 use hybrid_source_connectors::job::{Connectors, Job, JobState, checkpoints_at, cut_json};
 use hybrid_source_connectors::{Cut, FileSplit, KafkaSplit};
 use hybrid_source_shell::exit::Exit;
+use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 const MOST_FILES_SHOWN: usize = 20;
@@ -27,6 +28,10 @@ pub(crate) async fn run(url: &str, connectors: Connectors, as_json: bool) -> Res
         .ok_or_else(|| Error::failed(format!("{store} holds no checkpoint")))?;
     let state = JobState::of(&checkpoint)?
         .ok_or_else(|| Error::failed(format!("the run that made {store} ended before it had any state")))?;
+    if state.is_opaque {
+        let error = Error::failed(format!("checkpoint {number} is a SQL query's in an older format"));
+        return Err(error.with_help("resume the query once with this release of hybrid-sql").into());
+    }
     let mut out = io::BufWriter::new(io::stdout());
     if as_json { writeln!(out, "{}", to_json(number, &state)) } else { write_text(number, &state, &mut out) }?;
     out.flush()?;
@@ -34,6 +39,16 @@ pub(crate) async fn run(url: &str, connectors: Connectors, as_json: bool) -> Res
 }
 
 fn to_json(number: u64, state: &JobState) -> Value {
+    if state.tables.is_empty() {
+        return positions_json(json!({"checkpoint": number}), state);
+    }
+    let tables: Vec<_> = state.tables.iter().map(|(name, own)| positions_json(json!({"table": name}), own)).collect();
+    let steps: Vec<_> = state.steps.iter().map(|(step, bytes)| json!({"step": step, "bytes": bytes})).collect();
+    json!({"checkpoint": number, "job": state.identity, "tables": tables, "state": steps})
+}
+
+/// Adds to the members of `head`.
+fn positions_json(mut head: Value, state: &JobState) -> Value {
     let file = |split: &FileSplit| {
         let offsets = split.offsets().map(|range| {
             json!({"topic": range.partition.topic(), "partition": range.partition.partition(), "first": range.first, "last": range.last, "count": range.count})
@@ -42,8 +57,7 @@ fn to_json(number: u64, state: &JobState) -> Value {
     };
     let in_kafka = |split: &KafkaSplit| json!({"topic": split.partition().topic(), "partition": split.partition().partition(), "offset": split.offset(), "stop": split.stop()});
     let in_archive = |(cut, finished): &(Cut, bool)| json!({"topic": cut.partition().topic(), "partition": cut.partition().partition(), "offset": cut.offset(), "finished": finished});
-    json!({
-        "checkpoint": number,
+    let members = json!({
         "job": state.identity,
         "source": state.source_index + 1,
         "switches": state.switches,
@@ -51,11 +65,28 @@ fn to_json(number: u64, state: &JobState) -> Value {
         "files": state.files.iter().map(file).collect::<Vec<_>>(),
         "finished_files": state.finished_files.iter().map(file).collect::<Vec<_>>(),
         "handoff": state.handoff.iter().map(cut_json).collect::<Vec<_>>(),
-    })
+    });
+    for (name, member) in members.as_object().into_iter().flatten() {
+        head[name] = member.clone();
+    }
+    head
 }
 
 fn write_text(number: u64, state: &JobState, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "checkpoint {number} of: {}", state.identity)?;
+    if state.tables.is_empty() {
+        return write_positions(state, out);
+    }
+    for (name, own) in &state.tables {
+        writeln!(out, "\ntable {name}: {}", own.identity)?;
+        write_positions(own, out)?;
+    }
+    writeln!(out)?;
+    let steps = state.steps.iter().map(|(step, bytes)| vec![HumanBytes(*bytes).to_string(), step.clone()]);
+    write_table(out, &["state", "step"], steps.collect())
+}
+
+fn write_positions(state: &JobState, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "reading source {}; switches so far: {}", state.source_index + 1, state.switches)?;
     if !state.files.is_empty() || !state.finished_files.is_empty() {
         writeln!(out, "file splits: {} finished, {} to go", state.finished_files.len(), state.files.len())?;

@@ -37,7 +37,9 @@ pub use hybrid::{
     HybridSource, HybridSourceBuilder, HybridSourceEnumerator, HybridSourceReader, HybridSourceSplit,
     HybridSourceState, Join, Link, SourceSwitchContext, Switch,
 };
-pub use hybrid_source_state::{Checkpoint, CheckpointStore, Encoded, Shape, StateError, Versioned, may_pass};
+pub use hybrid_source_state::{
+    Checkpoint, CheckpointStore, Encoded, Shape, StateError, StateFile, Versioned, may_pass,
+};
 pub use reader_base::{BlockingSplitReader, FetchContext, SourceReaderBase, SplitReader};
 pub use sink::{Address, BoxSink, Pipeline, PipelineEvent, Recovery, Sink, SinkContext, apply_transform};
 pub use source::{

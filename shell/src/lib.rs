@@ -4,4 +4,5 @@
 pub mod exit;
 pub mod listen;
 pub mod messages;
+pub mod progress;
 pub mod signals;

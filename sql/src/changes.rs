@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
@@ -78,6 +79,17 @@ pub struct Changes {
     /// `None` if all are inserts. Between operators, each `-U` has its `+U` just after it.
     pub(crate) ops: Option<Vec<Op>>,
     pub(crate) rows: RecordBatch,
+    pub(crate) place: Place,
+}
+
+/// Which records some rows come from, as long as that is known.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Place(pub(crate) Option<Arc<str>>);
+
+impl Place {
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        if let Some(place) = &self.0 { error.context(place) } else { error }
+    }
 }
 
 impl Batch for Changes {
@@ -113,7 +125,16 @@ impl Changes {
     }
 
     pub(crate) fn inserts(rows: RecordBatch) -> Self {
-        Self { ops: None, rows }
+        Self { ops: None, rows, place: Place::default() }
+    }
+
+    pub(crate) fn new(rows: RecordBatch, ops: Vec<Op>) -> Self {
+        Self { ops: ops.iter().any(|op| *op != Op::Insert).then_some(ops), ..Self::inserts(rows) }
+    }
+
+    #[inline]
+    pub(crate) fn adds(&self, row: usize) -> bool {
+        self.ops.as_ref().is_none_or(|ops| ops[row].adds())
     }
 
     pub(crate) fn concat(mut parts: Vec<Self>) -> Result<Option<Self>> {
@@ -123,7 +144,7 @@ impl Changes {
         let has_ops = parts.iter().any(|part| part.ops.is_some());
         let ops = has_ops.then(|| parts.iter().flat_map(|part| part.ops().into_owned()).collect());
         let rows = concat_batches(parts[0].rows.schema_ref(), parts.iter().map(|part| &part.rows));
-        Ok(Some(Self { ops, rows: rows.map_err(in_rows)? }))
+        Ok(Some(Self { ops, ..Self::inserts(rows.map_err(in_rows)?) }))
     }
 
     pub(crate) fn filter(&self, keep: &BooleanArray) -> Result<Self> {
@@ -135,7 +156,7 @@ impl Changes {
             op => Some(*op),
         };
         let ops = self.ops.as_ref().map(|ops| ops.iter().enumerate().filter_map(relabel).collect());
-        Ok(Self { ops, rows: filter_record_batch(&self.rows, keep).map_err(in_rows)? })
+        Ok(Self { ops, rows: filter_record_batch(&self.rows, keep).map_err(in_rows)?, place: self.place.clone() })
     }
 
     /// `key` includes the query's own key. Where an update changes the rest of it, the old row is deleted.
@@ -150,7 +171,7 @@ impl Changes {
         }
         let keep = BooleanArray::new(ops.iter().map(|op| *op != Op::UpdateBefore).collect(), None);
         ops.retain(|op| *op != Op::UpdateBefore);
-        Ok(Self { ops: Some(ops), rows: filter_record_batch(&self.rows, &keep).map_err(in_rows)? })
+        Ok(Self::new(filter_record_batch(&self.rows, &keep).map_err(in_rows)?, ops))
     }
 }
 

@@ -33,6 +33,12 @@ pub(crate) fn comparators(left: &[ArrayRef], right: &[ArrayRef]) -> Result<Vec<D
     pairs.map(|(left, right)| make_comparator(left, right, SortOptions::default()).map_err(in_rows)).collect()
 }
 
+/// The type of a field that is read as this. With no unit, a number must look like milliseconds, so that seconds are
+/// not read as 1970.
+pub(crate) fn field_type_name(kind: &DataType) -> String {
+    ValueOptions::type_name(kind).replace("timestamp(ms)", "timestamp")
+}
+
 /// Values that have these columns as their fields.
 pub(crate) fn fields_like(schema: &Schema) -> ValueOptions {
     let fields = schema.fields().iter();

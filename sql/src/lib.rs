@@ -46,6 +46,7 @@ mod rewrite;
 mod run;
 mod session;
 mod settings;
+mod state;
 mod syntax;
 mod table;
 

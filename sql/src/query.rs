@@ -10,7 +10,7 @@ use hybrid_source_connectors::job::run::{self, Runner};
 
 use crate::columns::json_objects;
 use crate::insert::Insert;
-use crate::plan::{Plan, Work};
+use crate::plan::Plan;
 use crate::run::Output;
 use crate::{Changelog, Changes, Progress, QuerySource};
 
@@ -66,7 +66,7 @@ impl Query {
 
     /// Whether a table may tell others how far it has been read, as Kafka's `commit_group` does.
     pub fn may_commit(&self) -> bool {
-        matches!(&self.plan.work, Work::Continuous { scans, .. } if scans.iter().any(|(scan, _)| scan.may_commit))
+        self.plan.graph().inputs.iter().any(|input| input.scan.may_commit)
     }
 
     /// Whether it is an `INSERT INTO`.
@@ -127,7 +127,7 @@ impl Query {
 
     /// One run of a `SELECT`, with a status.
     pub fn runner(&self) -> Runner<QuerySource> {
-        with_status(self.stream())
+        self.with_status(self.stream())
     }
 
     /// One run of an `INSERT INTO`, with a status, and the sink to write to.
@@ -135,12 +135,12 @@ impl Query {
         let insert =
             self.insert.as_ref().ok_or_else(|| Error::config("the query is a SELECT; read it with `stream`"))?;
         let builder = self.builder(Arc::new(insert.encoder(&self.plan, self.changelog)?));
-        Ok((with_status(builder), insert.sink()?.boxed()))
+        Ok((self.with_status(builder), insert.sink()?.boxed()))
     }
 
     fn builder<B: Batch>(&self, output: Arc<dyn Output<B>>) -> SourceStreamBuilder<QuerySource<B>> {
         let mut builder = QuerySource { plan: self.plan.clone(), output, progress: self.progress.clone() }.stream();
-        if let Some(interval) = self.plan.settings.interval {
+        if let Some(interval) = self.plan.session.settings.interval {
             builder = builder.checkpoint_interval(interval);
         }
         if let Some(number) = self.from_number {
@@ -151,10 +151,12 @@ impl Query {
         }
         builder
     }
-}
 
-fn with_status<S: Source>(builder: SourceStreamBuilder<S>) -> Runner<S> {
-    Runner::new(builder, vec!["the query's tables".into()], run::span("sql"))
+    fn with_status<S: Source>(&self, builder: SourceStreamBuilder<S>) -> Runner<S> {
+        let runner = Runner::new(builder, vec!["the query's tables".into()], run::span("sql"));
+        let progress = self.progress();
+        if self.plan.graph().inputs.is_empty() { runner } else { runner.with_intake(move || progress.intake()) }
+    }
 }
 
 pub(crate) fn not_allowed(changelog: Changelog) -> Error {

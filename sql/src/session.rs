@@ -17,14 +17,14 @@ use crate::table::options::Options;
 use crate::{Catalog, Function, Query, Table};
 
 /// Plans scripts. Nothing is read or connected until a [`Query`] runs.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Session {
     pub(crate) functions: Functions,
     pub(crate) settings: Settings,
     relations: BTreeMap<String, Relation>,
-    catalogs: Vec<Box<dyn Catalog>>,
-    base: PathBuf,
+    catalogs: Vec<Arc<dyn Catalog>>,
+    pub(crate) base: PathBuf,
     connectors: Connectors,
 }
 
@@ -61,7 +61,7 @@ impl Session {
 
     /// Asks `catalog` for each table that no script has created, and no earlier catalog has.
     pub fn catalog(mut self, catalog: impl Catalog) -> Self {
-        self.catalogs.push(Box::new(catalog));
+        self.catalogs.push(Arc::new(catalog));
         self
     }
 
@@ -93,7 +93,8 @@ impl Session {
         match syntax {
             Syntax::Set { key, value } => self.settings.set(&key, &value)?,
             Syntax::Table { name, definition, options } => {
-                let options = Options { pairs: options, base: self.base.clone(), connectors: self.connectors.clone() };
+                let (base, connectors) = (self.base.clone(), self.connectors.clone());
+                let options = Options { pairs: options, base, connectors, idle_after: None };
                 self.create(name, Relation::Table(Table::of(definition, Backing::Options(Arc::new(options))).into()))?;
             }
             Syntax::View { name, select } => {
@@ -102,10 +103,13 @@ impl Session {
             }
             Syntax::Run { target, select, is_explained } => {
                 let plan = Plan::of(&select, self)?;
-                let insert = target.map(|target| match self.relation(&target.table)? {
-                    Relation::Table(table) => Insert::new(target, &table, &plan),
+                let insert = target.map(|target| match self.relation(&target.table.value)? {
+                    Relation::Table(table) => {
+                        let table = table.with_options(&target.options)?;
+                        Insert::new(target, &table, &plan)
+                    }
                     Relation::View(_) => {
-                        Err(Error::config(format!("`{}` is a view, and cannot be written", target.table)))
+                        Err(Error::config(format!("`{}` is a view, and cannot be written", target.table.value)))
                     }
                 });
                 let insert = insert.transpose()?;
@@ -133,6 +137,15 @@ impl Session {
             .map(Ok)
             .or_else(|| Some(supplied.next()?.map(|table| Relation::Table(table.into()))))
             .transpose()
+    }
+
+    /// The same session, in which these views are as an earlier run had them.
+    pub(crate) fn with_views(&self, views: &[(String, String)]) -> Result<Self> {
+        let mut session = self.clone();
+        for (name, source) in views {
+            session.relations.insert(name.clone(), Relation::View(syntax::query(source)?.into()));
+        }
+        Ok(session)
     }
 
     pub(crate) fn relation(&self, name: &str) -> Result<Relation> {

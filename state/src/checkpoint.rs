@@ -1,21 +1,26 @@
 use std::collections::BTreeMap;
 
-use crate::{Encoded, StateError, Versioned, binary};
+use crate::file::FileList;
+use crate::store::Folder;
+use crate::{Encoded, StateError, StateFile, Versioned, binary};
 
 const MAGIC: &[u8; 8] = b"HYBRIDCK";
 const FORMAT_VERSION: u32 = 1;
 const HEADER_LENGTH: usize = 16;
+/// The section that lists the files, if there are any.
+const FILES: &str = "$files";
 
 /// Tells a run's own write from another's.
 pub(crate) type RunId = u128;
 
-/// Named, versioned sections that were saved together.
+/// Named, versioned sections that were saved together, and the files that they name.
 ///
 /// As bytes: `HYBRIDCK`, the format version and a CRC-32 of the rest (both little-endian `u32`),
 /// then the id of the run that wrote it and the sections, in bincode.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Checkpoint {
     sections: BTreeMap<String, Encoded>,
+    files: BTreeMap<u128, StateFile>,
 }
 
 impl Checkpoint {
@@ -45,25 +50,55 @@ impl Checkpoint {
         self.sections.is_empty()
     }
 
-    /// The checkpoint as one self-checking object.
+    /// The files that its sections name.
+    pub fn files(&self) -> impl Iterator<Item = &StateFile> {
+        self.files.values()
+    }
+
+    /// Adds files, in place of any with their ids.
+    pub fn add_files(&mut self, files: impl IntoIterator<Item = StateFile>) {
+        self.files.extend(files.into_iter().map(|file| (file.id(), file)));
+    }
+
+    /// Takes all files out.
+    pub fn take_files(&mut self) -> Vec<StateFile> {
+        std::mem::take(&mut self.files).into_values().collect()
+    }
+
+    /// Reads its files into memory, so that [`to_bytes`](Self::to_bytes) holds them.
+    pub fn with_files_inside(mut self) -> Result<Self, StateError> {
+        for file in self.files.values_mut() {
+            *file = file.in_memory()?;
+        }
+        Ok(self)
+    }
+
+    /// The checkpoint as one self-checking object. Files that are not in memory are only named.
     pub fn to_bytes(&self) -> Vec<u8> {
-        self.encode(0)
+        self.encode(0, &BTreeMap::new())
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) or a store wrote.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, StateError> {
-        Self::decode(bytes, "the checkpoint").map(|(_, checkpoint)| checkpoint)
+        Self::decode(bytes, "the checkpoint", None).map(|(_, checkpoint)| checkpoint)
     }
 
-    pub(crate) fn encode(&self, run: RunId) -> Vec<u8> {
+    /// `beside` has the names of the files that the store keeps.
+    pub(crate) fn encode(&self, run: RunId, beside: &BTreeMap<u128, String>) -> Vec<u8> {
+        const PLAIN: &str = "strings, integers and bytes always encode";
+        let mut sections = self.sections.clone();
+        if !self.files.is_empty() {
+            let list = FileList(self.files().map(|file| file.listed(beside.get(&file.id()))).collect());
+            sections.insert(FILES.into(), Encoded::unchecked(&list).expect(PLAIN));
+        }
         let mut bytes = [MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
-        binary::encode_onto(&(run, &self.sections), &mut bytes).expect("strings, integers and bytes always encode");
+        binary::encode_onto(&(run, &sections), &mut bytes).expect(PLAIN);
         let checksum = crc32fast::hash(&bytes[HEADER_LENGTH..]);
         bytes[12..HEADER_LENGTH].copy_from_slice(&checksum.to_le_bytes());
         bytes
     }
 
-    pub(crate) fn decode(bytes: &[u8], name: &str) -> Result<(RunId, Self), StateError> {
+    pub(crate) fn decode(bytes: &[u8], name: &str, folder: Option<&Folder>) -> Result<(RunId, Self), StateError> {
         let Some((header, body)) = bytes.split_first_chunk::<HEADER_LENGTH>() else {
             return Err(StateError::damaged(name, "it is shorter than its header"));
         };
@@ -81,6 +116,11 @@ impl Checkpoint {
             return Err(StateError::damaged(name, "its checksum does not match"));
         }
         let (run, sections) = binary::decode(body).map_err(|why| StateError::damaged(name, why))?;
-        Ok((run, Self { sections }))
+        let mut checkpoint = Self { sections, files: BTreeMap::new() };
+        if let Some(list) = checkpoint.remove(FILES) {
+            let FileList(listed) = list.decode()?;
+            checkpoint.add_files(listed.into_iter().map(|listed| StateFile::of_listed(listed, folder)));
+        }
+        Ok((run, checkpoint))
     }
 }

@@ -7,6 +7,7 @@
 mod binary;
 mod checkpoint;
 mod error;
+mod file;
 mod shape;
 mod store;
 mod versioned;
@@ -14,6 +15,7 @@ mod writer;
 
 pub use checkpoint::Checkpoint;
 pub use error::StateError;
+pub use file::StateFile;
 pub use shape::Shape;
 pub use store::{CheckpointStore, may_pass};
 pub use versioned::{Encoded, Versioned};

@@ -5,12 +5,15 @@ use std::{fmt, io};
 
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{GetResult, ObjectStore, ObjectStoreExt, PutMode};
 
 use crate::checkpoint::RunId;
-use crate::{Checkpoint, CheckpointWriter, StateError};
+use crate::{Checkpoint, CheckpointWriter, StateError, StateFile};
 
 const SUFFIX: &str = ".checkpoint";
+pub(crate) const FILE_SUFFIX: &str = ".state";
+/// A larger file is written in parts of this size.
+const PART_BYTES: u64 = 16 << 20;
 
 /// A folder of numbered checkpoints. Making one touches nothing.
 #[derive(Debug, Clone)]
@@ -31,6 +34,11 @@ impl CheckpointStore {
     /// A prefix in any object store that can create an object only if it is absent.
     pub fn new(store: Arc<dyn ObjectStore>, prefix: impl Into<Path>) -> Self {
         Self(Place::Objects(store, prefix.into()))
+    }
+
+    /// Its folder, if that is on a local disk.
+    pub fn local_folder(&self) -> Option<&std::path::Path> {
+        if let Place::Local(folder) = &self.0 { Some(folder) } else { None }
     }
 
     /// The numbers of the checkpoints that are kept, oldest first.
@@ -101,7 +109,10 @@ impl CheckpointStore {
             accept(&state)?;
             let mut writer = CheckpointWriter::after(self.open()?, newest);
             match writer.save(&state).await {
-                Ok(_) => return Ok((writer, state)),
+                Ok(_) => {
+                    self.remove_partial_files();
+                    return Ok((writer, state));
+                }
                 // The earlier run saved meanwhile, so the copy is out of date.
                 Err(StateError::Fenced(_)) => {}
                 Err(error) => return Err(error.into()),
@@ -125,6 +136,16 @@ impl CheckpointStore {
         let folder = self.open()?;
         let written = folder.store.put(&folder.cache_path(name), bytes.into()).await;
         written.map(drop).map_err(|error| folder.failed("write a cache in", self.to_string(), &error))
+    }
+
+    /// A crash leaves a file that was being written under a name with a `#`, which no listing of the store shows.
+    fn remove_partial_files(&self) {
+        let entries = self.local_folder().and_then(|folder| std::fs::read_dir(folder).ok());
+        for entry in entries.into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().contains(&format!("{FILE_SUFFIX}#")) {
+                let _ = std::fs::remove_file(entry.path());
+            }
+        }
     }
 
     fn refuse_url(&self, folder: &std::path::Path) -> Result<(), StateError> {
@@ -174,7 +195,7 @@ macro_rules! local_from {
 local_from!(&str, String, &String, PathBuf, &PathBuf, &std::path::Path);
 
 /// The opened store: one request for each method.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Folder {
     store: Arc<dyn ObjectStore>,
     prefix: Path,
@@ -184,19 +205,59 @@ pub(crate) struct Folder {
 
 impl Folder {
     pub(crate) async fn numbers(&self) -> Result<Vec<u64>, StateError> {
+        Ok(self.list().await?.0)
+    }
+
+    /// The numbers of the checkpoints, and the names of the files beside them.
+    pub(crate) async fn list(&self) -> Result<(Vec<u64>, Vec<String>), StateError> {
         let listing = self.store.list_with_delimiter(Some(&self.prefix)).await;
         let listing = listing.map_err(|error| self.failed("list", self.name.clone(), &error))?;
-        let names = listing.objects.iter().filter_map(|object| object.location.filename());
-        let mut numbers: Vec<u64> = names
+        let names = || listing.objects.iter().filter_map(|object| object.location.filename());
+        let mut numbers: Vec<u64> = names()
             .filter_map(|name| name.strip_suffix(SUFFIX)?.parse().ok().filter(|&n| file_name(n) == name))
             .collect();
         numbers.sort_unstable();
-        Ok(numbers)
+        Ok((numbers, names().filter(|name| name.ends_with(FILE_SUFFIX)).map(str::to_owned).collect()))
+    }
+
+    pub(crate) async fn get_file(&self, name: &str) -> Result<GetResult, StateError> {
+        match self.store.get(&self.prefix.clone().join(name)).await {
+            Ok(found) => Ok(found),
+            Err(object_store::Error::NotFound { .. }) => {
+                Err(StateError::damaged(self.describe_file(name), "the checkpoint names it, and it is not there"))
+            }
+            Err(error) => Err(self.failed("read", self.describe_file(name), &error)),
+        }
+    }
+
+    pub(crate) async fn put_file(&self, name: &str, file: &StateFile) -> Result<(), StateError> {
+        let (path, failed) =
+            (self.prefix.clone().join(name), |error| self.failed("write", self.describe_file(name), &error));
+        if file.size() <= PART_BYTES {
+            return self.store.put(&path, file.read(0..file.size())?.into()).await.map(drop).map_err(failed);
+        }
+        let mut upload = self.store.put_multipart(&path).await.map_err(failed)?;
+        let written = async {
+            for start in (0..file.size()).step_by(PART_BYTES as usize) {
+                let part = file.read(start..file.size().min(start + PART_BYTES))?;
+                upload.put_part(part.into()).await.map_err(failed)?;
+            }
+            upload.complete().await.map(drop).map_err(failed)
+        };
+        let written = written.await;
+        if written.is_err() {
+            let _ = upload.abort().await;
+        }
+        written
+    }
+
+    pub(crate) async fn delete_file(&self, name: &str) -> object_store::Result<()> {
+        self.store.delete(&self.prefix.clone().join(name)).await
     }
 
     pub(crate) async fn read(&self, number: u64) -> Result<Option<(RunId, Checkpoint)>, StateError> {
         match async { self.store.get(&self.path(number)).await?.bytes().await }.await {
-            Ok(bytes) => Checkpoint::decode(&bytes, &self.describe(number)).map(Some),
+            Ok(bytes) => Checkpoint::decode(&bytes, &self.describe(number), Some(self)).map(Some),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(self.failed("read", self.describe(number), &error)),
         }
@@ -224,7 +285,11 @@ impl Folder {
     }
 
     fn describe(&self, number: u64) -> String {
-        format!("{}/{}", self.name.trim_end_matches('/'), file_name(number))
+        self.describe_file(&file_name(number))
+    }
+
+    pub(crate) fn describe_file(&self, name: &str) -> String {
+        format!("{}/{name}", self.name.trim_end_matches('/'))
     }
 
     /// The store has refused a write as a conflict, and yet has no object of that name.
@@ -233,7 +298,7 @@ impl Folder {
         StateError::Store { action: "write", location: self.describe(number), reason, may_pass: true }
     }
 
-    fn failed(&self, action: &'static str, location: String, error: &object_store::Error) -> StateError {
+    pub(crate) fn failed(&self, action: &'static str, location: String, error: &object_store::Error) -> StateError {
         StateError::Store { action, location, reason: error.to_string(), may_pass: self.is_remote && may_pass(error) }
     }
 }

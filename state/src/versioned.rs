@@ -62,14 +62,22 @@ impl Encoded {
     /// Encodes `value`, and reads it back: some serde attributes encode well, and fail only for
     /// certain values and only when the checkpoint is needed.
     pub fn new<T: Versioned>(value: &T) -> Result<Self, StateError> {
-        let unstorable = |reason| StateError::Unstorable { kind: T::KIND.into(), reason };
+        let encoded = Self::unchecked(value)?;
+        match binary::decode::<T>(&encoded.bytes) {
+            Ok(_) => Ok(encoded),
+            Err(reason) => Err(StateError::Unstorable {
+                kind: T::KIND.into(),
+                reason: format!(
+                    "it does not read back ({reason}); avoid serde's `skip_serializing_if`, `flatten` and `untagged`"
+                ),
+            }),
+        }
+    }
+
+    pub(crate) fn unchecked<T: Versioned>(value: &T) -> Result<Self, StateError> {
         let mut bytes = Vec::with_capacity(64);
-        binary::encode_onto(value, &mut bytes).map_err(unstorable)?;
-        binary::decode::<T>(&bytes).map_err(|reason| {
-            unstorable(format!(
-                "it does not read back ({reason}); avoid serde's `skip_serializing_if`, `flatten` and `untagged`"
-            ))
-        })?;
+        binary::encode_onto(value, &mut bytes)
+            .map_err(|reason| StateError::Unstorable { kind: T::KIND.into(), reason })?;
         bytes.shrink_to_fit();
         Ok(Self { kind: T::KIND.into(), version: T::VERSION, bytes: bytes.into() })
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hybrid_source::{CheckpointStore, Error, HybridSource, Rate, Result, Source, SourceStreamBuilder, Watermarks};
 use hybrid_source_handoff::{Handoff, warn_of_own_start};
 use hybrid_source_kafka::KafkaSource;
-use hybrid_source_records::Records;
+use hybrid_source_records::{Records, ValueOptions};
 use tracing::Span;
 
 use crate::run::{self, Runner};
@@ -45,6 +45,7 @@ pub struct JobBuilder {
     connectors: Connectors,
     name: Option<String>,
     source_names: Vec<String>,
+    change_value: Box<dyn FnOnce(ValueOptions) -> ValueOptions + Send + Sync>,
 }
 
 impl JobBuilder {
@@ -68,9 +69,14 @@ impl JobBuilder {
         Self { source_names: names.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// Adds to its `[value]` what no file can say, such as a [function](ValueOptions::computed_timestamp).
+    pub fn value(self, change: impl FnOnce(ValueOptions) -> ValueOptions + Send + Sync + 'static) -> Self {
+        Self { change_value: Box::new(change), ..self }
+    }
+
     /// Checks the settings.
     pub fn build(self) -> Result<Job> {
-        let Self { spec, base, connectors, name, source_names } = self;
+        let Self { spec, base, connectors, name, source_names, change_value } = self;
         let place = |index: usize, error: Error| match source_names.get(index) {
             Some(name) if name.is_empty() => error,
             Some(name) => error.context(name),
@@ -81,6 +87,7 @@ impl JobBuilder {
         let parallelism = root.count("parallelism")?.map(|readers| usize::try_from(readers).unwrap_or(usize::MAX));
         let retry_for = root.duration("retry_for")?;
         let value = root.section("value")?.map(|own| settings::value(own, &base)).transpose()?.unwrap_or_default();
+        let value = change_value(value);
         let handoff = root.section("handoff")?.map(settings::handoff).transpose()?.unwrap_or_default();
         let (checkpoints, interval) =
             root.section("checkpoint")?.map(|own| settings::checkpoint(own, &base)).transpose()?.unzip();
@@ -133,6 +140,7 @@ impl Job {
             connectors: Connectors::default(),
             name: None,
             source_names: Vec::new(),
+            change_value: Box::new(|same| same),
         }
     }
 

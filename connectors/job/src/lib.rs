@@ -12,6 +12,7 @@
 mod chain;
 mod check;
 mod job;
+mod query_state;
 mod registry;
 mod report;
 pub mod run;
@@ -28,6 +29,7 @@ mod switch;
 
 pub use check::{CheckReport, PartitionReport};
 pub use job::{Job, JobBuilder, checkpoints_at};
+pub use query_state::StoredQuery;
 pub use registry::{Connectors, Keys, Shared};
 pub use report::cut_json;
 pub use section::Section;

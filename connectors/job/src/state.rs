@@ -1,9 +1,13 @@
 //! What a checkpoint of these connectors says.
 
-use hybrid_source::{Checkpoint, Encoded, HybridSourceSplit, HybridSourceState, Result, Split, StoredSource};
+use hybrid_source::{
+    Checkpoint, Encoded, HybridSourceSplit, HybridSourceState, Result, Split, StoredSource, Versioned,
+};
 use hybrid_source_files::{ArchiveSplit, ArchiveState, FileSplit, FileState};
 use hybrid_source_handoff::Cut;
 use hybrid_source_kafka::{KafkaSplit, KafkaState};
+
+use crate::StoredQuery;
 
 /// A checkpoint, read for showing.
 #[derive(Debug, Default)]
@@ -25,6 +29,12 @@ pub struct JobState {
     pub kafka: Vec<KafkaSplit>,
     /// Where Kafka last took over.
     pub handoff: Vec<Cut>,
+    /// Of a SQL query: each table that it reads, and how far.
+    pub tables: Vec<(String, JobState)>,
+    /// Of a SQL query: each step that keeps state, and the size of that in bytes.
+    pub steps: Vec<(String, u64)>,
+    /// It is a SQL query's in the first format, whose positions only `hybrid-sql` can read.
+    pub is_opaque: bool,
 }
 
 impl JobState {
@@ -69,6 +79,14 @@ impl JobState {
             let kafka: KafkaState = state.decode()?;
             self.kafka.extend(kafka.unassigned().cloned());
             self.handoff = kafka.cuts().to_vec();
+        } else if state.is::<StoredQuery>() && state.version() < StoredQuery::VERSION {
+            self.is_opaque = true;
+        } else if state.is::<StoredQuery>() {
+            let query: StoredQuery = state.decode()?;
+            for (name, position) in query.tables {
+                self.tables.push((name, Self::of(&Checkpoint::from_bytes(&position)?)?.unwrap_or_default()));
+            }
+            self.steps = query.steps;
         }
         Ok(())
     }

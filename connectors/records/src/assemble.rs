@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringArray, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, StringArray, StructArray, new_null_array,
+};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{is_not_null, nullif};
+use arrow::compute::{concat, is_not_null, is_null, nullif};
 use arrow::datatypes::{DataType, SchemaRef};
 use hybrid_source::{Error, Result};
 
@@ -12,6 +14,7 @@ use crate::batch::arrow_bug;
 use crate::conform::{conform, to_bytes};
 use crate::fault::Fault;
 use crate::fields::Fields;
+use crate::options::TimeFunction;
 use crate::schema::KAFKA_TIME;
 use crate::types::FieldType;
 use crate::{RecordSchema, Records, ValueFormat, avro, json, path};
@@ -130,8 +133,13 @@ impl Assembler {
             return Ok(());
         }
         if let Some(name) = self.schema.timestamp_field() {
-            let field = path::resolve(fields, name, "timestamp_field")?;
-            let times = event_times(&field.column(value.as_struct())?, field.kind(), &mut parts.faults)?;
+            let times = match self.schema.time_function() {
+                Some(function) => computed_times(function, value.as_struct(), 0, &mut parts.faults)?,
+                None => {
+                    let field = path::resolve(fields, name, "timestamp_field")?;
+                    event_times(&field.column(value.as_struct())?, field.kind(), &mut parts.faults)?
+                }
+            };
             self.require_times(Some(&times), Some(value), &mut parts.faults);
             parts.timestamp = Some(first_present(times, parts.timestamp.take())?);
         }
@@ -189,6 +197,34 @@ pub fn event_times(field: &ArrayRef, kind: &FieldType, faults: &mut Vec<Fault>) 
         let bad: BooleanArray = (0..field.len()).map(|row| Some(is_bad(row))).collect();
         convert(&nullif(field, &bad).map_err(arrow_bug)?).map_err(Error::data)
     })
+}
+
+/// Halves the values until each one that fails is alone. `first` is the number of their first row.
+fn computed_times(
+    function: &TimeFunction,
+    values: &StructArray,
+    first: usize,
+    faults: &mut Vec<Fault>,
+) -> Result<ArrayRef> {
+    match function.0(values) {
+        Ok(times) => {
+            // A tombstone has no time of its own, whatever the function makes of nulls.
+            let times = is_null(values).and_then(|absent| nullif(&times, &absent)).map_err(arrow_bug)?;
+            conform(&times, &KAFKA_TIME).map_err(Error::data)
+        }
+        Err(error) if values.len() <= 1 => {
+            if values.len() > values.null_count() {
+                faults.push(Fault::new(first, format!("its event time: {}", error.message())));
+            }
+            Ok(new_null_array(KAFKA_TIME.arrow_field("").data_type(), values.len()))
+        }
+        Err(_) => {
+            let half = values.len() / 2;
+            let early = computed_times(function, &values.slice(0, half), first, faults)?;
+            let late = computed_times(function, &values.slice(half, values.len() - half), first + half, faults)?;
+            concat(&[&early, &late]).map_err(arrow_bug)
+        }
+    }
 }
 
 /// The values of `first`, and those of `second` where it has nulls.

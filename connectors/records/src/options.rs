@@ -1,6 +1,9 @@
 use std::fmt;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, StructArray};
 use arrow::datatypes::DataType;
+use hybrid_source::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::types::FieldType;
@@ -70,6 +73,24 @@ impl fmt::Debug for Registry {
     }
 }
 
+/// Works out the records' times from their decoded values.
+#[derive(Clone)]
+pub(crate) struct TimeFunction(pub(crate) Arc<ComputeTimes>);
+
+type ComputeTimes = dyn Fn(&StructArray) -> Result<ArrayRef> + Send + Sync;
+
+impl PartialEq for TimeFunction {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for TimeFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TimeFunction").finish_non_exhaustive()
+    }
+}
+
 /// How values are decoded. Give it to any one source: it holds for the whole chain.
 ///
 /// ```
@@ -87,6 +108,7 @@ pub struct ValueOptions {
     pub(crate) is_fixed: bool,
     pub(crate) base64_decimals: bool,
     pub(crate) timestamp_field: Option<String>,
+    pub(crate) time_function: Option<TimeFunction>,
     pub(crate) key_field: Option<String>,
     pub(crate) on_error: OnError,
     pub(crate) avro_schema: Option<String>,
@@ -178,6 +200,17 @@ impl ValueOptions {
         self
     }
 
+    /// Takes the record's timestamp from a column of times that `compute` makes of a batch's values. A value on
+    /// which it fails is a bad record. `name` says what it computes, and must be no field's name.
+    pub fn computed_timestamp(
+        mut self,
+        name: impl Into<String>,
+        compute: impl Fn(&StructArray) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Self {
+        self.time_function = Some(TimeFunction(Arc::new(compute)));
+        self.timestamp_field(name)
+    }
+
     /// Fills in a missing key from this field.
     pub fn key_field(mut self, name: impl Into<String>) -> Self {
         self.key_field = Some(name.into());
@@ -188,6 +221,11 @@ impl ValueOptions {
     pub fn on_error(mut self, policy: OnError) -> Self {
         self.on_error = policy;
         self
+    }
+
+    /// Whether [`on_error`](Self::on_error) lets a job go on without bad records.
+    pub fn skips_bad_records(&self) -> bool {
+        self.on_error != OnError::Fail
     }
 
     /// The field that [`timestamp_field`](Self::timestamp_field) has named.

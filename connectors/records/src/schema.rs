@@ -198,7 +198,8 @@ impl RecordSchema {
                 None => fields.push(declared.clone()),
             }
         }
-        for (setting, name) in [("timestamp_field", self.timestamp_field()), ("key_field", self.key_field())] {
+        let time = self.timestamp_field().filter(|_| self.time_function().is_none());
+        for (setting, name) in [("timestamp_field", time), ("key_field", self.key_field())] {
             name.map(|name| path::resolve(&fields, name, setting)).transpose()?;
         }
         self.fields = SharedFields::new(fields);
@@ -220,6 +221,10 @@ impl RecordSchema {
     /// The field that gives each record its timestamp.
     pub fn timestamp_field(&self) -> Option<&str> {
         self.options()?.timestamp_field.as_deref()
+    }
+
+    pub(crate) fn time_function(&self) -> Option<&crate::options::TimeFunction> {
+        self.options()?.time_function.as_ref()
     }
 
     pub(crate) fn key_field(&self) -> Option<&str> {

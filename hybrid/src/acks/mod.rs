@@ -126,7 +126,7 @@ impl<S: Source> AckStream<S> {
     /// Reads no more. Keep polling: the stream ends once what it has read is acknowledged and saved.
     pub fn stop_reading(&mut self) -> Result<()> {
         if std::mem::take(&mut self.is_reading) {
-            self.pending.add_snapshot(self.stream.snapshot()?);
+            self.pending.add_snapshot(self.stream.light_snapshot()?);
         }
         Ok(())
     }
@@ -256,7 +256,7 @@ impl<S: Source> AckStream<S> {
                 self.unoffered = Some(self.pending.add(batch));
                 return Poll::Ready(Ok(self.next_fresh(now)));
             }
-            Some(Ok(Event::CheckpointDue)) => self.pending.add_snapshot(self.stream.snapshot()?),
+            Some(Ok(Event::CheckpointDue)) => self.pending.add_snapshot(self.stream.light_snapshot()?),
             Some(Ok(Event::Switched(_) | Event::Watermark(_))) => {}
             Some(Err(error)) => {
                 self.stop_reading().map_err(|_| error.clone())?;

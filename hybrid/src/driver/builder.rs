@@ -146,11 +146,10 @@ impl<S: Source> SourceStreamBuilder<S> {
     pub async fn start(mut self) -> Result<SourceStream<S>> {
         let parallelism = self.validate()?;
         let executor = self.executor.take().map_or_else(Executor::tokio, Ok)?;
-        let identity = self.source.identity();
 
         let mut state = self.peek().await?;
         let accept = |state: &Checkpoint| {
-            sections::check_identity(state, &identity)?;
+            sections::check_identity(state, &*self.source)?;
             self.store.iter().try_for_each(|_| sections::check_has_no_sink(state))
         };
         accept(&state)?;
@@ -191,9 +190,11 @@ impl<S: Source> SourceStreamBuilder<S> {
         let stored = StoredSource::of(&state)?;
         let marks = marks.unwrap_or_else(if stored.is_some() { Marks::unknown } else { Marks::fresh });
         let timing = self.watermarks.clone().map(|strategy| Timing::new(Tracker::new(strategy, marks)));
+        let files = state.take_files();
         let (enumerator, splits) = match stored {
             Some(stored) => {
                 let splits = stored.splits().iter().map(Encoded::decode).collect::<Result<_, _>>()?;
+                let context = context.with_files(files);
                 (self.source.restore_enumerator(stored.enumerator().decode()?, &context).await?, splits)
             }
             None => (self.source.create_enumerator(None, &context).await?, Vec::new()),

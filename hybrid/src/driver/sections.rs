@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Checkpoint, Encoded, Error, ErrorKind, Result, Shape, Split, Versioned};
+use crate::{Batch, Checkpoint, Encoded, Error, ErrorKind, Result, Shape, Source, Split, Versioned};
 
 const CHAIN: &str = "chain";
 const SCHEMA: &str = "schema";
@@ -79,16 +79,15 @@ pub(super) fn check_has_no_sink(checkpoint: &Checkpoint) -> Result<()> {
     }
 }
 
-pub(crate) fn check_identity(checkpoint: &Checkpoint, identity: &str) -> Result<()> {
-    match checkpoint.get(CHAIN)? {
-        Some(Chain(stored)) if stored != identity => Err(Error::new(
-            ErrorKind::Checkpoint,
-            format!("the checkpoint belongs to another job\nit was made by: {stored}\nthis job reads: {identity}"),
-        )
-        .with_help("undo the change to what it reads, or give this job a checkpoint folder of its own")),
-        Some(_) => Ok(()),
-        None => StoredSource::of(checkpoint).map(drop),
+pub(crate) fn check_identity(checkpoint: &Checkpoint, source: &impl Source) -> Result<()> {
+    let Some(stored) = StoredSource::of(checkpoint)? else { return Ok(()) };
+    if source.can_resume(&stored)? {
+        return Ok(());
     }
+    let (old, new) = (stored.identity, source.identity());
+    let message = format!("the checkpoint belongs to another job\nit was made by: {old}\nthis job reads: {new}");
+    Err(Error::new(ErrorKind::Checkpoint, message)
+        .with_help("undo the change to what it reads, or give this job a checkpoint folder of its own"))
 }
 
 pub(super) fn stored_schema<B: Batch>(checkpoint: &Checkpoint) -> Result<Option<B::Schema>> {

@@ -115,6 +115,11 @@ impl<S: Source> SourceStream<S> {
     /// The state as of the last batch, for the caller to keep, such as in its own transaction.
     /// Give it to [`restore`](crate::SourceStreamBuilder::restore) to go on from here.
     pub fn snapshot(&self) -> Result<Checkpoint> {
+        Ok(self.light_snapshot()?.with_files_inside()?)
+    }
+
+    /// The same, but a large state stays in its [files](Checkpoint::files), so the bytes are not enough for a restore.
+    pub fn light_snapshot(&self) -> Result<Checkpoint> {
         self.capture()?()
     }
 
@@ -154,6 +159,11 @@ impl<S: Source> SourceStream<S> {
         self.protocol.tracker().map_or(0, Tracker::late)
     }
 
+    /// The split that holds the watermark back, and how far the watermark would be if only the fastest counted.
+    pub fn slowest_split(&self) -> Option<(SplitId, i64)> {
+        self.protocol.tracker()?.slowest()
+    }
+
     /// Stops the readers, and waits for the saves already begun. It takes no checkpoint.
     pub async fn close(self) -> Result<()> {
         drop(self.protocol);
@@ -166,6 +176,7 @@ impl<S: Source> SourceStream<S> {
     fn capture(&self) -> Result<impl FnOnce() -> Result<Checkpoint> + Send + use<S>> {
         let (state, splits) = self.protocol.snapshot()?;
         let mut checkpoint = self.sections.clone();
+        checkpoint.add_files(self.protocol.files());
         // A schema may grow as records are read.
         sections::set_schema(&mut checkpoint, self.schema())?;
         let marks = self.protocol.tracker().map(Tracker::marks);

@@ -101,6 +101,12 @@ impl<B: Batch> Tracker<B> {
         Some(self.watermark).filter(|&watermark| watermark > NONE)
     }
 
+    pub(crate) fn slowest(&self) -> Option<(SplitId, i64)> {
+        let (_, id) = self.running.first()?;
+        let (fastest, _) = [&self.running, &self.paused, &self.idle].into_iter().filter_map(BTreeSet::last).max()?;
+        Some((id.clone(), *fastest))
+    }
+
     pub(crate) fn late(&self) -> u64 {
         self.late.0
     }

@@ -244,6 +244,10 @@ impl<B: Batch> SplitEnumerator for HybridSourceEnumerator<B> {
         Ok(HybridSourceState { turn: self.turn, enumerator: self.current.snapshot()? })
     }
 
+    fn files(&self) -> Vec<crate::StateFile> {
+        self.current.files()
+    }
+
     fn backlog(&self) -> Backlog {
         self.current.backlog()
     }

@@ -99,6 +99,7 @@ pub(super) trait AnyEnumerator<B: Batch>: Send {
     fn handle(&mut self, input: Input, switch_count: u64, chain: &mut ChainContext<B>) -> Result<()>;
     fn pending_splits(&self) -> Vec<SplitId>;
     fn snapshot(&self) -> Result<Encoded>;
+    fn files(&self) -> Vec<crate::StateFile>;
     fn backlog(&self) -> Backlog;
     fn outlook(&self) -> Outlook;
 }
@@ -179,6 +180,10 @@ impl<E: SplitEnumerator, B: Batch> AnyEnumerator<B> for ErasedEnumerator<E> {
 
     fn snapshot(&self) -> Result<Encoded> {
         Ok(Encoded::new(&self.enumerator.snapshot()?)?)
+    }
+
+    fn files(&self) -> Vec<crate::StateFile> {
+        self.enumerator.files()
     }
 
     fn backlog(&self) -> Backlog {

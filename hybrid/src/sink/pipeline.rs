@@ -152,7 +152,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
         let parallelism = settings.validate()?;
         let executor = settings.executor.take().map_or_else(Executor::tokio, Ok)?;
         let state = settings.peek().await?;
-        sections::check_identity(&state, &settings.source.identity())?;
+        sections::check_identity(&state, &*settings.source)?;
         let job = SinkSection::of(&state, &sink.identity())?.map(|section| section.job);
         let context = SinkContext {
             run: SourceContext::new(settings.agree_on_schema(&state).await?, executor, parallelism),
@@ -192,9 +192,9 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
         let (state, mut context) = self.checked().await?;
         let Self { settings, sink, .. } = self;
         let Some(store) = &settings.store else { return Ok((Journal::new(None, state), context)) };
-        let (reads, writes) = (settings.source.identity(), sink.identity());
+        let (source, writes) = (settings.source.clone(), sink.identity());
         let accept = |state: &Checkpoint| {
-            sections::check_identity(state, &reads)?;
+            sections::check_identity(state, &*source)?;
             SinkSection::of(state, &writes).map(drop)
         };
         let (writer, claimed) = store.claim(settings.from_number, accept).await?;

@@ -147,6 +147,8 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
             }
         }
         if !from.is_empty() {
+            // The checkpoint around a base has its files.
+            from.add_files(self.journal.last.files().cloned());
             // Or each base would hold the one before it.
             from.set(SINK, &())?;
         }
@@ -199,7 +201,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
     }
 
     async fn commit(&mut self, flow: &mut Flow<S>) -> Result<Checkpoint> {
-        let (began, snapshot) = (self.context.executor().now(), flow.stream.snapshot()?);
+        let (began, snapshot) = (self.context.executor().now(), flow.stream.light_snapshot()?);
         while let Some(batch) = flow.transforming.next().await {
             self.write(batch?).await?;
         }
@@ -210,8 +212,12 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         }
         let prepared = self.pipeline.sink.prepare().await?;
         let state = K::store_state(&prepared)?;
-        let base = flow.committed.take().map(|(base, _)| base.to_bytes().into());
-        self.journal.save(snapshot.clone(), &SinkSection { base, ..self.settled(state.clone()) }).await?;
+        let (mut saved, mut section) = (snapshot.clone(), self.settled(state.clone()));
+        if let Some((mut base, _)) = flow.committed.take() {
+            saved.add_files(base.take_files());
+            section.base = Some(base.to_bytes().into());
+        }
+        self.journal.save(saved, &section).await?;
         self.pipeline.sink.commit(&prepared).await?;
         tracing::debug!("committed checkpoint {}", self.journal.number);
         self.pipeline.report(PipelineEvent::Committed { took: self.context.executor().now() - began });
@@ -221,7 +227,8 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
 
     /// Leaves no commit in doubt, so that the next run needs nothing of the output, however late it comes.
     async fn finish(&mut self, flow: &mut Flow<S>) -> Result<()> {
-        let is_committed = flow.committed.as_ref().map(|(snapshot, _)| snapshot) == Some(&flow.stream.snapshot()?);
+        let is_committed =
+            flow.committed.as_ref().map(|(snapshot, _)| snapshot) == Some(&flow.stream.light_snapshot()?);
         if !is_committed {
             self.commit(flow).await?;
         }

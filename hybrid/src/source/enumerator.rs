@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::{Backlog, Outlook, ReaderId, Result, SourceEvent, Split, SplitId, Switch, Unread, Versioned};
+use crate::{Backlog, Outlook, ReaderId, Result, SourceEvent, Split, SplitId, StateFile, Switch, Unread, Versioned};
 
 /// Finds splits and assigns them. It is a state machine: it does no I/O and reads no clock.
 ///
@@ -60,6 +60,12 @@ pub trait SplitEnumerator: Sized + Send + 'static {
 
     /// Its state as of now.
     fn snapshot(&self) -> Result<Self::State>;
+
+    /// The files that its last [snapshot](Self::snapshot) names. A restore finds them in
+    /// [`SourceContext::files`](crate::SourceContext::files).
+    fn files(&self) -> Vec<StateFile> {
+        Vec::new()
+    }
 
     /// How much is in the splits that it holds.
     fn backlog(&self) -> Backlog {

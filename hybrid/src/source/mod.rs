@@ -16,7 +16,7 @@ pub use event::SourceEvent;
 pub use reader::{ReaderAction, ReaderContext, ReaderId, ReaderOutput, SourceReader};
 pub use split::{Backlog, Split, SplitId};
 
-use crate::{Address, CheckpointStore, Executor, Result, SourceStreamBuilder, StoredSource, Watermarks};
+use crate::{Address, CheckpointStore, Executor, Result, SourceStreamBuilder, StateFile, StoredSource, Watermarks};
 
 /// Whether a source comes to an end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,6 +49,11 @@ pub trait Source: Sized + Send + Sync + 'static {
     /// Names the data, such as `kafka topic orders`. A checkpoint made under another identity is
     /// refused, so leave out whatever may change between runs, and all secrets.
     fn identity(&self) -> String;
+
+    /// Whether it can go on from this state. An error says why not. By default, the identities must be equal.
+    fn can_resume(&self, stored: &StoredSource) -> Result<bool> {
+        Ok(stored.identity() == self.identity())
+    }
 
     /// Whether it ends.
     fn boundedness(&self) -> Boundedness;
@@ -123,6 +128,7 @@ pub struct SourceContext<B: Batch> {
     has_watermarks: bool,
     has_idleness: bool,
     cache: Option<CheckpointStore>,
+    files: Vec<StateFile>,
 }
 
 impl<B: Batch> SourceContext<B> {
@@ -137,6 +143,7 @@ impl<B: Batch> SourceContext<B> {
             has_watermarks: false,
             has_idleness: false,
             cache: None,
+            files: Vec::new(),
         }
     }
 
@@ -181,6 +188,15 @@ impl<B: Batch> SourceContext<B> {
         self.cache.as_ref()
     }
 
+    /// In a restore, the [files](SplitEnumerator::files) of the checkpoint.
+    pub fn files(&self) -> &[StateFile] {
+        &self.files
+    }
+
+    pub(crate) fn with_files(&self, files: Vec<StateFile>) -> Self {
+        Self { files, ..self.clone() }
+    }
+
     pub(crate) fn caching_in(self, cache: Option<CheckpointStore>) -> Self {
         Self { cache, ..self }
     }
@@ -197,6 +213,12 @@ impl<B: Batch> SourceContext<B> {
 
 impl<B: Batch> Clone for SourceContext<B> {
     fn clone(&self) -> Self {
-        Self { schema: self.schema.clone(), executor: self.executor.clone(), cache: self.cache.clone(), ..*self }
+        Self {
+            schema: self.schema.clone(),
+            executor: self.executor.clone(),
+            cache: self.cache.clone(),
+            files: self.files.clone(),
+            ..*self
+        }
     }
 }

@@ -1,87 +1,67 @@
 //! The states of a program's own aggregate, whose type is known only while it runs.
 
 use arrow::array::ArrayRef;
-use hybrid_source::{Encoded, Result};
-use serde::{Deserialize, Serialize, Serializer};
+use hybrid_source::{Checkpoint, Encoded, Result, Versioned};
+use serde::{Deserialize, Serialize};
 
-use super::{Accumulate, Call, Hit, Kind, Renumbering};
-use crate::error::bug;
+use super::{Accumulate, Call, Hit};
 use crate::functions::AnyStates;
+use crate::state::Renumbering;
+use crate::state::codec::{Reader, damaged, put_bytes};
 
-#[derive(Deserialize)]
-#[serde(from = "Vec<Encoded>")]
-pub(super) enum Custom {
-    Stored(Vec<Encoded>),
-    Live(Box<dyn AnyStates>),
+pub(super) struct Custom(pub(super) Box<dyn AnyStates>);
+
+#[derive(Serialize, Deserialize)]
+struct Wrapped(Encoded);
+
+impl Versioned for Wrapped {
+    const KIND: &'static str = "sql-state";
 }
 
-impl Custom {
-    pub(super) fn revive(&mut self, call: &Call) -> Result<()> {
-        if let (Self::Stored(stored), Kind::Custom(aggregate)) = (&*self, &call.kind) {
-            *self = Self::Live(aggregate.clone().states(stored)?);
-        }
-        Ok(())
-    }
-
-    fn live(&mut self) -> Result<&mut dyn AnyStates> {
-        if let Self::Live(states) = self { Ok(&mut **states) } else { Err(not_revived()) }
-    }
+/// Only a checkpoint turns a state into bytes.
+pub(crate) fn write_state(state: Encoded, out: &mut Vec<u8>) -> Result<()> {
+    let mut holder = Checkpoint::default();
+    holder.set("", &Wrapped(state))?;
+    put_bytes(out, &holder.to_bytes());
+    Ok(())
 }
 
-fn not_revived() -> hybrid_source::Error {
-    bug("an aggregate's stored state was used before it was decoded")
+pub(crate) fn read_state(reader: &mut Reader<'_>) -> Result<Encoded> {
+    let Wrapped(state) = Checkpoint::from_bytes(reader.bytes()?)?.get("")?.ok_or_else(damaged)?;
+    Ok(state)
 }
 
 impl Accumulate for Custom {
     fn resize(&mut self, groups: usize) {
-        self.live().into_iter().for_each(|states| states.resize(groups));
+        self.0.resize(groups);
     }
 
     fn update(&mut self, call: &Call, arguments: &[ArrayRef], hits: &[Hit]) -> Result<()> {
-        self.live()?.update(arguments, hits).map_err(|error| error.context(&call.text))
+        self.0.update(arguments, hits).map_err(|error| error.context(&call.text))
     }
 
     fn merge(&mut self, call: &Call, from: usize, into: usize) -> Result<()> {
-        self.live()?.merge(from, into).map_err(|error| error.context(&call.text))
+        self.0.merge(from, into).map_err(|error| error.context(&call.text))
     }
 
     fn evaluate(&self, call: &Call, groups: &[u32]) -> Result<ArrayRef> {
-        let Self::Live(states) = self else { return Err(not_revived()) };
-        states
-            .evaluate(groups)
-            .and_then(|results| crate::columns::cast(&results, &call.result))
-            .map_err(|error| error.context(&call.text))
+        let results = self.0.evaluate(groups).and_then(|results| crate::columns::cast(&results, &call.result));
+        results.map_err(|error| error.context(&call.text))
     }
 
     fn retain(&mut self, kept: &Renumbering) {
-        self.live().into_iter().for_each(|states| states.retain(kept));
+        self.0.retain(kept);
     }
 
     fn size(&self) -> usize {
-        if let Self::Live(states) = self { states.size() } else { 0 }
+        self.0.size()
     }
-}
 
-impl From<Vec<Encoded>> for Custom {
-    fn from(stored: Vec<Encoded>) -> Self {
-        Self::Stored(stored)
+    fn write(&self, group: usize, _: bool, out: &mut Vec<u8>) -> Result<bool> {
+        write_state(self.0.encode(group)?, out).map(|()| true)
     }
-}
 
-impl Clone for Custom {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Stored(stored) => Self::Stored(stored.clone()),
-            Self::Live(states) => Self::Live(states.duplicate()),
-        }
-    }
-}
-
-impl Serialize for Custom {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Stored(stored) => stored.serialize(serializer),
-            Self::Live(states) => states.encode().map_err(serde::ser::Error::custom)?.serialize(serializer),
-        }
+    fn read(&mut self, group: usize, reader: &mut Reader<'_>) -> Result<()> {
+        self.0.restore(group, &read_state(reader)?)
     }
 }

@@ -1,33 +1,38 @@
 //! `MIN` and `MAX`. Where rows may be retracted, every value is kept, since any may become the extreme.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use hybrid_source::Result;
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
-use super::cells::{Cells, CellsBuilder, stored_type};
-use super::{Accumulate, Call, Hit, Kind, Renumbering};
+use super::{Accumulate, Call, Hit, Kind};
 use crate::error::bug;
+use crate::state::Renumbering;
+use crate::state::cells::{Cells, CellsBuilder, stored_type};
+use crate::state::codec::{Reader, put_bytes, put_count, put_number};
 
-pub(super) fn is_number(kind: &DataType) -> bool {
+/// A group with fewer values is saved whole, and so is one with more changes.
+const SAVED_IN_PARTS: usize = 64;
+const MOST_CHANGES: usize = 1 << 18;
+
+pub(crate) fn is_number(kind: &DataType) -> bool {
     !matches!(kind, DataType::Interval(_)) && stored_type(kind).primitive_width().is_some_and(|width| width <= 16)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
+pub(crate) enum Order {
     Signed,
     Unsigned,
     Float,
 }
 
 impl Order {
-    fn of(call: &Call) -> Self {
-        match stored_type(&call.result) {
+    pub(crate) fn of(kind: &DataType) -> Self {
+        match stored_type(kind) {
             kind if kind.is_floating() => Self::Float,
             kind if kind.is_unsigned_integer() => Self::Unsigned,
             _ => Self::Signed,
@@ -41,12 +46,14 @@ impl Order {
 }
 
 /// A value in a form that sorts as SQL does.
-pub(super) trait Ranked: Ord + Clone {
+pub(crate) trait Ranked: Ord + Clone + Send + Sync {
     fn least() -> Self;
     fn of(cell: &[u8], order: Order) -> Self;
     fn compare(&self, cell: &[u8], order: Order) -> Ordering;
     fn push_to(&self, column: &mut CellsBuilder<'_>, order: Order);
     fn heap_size(&self) -> usize;
+    fn write(&self, out: &mut Vec<u8>);
+    fn read(reader: &mut Reader<'_>) -> Result<Self>;
 }
 
 impl Ranked for i128 {
@@ -77,11 +84,19 @@ impl Ranked for i128 {
     fn heap_size(&self) -> usize {
         0
     }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        put_number(out, *self);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self> {
+        reader.wide_number()
+    }
 }
 
-impl Ranked for ByteBuf {
+impl Ranked for Box<[u8]> {
     fn least() -> Self {
-        Self::new()
+        Self::default()
     }
 
     fn of(cell: &[u8], _: Order) -> Self {
@@ -99,15 +114,23 @@ impl Ranked for ByteBuf {
     fn heap_size(&self) -> usize {
         self.len()
     }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        put_bytes(out, self);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self> {
+        reader.bytes().map(Into::into)
+    }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Extreme<T: Ord> {
     values: Values<T>,
     heap: usize,
+    /// For each large group that has been saved, the values whose counts have changed since.
+    changed: BTreeMap<u32, BTreeSet<T>>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
 enum Values<T: Ord> {
     Best(Vec<Option<T>>),
     /// How often each group has each value.
@@ -116,7 +139,22 @@ enum Values<T: Ord> {
 
 impl<T: Ranked> Extreme<T> {
     pub(super) fn new(call: &Call) -> Self {
-        Self { values: if call.retracts { Values::All(BTreeMap::new()) } else { Values::Best(Vec::new()) }, heap: 0 }
+        let values = if call.retracts { Values::All(BTreeMap::new()) } else { Values::Best(Vec::new()) };
+        Self { values, heap: 0, changed: BTreeMap::new() }
+    }
+}
+
+fn of_group<T: Ranked>(group: u32) -> Range<(u32, T)> {
+    (group, T::least())..(group + 1, T::least())
+}
+
+/// Appends values with their counts. Unless they are `is_whole`, the group keeps its other values.
+pub(crate) fn write_values<T: Ranked>(values: &[(&T, i64)], is_whole: bool, out: &mut Vec<u8>) {
+    out.push(is_whole.into());
+    put_count(out, values.len());
+    for (value, count) in values {
+        value.write(out);
+        put_number(out, *count);
     }
 }
 
@@ -133,9 +171,15 @@ impl<T: Ranked> Accumulate for Extreme<T> {
     }
 
     fn update(&mut self, call: &Call, arguments: &[ArrayRef], hits: &[Hit]) -> Result<()> {
-        let (cells, order, beaten) = (Cells::of(&arguments[0])?, Order::of(call), beaten(call));
+        let (cells, order, beaten) = (Cells::of(&arguments[0])?, Order::of(&call.result), beaten(call));
         for hit in hits {
             let cell = cells.value(hit.row());
+            if let Some(changed) = self.changed.get_mut(&hit.group) {
+                changed.insert(T::of(cell, order));
+                if changed.len() > MOST_CHANGES {
+                    self.changed.remove(&hit.group);
+                }
+            }
             match &mut self.values {
                 Values::Best(best) => {
                     let best = &mut best[hit.group()];
@@ -169,12 +213,12 @@ impl<T: Ranked> Accumulate for Extreme<T> {
     }
 
     fn evaluate(&self, call: &Call, groups: &[u32]) -> Result<ArrayRef> {
-        let (mut column, order) = (CellsBuilder::new(&call.result, groups.len()), Order::of(call));
+        let (mut column, order) = (CellsBuilder::new(&call.result, groups.len()), Order::of(&call.result));
         for &group in groups {
             let value = match &self.values {
                 Values::Best(best) => best[group as usize].as_ref(),
                 Values::All(all) => {
-                    let mut own = all.range((group, T::least())..(group + 1, T::least())).map(|((_, value), _)| value);
+                    let mut own = all.range(of_group(group)).map(|((_, value), _)| value);
                     if let Kind::Min = call.kind { own.next() } else { own.next_back() }
                 }
             };
@@ -187,6 +231,8 @@ impl<T: Ranked> Accumulate for Extreme<T> {
     }
 
     fn retain(&mut self, kept: &Renumbering) {
+        let moved = |(group, changed)| Some((kept.of(group)?, changed));
+        self.changed = std::mem::take(&mut self.changed).into_iter().filter_map(moved).collect();
         self.heap = match &mut self.values {
             Values::Best(best) => {
                 kept.apply(best);
@@ -207,5 +253,53 @@ impl<T: Ranked> Accumulate for Extreme<T> {
                 // A tree's nodes are about two thirds full.
                 Values::All(all) => all.len() * size_of::<((u32, T), i64)>() * 3 / 2,
             }
+    }
+
+    fn write(&self, group: usize, is_whole: bool, out: &mut Vec<u8>) -> Result<bool> {
+        let (number, changed) = (group as u32, self.changed.get(&(group as u32)).filter(|_| !is_whole));
+        match (&self.values, changed) {
+            (Values::Best(best), _) => write_values(best[group].as_ref().map(|best| (best, 1)).as_slice(), true, out),
+            (Values::All(all), None) => {
+                let values: Vec<_> = all.range(of_group(number)).map(|((_, value), count)| (value, *count)).collect();
+                write_values(&values, true, out);
+            }
+            (Values::All(all), Some(changed)) => {
+                let count = |value: &T| all.get(&(number, value.clone())).copied().unwrap_or(0);
+                write_values(&changed.iter().map(|value| (value, count(value))).collect::<Vec<_>>(), false, out);
+            }
+        }
+        Ok(changed.is_none())
+    }
+
+    fn read(&mut self, group: usize, reader: &mut Reader<'_>) -> Result<()> {
+        if reader.byte()? == 1 {
+            self.heap -= match &mut self.values {
+                Values::Best(best) => best[group].take().map_or(0, |old| old.heap_size()),
+                Values::All(all) => {
+                    all.extract_if(of_group(group as u32), |_, _| true).map(|((_, old), _)| old.heap_size()).sum()
+                }
+            };
+        }
+        for _ in 0..reader.count()? {
+            let (value, count) = (T::read(reader)?, reader.number()?);
+            let size = value.heap_size();
+            let was_there = match &mut self.values {
+                Values::Best(best) => best[group].replace(value).is_some(),
+                Values::All(all) if count == 0 => all.remove(&(group as u32, value)).is_some(),
+                Values::All(all) => all.insert((group as u32, value), count).is_some(),
+            };
+            self.heap = self.heap + size * usize::from(count != 0) - size * usize::from(was_there);
+        }
+        self.saved(group);
+        Ok(())
+    }
+
+    fn saved(&mut self, group: usize) {
+        let Values::All(all) = &self.values else { return };
+        if all.range(of_group(group as u32)).nth(SAVED_IN_PARTS).is_some() {
+            self.changed.insert(group as u32, BTreeSet::new());
+        } else {
+            self.changed.remove(&(group as u32));
+        }
     }
 }

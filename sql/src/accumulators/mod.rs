@@ -1,13 +1,11 @@
 //! The running results of aggregates, a column of groups for each.
 //!
-//! DataFusion's own retract only in the order of arrival, and cannot be stored with their
-//! multiplicities. These types are stored in checkpoints by position.
+//! DataFusion's own retract only in the order of arrival, and cannot be stored with their multiplicities.
 
-pub(crate) mod cells;
 mod custom;
 mod distinct;
 mod extreme;
-pub(crate) mod keys;
+mod first_last;
 mod sum;
 
 use std::sync::Arc;
@@ -15,15 +13,20 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, Int64Array};
 use arrow::datatypes::DataType;
 use custom::Custom;
+pub(crate) use custom::{read_state, write_state};
 use distinct::Distinct;
+pub(crate) use distinct::write_set;
 use extreme::Extreme;
+pub(crate) use extreme::{Order, Ranked, is_number, write_values};
+use first_last::FirstOrLast;
 use hybrid_source::{Error, Result};
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
-use sum::{ExactFloat, Sum};
+use sum::Sum;
+pub(crate) use sum::{ExactFloat, Total};
 
 use crate::error::needs_batch;
 use crate::functions::AnyAggregate;
+use crate::state::codec::{Reader, put_number};
+use crate::state::{Renumbering, cells};
 
 /// One aggregate of a query.
 #[derive(Clone)]
@@ -45,6 +48,8 @@ pub(crate) enum Kind {
     Avg,
     Min,
     Max,
+    First,
+    Last,
     Custom(Arc<dyn AnyAggregate>),
 }
 
@@ -70,27 +75,7 @@ impl Hit {
     }
 }
 
-/// The new number of each group that is kept. They stay in order.
-pub(crate) struct Renumbering(Vec<Option<u32>>);
-
-impl Renumbering {
-    pub(crate) fn keeping(is_kept: impl Iterator<Item = bool>) -> Self {
-        let mut numbers = 0..;
-        Self(is_kept.map(|is_kept| is_kept.then(|| numbers.next()).flatten()).collect())
-    }
-
-    pub(crate) fn of(&self, group: u32) -> Option<u32> {
-        self.0[group as usize]
-    }
-
-    pub(crate) fn apply<T>(&self, groups: &mut Vec<T>) {
-        let mut numbers = self.0.iter();
-        groups.retain(|_| numbers.next().is_some_and(Option::is_some));
-        groups.shrink_to(groups.len() * 2);
-    }
-}
-
-trait Accumulate {
+pub(crate) trait Accumulate: Send + Sync {
     /// It only grows.
     fn resize(&mut self, groups: usize);
     /// No argument is null in the rows that are hit.
@@ -100,102 +85,53 @@ trait Accumulate {
     fn evaluate(&self, call: &Call, groups: &[u32]) -> Result<ArrayRef>;
     fn retain(&mut self, kept: &Renumbering);
     fn size(&self) -> usize;
+    /// Appends a group's state, or unless `is_whole` perhaps only its changes. The result is whether that was all of it.
+    fn write(&self, group: usize, is_whole: bool, out: &mut Vec<u8>) -> Result<bool>;
+    /// Applies what one call of `write` gave.
+    fn read(&mut self, group: usize, reader: &mut Reader<'_>) -> Result<()>;
+    fn saved(&mut self, _group: usize) {}
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Accumulator(Variant);
+pub(crate) type Accumulator = Box<dyn Accumulate>;
 
-#[derive(Clone, Serialize, Deserialize)]
-enum Variant {
-    Count(Count),
-    WholeSum(Sum<i128>),
-    FloatSum(Sum<f64>),
-    ExactFloatSum(Sum<ExactFloat>),
-    ExtremeNumber(Extreme<i128>),
-    ExtremeText(Extreme<ByteBuf>),
-    Distinct(Box<Distinct>),
-    Custom(Custom),
-}
-
-macro_rules! each {
-    ($variant:expr, $own:ident => $action:expr) => {
-        match $variant {
-            Variant::Count($own) => $action,
-            Variant::WholeSum($own) => $action,
-            Variant::FloatSum($own) => $action,
-            Variant::ExactFloatSum($own) => $action,
-            Variant::ExtremeNumber($own) => $action,
-            Variant::ExtremeText($own) => $action,
-            Variant::Distinct($own) => $action,
-            Variant::Custom($own) => $action,
-        }
-    };
-}
-
-impl Accumulator {
+impl Call {
     /// One with no groups, or else why the call cannot run continuously.
-    pub(crate) fn new(call: &Call) -> Result<Self> {
-        let unsupported = || needs_batch(format!("{} is not supported over that type", call.text));
-        if call.is_distinct {
-            call.arguments.iter().all(cells::is_supported).then_some(()).ok_or_else(unsupported)?;
-            let inner = Self::new(&Call { is_distinct: false, ..call.clone() })?;
-            return Ok(Self(Variant::Distinct(Box::new(Distinct::new(inner)))));
+    pub(crate) fn accumulator(&self) -> Result<Accumulator> {
+        let unsupported = || needs_batch(format!("{} is not supported over that type", self.text));
+        let is_storable = self.arguments.iter().all(cells::is_supported);
+        if self.is_distinct && is_storable {
+            let inner = Self { is_distinct: false, ..self.clone() }.accumulator()?;
+            return Ok(if distinct::fits_word(&self.arguments) {
+                Box::new(Distinct::<u64>::new(inner))
+            } else {
+                Box::new(Distinct::<Box<[u8]>>::new(inner))
+            });
         }
-        Ok(Self(match (&call.kind, &call.arguments[..]) {
-            (Kind::Count, _) => Variant::Count(Count::default()),
-            (Kind::Sum | Kind::Avg, [DataType::Int64 | DataType::UInt64 | DataType::Decimal128(..)]) => {
-                Variant::WholeSum(Sum::default())
+        Ok(match (&self.kind, &self.arguments[..]) {
+            _ if self.is_distinct => return Err(unsupported()),
+            (Kind::Count, _) => Box::new(Count::default()),
+            (Kind::Sum | Kind::Avg, [DataType::Int64 | DataType::Decimal128(..)]) => Box::new(Sum::<i128>::default()),
+            (Kind::Sum | Kind::Avg, [DataType::Float64]) if self.retracts => Box::new(Sum::<ExactFloat>::default()),
+            (Kind::Sum | Kind::Avg, [DataType::Float64]) => Box::new(Sum::<f64>::default()),
+            (Kind::Min | Kind::Max, [kind]) if extreme::is_number(kind) => Box::new(Extreme::<i128>::new(self)),
+            (Kind::Min | Kind::Max, [kind]) if cells::is_text(kind) => Box::new(Extreme::<Box<[u8]>>::new(self)),
+            (Kind::First | Kind::Last, [_]) if is_storable => Box::new(FirstOrLast::default()),
+            (Kind::Custom(aggregate), _) if self.retracts && !aggregate.retracts() => {
+                return Err(needs_batch(format!("{} cannot retract, and the rows that it reads change", self.text)));
             }
-            (Kind::Sum | Kind::Avg, [DataType::Float64]) if call.retracts => Variant::ExactFloatSum(Sum::default()),
-            (Kind::Sum | Kind::Avg, [DataType::Float64]) => Variant::FloatSum(Sum::default()),
-            (Kind::Min | Kind::Max, [kind]) if extreme::is_number(kind) => Variant::ExtremeNumber(Extreme::new(call)),
-            (Kind::Min | Kind::Max, [kind]) if cells::is_text(kind) => Variant::ExtremeText(Extreme::new(call)),
-            (Kind::Custom(aggregate), _) if call.retracts && !aggregate.retracts() => {
-                return Err(needs_batch(format!("{} cannot retract, and the rows that it reads change", call.text)));
-            }
-            (Kind::Custom(aggregate), _) => Variant::Custom(Custom::Live(aggregate.clone().states(&[])?)),
+            (Kind::Custom(aggregate), _) => Box::new(Custom(aggregate.clone().states())),
             _ => return Err(unsupported()),
-        }))
+        })
     }
 
-    /// Makes one from a checkpoint ready for use.
-    pub(crate) fn revive(&mut self, call: &Call) -> Result<()> {
-        match &mut self.0 {
-            Variant::Distinct(distinct) => distinct.inner.revive(call),
-            Variant::Custom(custom) => custom.revive(call),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn resize(&mut self, groups: usize) {
-        each!(&mut self.0, own => own.resize(groups));
-    }
-
-    pub(crate) fn update(&mut self, call: &Call, arguments: &[ArrayRef], hits: &[Hit]) -> Result<()> {
-        let present: Vec<_>;
-        let mut hits = hits;
+    /// Leaves out the rows in which an argument is null.
+    pub(crate) fn update(&self, accumulator: &mut Accumulator, arguments: &[ArrayRef], hits: &[Hit]) -> Result<()> {
         let nulls: Vec<_> = arguments.iter().filter_map(Array::logical_nulls).collect();
-        if nulls.iter().any(|nulls| nulls.null_count() > 0) {
-            present = hits.iter().copied().filter(|hit| nulls.iter().all(|nulls| nulls.is_valid(hit.row()))).collect();
-            hits = &present;
+        if nulls.iter().all(|nulls| nulls.null_count() == 0) {
+            return accumulator.update(self, arguments, hits);
         }
-        each!(&mut self.0, own => own.update(call, arguments, hits))
-    }
-
-    pub(crate) fn merge(&mut self, call: &Call, from: usize, into: usize) -> Result<()> {
-        each!(&mut self.0, own => own.merge(call, from, into))
-    }
-
-    pub(crate) fn evaluate(&self, call: &Call, groups: &[u32]) -> Result<ArrayRef> {
-        each!(&self.0, own => own.evaluate(call, groups))
-    }
-
-    pub(crate) fn retain(&mut self, kept: &Renumbering) {
-        each!(&mut self.0, own => own.retain(kept));
-    }
-
-    pub(crate) fn size(&self) -> usize {
-        each!(&self.0, own => own.size())
+        let is_present = |hit: &Hit| nulls.iter().all(|nulls| nulls.is_valid(hit.row()));
+        accumulator.update(self, arguments, &hits.iter().copied().filter(is_present).collect::<Vec<_>>())
     }
 }
 
@@ -203,7 +139,7 @@ pub(crate) fn overflow(what: &str) -> Error {
     Error::data(format!("{what} overflows its type")).with_help("cast its argument to DECIMAL(38, 0) or DOUBLE")
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default)]
 struct Count(Vec<i64>);
 
 impl Accumulate for Count {
@@ -231,5 +167,15 @@ impl Accumulate for Count {
 
     fn size(&self) -> usize {
         size_of_val(&self.0[..])
+    }
+
+    fn write(&self, group: usize, _: bool, out: &mut Vec<u8>) -> Result<bool> {
+        put_number(out, self.0[group]);
+        Ok(true)
+    }
+
+    fn read(&mut self, group: usize, reader: &mut Reader<'_>) -> Result<()> {
+        self.0[group] = reader.number()?;
+        Ok(())
     }
 }

@@ -2,21 +2,27 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array, UInt64Array};
-use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, UInt64Type};
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array, Int64Array};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use hybrid_source::Result;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{Accumulate, Call, Hit, Kind, Renumbering, overflow};
+use super::{Accumulate, Call, Hit, Kind, overflow};
+use crate::columns::cast;
+use crate::functions::decimal;
+use crate::state::Renumbering;
+use crate::state::codec::{Reader, put_count, put_number};
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub(super) struct Sum<T> {
     totals: Vec<T>,
     counts: Vec<i64>,
 }
 
 /// `None` stands for an overflow.
-pub(super) trait Total: Clone + Default {
+pub(crate) trait Total: Clone + Default + Send + Sync {
+    fn write(&self, out: &mut Vec<u8>);
+    fn read(reader: &mut Reader<'_>) -> Result<Self>;
     fn add_all(totals: &mut [Self], values: &ArrayRef, hits: &[Hit]) -> Option<()>;
     fn absorb(&mut self, other: &Self) -> Option<()>;
     /// A group has a total and a count, unless it has no values.
@@ -45,7 +51,8 @@ impl<T: Total> Accumulate for Sum<T> {
     fn evaluate(&self, call: &Call, groups: &[u32]) -> Result<ArrayRef> {
         let pair =
             |&group: &u32| Some((&self.totals[group as usize], self.counts[group as usize])).filter(|pair| pair.1 > 0);
-        T::results(call, groups.iter().map(pair)).ok_or_else(|| overflow(&call.text))
+        let results = T::results(call, groups.iter().map(pair)).ok_or_else(|| overflow(&call.text))?;
+        cast(&results, &call.result)
     }
 
     fn retain(&mut self, kept: &Renumbering) {
@@ -56,10 +63,29 @@ impl<T: Total> Accumulate for Sum<T> {
     fn size(&self) -> usize {
         size_of_val(&self.totals[..]) + size_of_val(&self.counts[..])
     }
+
+    fn write(&self, group: usize, _: bool, out: &mut Vec<u8>) -> Result<bool> {
+        put_number(out, self.counts[group]);
+        self.totals[group].write(out);
+        Ok(true)
+    }
+
+    fn read(&mut self, group: usize, reader: &mut Reader<'_>) -> Result<()> {
+        (self.counts[group], self.totals[group]) = (reader.number()?, T::read(reader)?);
+        Ok(())
+    }
 }
 
 /// Wider than the result, so that only a result can overflow, whatever the order of the rows.
 impl Total for i128 {
+    fn write(&self, out: &mut Vec<u8>) {
+        put_number(out, *self);
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self> {
+        reader.wide_number()
+    }
+
     fn add_all(totals: &mut [Self], values: &ArrayRef, hits: &[Hit]) -> Option<()> {
         fn add<T: Copy + Into<i128>>(totals: &mut [i128], values: &[T], hits: &[Hit]) -> Option<()> {
             hits.iter().try_for_each(|hit| {
@@ -70,7 +96,6 @@ impl Total for i128 {
         }
         match values.data_type() {
             DataType::Int64 => add(totals, values.as_primitive::<Int64Type>().values(), hits),
-            DataType::UInt64 => add(totals, values.as_primitive::<UInt64Type>().values(), hits),
             _ => add(totals, values.as_primitive::<Decimal128Type>().values(), hits),
         }
     }
@@ -86,23 +111,20 @@ impl Total for i128 {
         ) -> Option<A> {
             groups.map(|group| group.map_or(Some(None), |(total, count)| result(*total, count).map(Some))).collect()
         }
+        let is_average = matches!(call.kind, Kind::Avg);
         Some(match (&call.result, &call.arguments[0]) {
-            (DataType::Int64, _) => Arc::new(each::<_, Int64Array>(groups, |total, _| i64::try_from(total).ok())?),
-            (DataType::UInt64, _) => Arc::new(each::<_, UInt64Array>(groups, |total, _| u64::try_from(total).ok())?),
-            (DataType::Decimal128(digits, scale), DataType::Decimal128(_, own)) => {
-                let (factor, most) =
-                    (10_i128.checked_pow(u32::try_from(scale - own).ok()?)?, 10_u128.pow((*digits).into()));
-                let result = |total: i128, count| {
-                    let divisor = if let Kind::Avg = call.kind { i128::from(count) } else { 1 };
-                    let fraction = (total % divisor).checked_mul(factor)? / divisor;
-                    (total / divisor)
-                        .checked_mul(factor)?
-                        .checked_add(fraction)
-                        .filter(|value| value.unsigned_abs() < most)
+            (&DataType::Decimal128(digits, scale), &DataType::Decimal128(_, own)) => {
+                let result = |total, count| {
+                    let value = if is_average { decimal::average(total, own, count, scale)? } else { total };
+                    decimal::fits(value, digits).then_some(value)
                 };
                 Arc::new(each::<_, Decimal128Array>(groups, result)?.with_data_type(call.result.clone()))
             }
-            _ => floats(call, groups.map(|group| group.map(|(total, count)| (*total as f64, count)))),
+            _ => {
+                let result =
+                    |total, count| i64::try_from(if is_average { total / i128::from(count) } else { total }).ok();
+                Arc::new(each::<_, Int64Array>(groups, result)?)
+            }
         })
     }
 }
@@ -113,6 +135,14 @@ fn floats(call: &Call, groups: impl Iterator<Item = Option<(f64, i64)>>) -> Arra
 }
 
 impl Total for f64 {
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend(self.to_le_bytes());
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self> {
+        reader.word().map(Self::from_le_bytes)
+    }
+
     fn add_all(totals: &mut [Self], values: &ArrayRef, hits: &[Hit]) -> Option<()> {
         let values = values.as_primitive::<Float64Type>().values();
         hits.iter().for_each(|hit| totals[hit.group()] += values[hit.row()]);
@@ -130,8 +160,8 @@ impl Total for f64 {
 }
 
 /// A sum with no rounding, so that a value which is retracted leaves no trace (Shewchuk's partials).
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct ExactFloat {
+#[derive(Clone, Default, serde::Serialize, Deserialize)]
+pub(crate) struct ExactFloat {
     /// They do not overlap, and the smallest is first.
     parts: Vec<f64>,
     /// How many values are infinite each way. `NaN` counts as both.
@@ -139,7 +169,7 @@ pub(super) struct ExactFloat {
 }
 
 impl ExactFloat {
-    fn add(&mut self, value: f64, weight: i32) -> Option<()> {
+    pub(crate) fn add(&mut self, value: f64, weight: i32) -> Option<()> {
         if !value.is_finite() {
             self.infinities[0] += i64::from(weight) * i64::from(value != f64::NEG_INFINITY);
             self.infinities[1] += i64::from(weight) * i64::from(value != f64::INFINITY);
@@ -156,7 +186,7 @@ impl ExactFloat {
         carried.is_finite().then_some(())
     }
 
-    fn value(&self) -> f64 {
+    pub(crate) fn value(&self) -> f64 {
         let infinite =
             [f64::INFINITY, f64::NEG_INFINITY].into_iter().zip(self.infinities).filter(|(_, count)| *count > 0);
         self.parts.iter().copied().chain(infinite.map(|(value, _)| value)).fold(0.0, |sum, part| sum + part)
@@ -164,6 +194,17 @@ impl ExactFloat {
 }
 
 impl Total for ExactFloat {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.infinities.into_iter().for_each(|count| put_number(out, count));
+        put_count(out, self.parts.len());
+        self.parts.iter().for_each(|part| part.write(out));
+    }
+
+    fn read(reader: &mut Reader<'_>) -> Result<Self> {
+        let infinities = [reader.number()?, reader.number()?];
+        Ok(Self { infinities, parts: (0..reader.count()?).map(|_| f64::read(reader)).collect::<Result<_>>()? })
+    }
+
     fn add_all(totals: &mut [Self], values: &ArrayRef, hits: &[Hit]) -> Option<()> {
         let values = values.as_primitive::<Float64Type>().values();
         hits.iter().try_for_each(|hit| totals[hit.group()].add(values[hit.row()], hit.weight))

@@ -16,6 +16,7 @@ use hybrid_source_connectors::job::run::{self, Status};
 use hybrid_source_shell::exit::{self, EXIT_CODES, Exit};
 use hybrid_source_shell::listen;
 use hybrid_source_shell::messages::{self, Messages};
+use hybrid_source_shell::progress::{self, ProgressBar};
 use hybrid_source_shell::signals::stop_requested;
 use select::Shown;
 use tracing::Instrument;
@@ -55,13 +56,13 @@ pub fn main(session: Session) -> ! {
 
 async fn start(session: Session) -> Infallible {
     let arguments = Arguments::parse();
-    messages::install(arguments.messages);
+    let bar = messages::install(arguments.messages);
     let span = run::span(&arguments.script.display().to_string());
-    let outcome = execute(session, &arguments).instrument(span.clone()).await;
+    let outcome = execute(session, &arguments, &bar).instrument(span.clone()).await;
     span.in_scope(|| exit::leave(outcome))
 }
 
-async fn execute(session: Session, arguments: &Arguments) -> Result<Exit> {
+async fn execute(session: Session, arguments: &Arguments, bar: &ProgressBar) -> Result<Exit> {
     let statements = plan(session, arguments).map_err(|error| error.context(arguments.script.display()))?;
     let mut stop = stop_requested()?;
     for statement in statements {
@@ -70,7 +71,7 @@ async fn execute(session: Session, arguments: &Arguments) -> Result<Exit> {
                 let is_bounded = query.is_bounded();
                 let stop =
                     (&mut stop).map(|signal| if is_bounded { signal.unwrap_or(Exit::Failed) } else { Exit::Done });
-                run(&query, arguments, stop).await?
+                run(&query, arguments, bar, stop).await?
             }
             Statement::Explain(query) => writeln!(std::io::stdout(), "{}", query.explain()).map(|()| None)?,
         };
@@ -124,15 +125,20 @@ fn read(script: &Path) -> std::io::Result<String> {
 async fn run(
     query: &Query,
     arguments: &Arguments,
+    bar: &ProgressBar,
     stop: impl Future<Output = Exit> + Send + Unpin,
 ) -> Result<Option<Exit>> {
     let has_checkpoints = arguments.checkpoint.is_some();
     if query.is_insert() && !has_checkpoints && !query.is_bounded() {
         tracing::warn!("there is no --checkpoint, so the query cannot resume if it stops");
     }
-    let serve = async |status: Status| match &arguments.listen {
-        Some(address) => listen::serve(address, status).await,
-        None => Ok(()),
+    let mut shown = None;
+    let mut serve = async |status: Status| {
+        shown = Some(tokio::spawn(progress::show(status.clone(), bar.clone())));
+        match &arguments.listen {
+            Some(address) => listen::serve(address, status).await,
+            None => Ok(()),
+        }
     };
     let outcome = if query.is_insert() {
         let (runner, sink) = query.insert_runner()?;
@@ -143,9 +149,10 @@ async fn run(
         serve(runner.status()).await?;
         runner.print(|| Shown::open(query, has_checkpoints), stop).await
     };
+    shown.inspect(tokio::task::JoinHandle::abort);
     let progress = query.progress();
     if progress.skipped() > 0 {
-        tracing::warn!("skipped {} bad records, as value.on_error allows", progress.skipped());
+        tracing::warn!("skipped {} bad records or rows, as value.on_error allows", progress.skipped());
     }
     if progress.late_rows() > 0 {
         tracing::warn!("late rows that were left out of their windows: {}", progress.late_rows());

@@ -8,11 +8,14 @@ use datafusion::common::{ScalarValue, not_impl_err};
 use datafusion::error::Result as Fused;
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
-use hybrid_source::{Checkpoint, Encoded, Error, Result, Versioned};
+use hybrid_source::{Encoded, Error, Result, Versioned};
 
-use crate::accumulators::{Hit, Renumbering};
+use crate::accumulators::Hit;
+use crate::accumulators::{read_state, write_state};
 use crate::columns::cast;
 use crate::error::{bug, wrapped};
+use crate::state::Renumbering;
+use crate::state::codec::Reader;
 
 /// An aggregate for [`Function::aggregate`](crate::Function::aggregate). It sees no row with a null argument.
 pub trait Aggregate: Send + Sync + 'static {
@@ -44,7 +47,7 @@ pub trait Aggregate: Send + Sync + 'static {
 
 pub(crate) trait AnyAggregate: Send + Sync {
     fn retracts(&self) -> bool;
-    fn states(self: Arc<Self>, stored: &[Encoded]) -> Result<Box<dyn AnyStates>>;
+    fn states(self: Arc<Self>) -> Box<dyn AnyStates>;
 }
 
 /// The states of many groups.
@@ -56,8 +59,8 @@ pub(crate) trait AnyStates: Send + Sync {
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef>;
     fn retain(&mut self, kept: &Renumbering);
     fn size(&self) -> usize;
-    fn encode(&self) -> Result<Vec<Encoded>>;
-    fn duplicate(&self) -> Box<dyn AnyStates>;
+    fn encode(&self, group: usize) -> Result<Encoded>;
+    fn restore(&mut self, group: usize, stored: &Encoded) -> Result<()>;
 }
 
 pub(super) fn erased(aggregate: impl Aggregate) -> Arc<dyn AnyAggregate> {
@@ -69,10 +72,8 @@ impl<A: Aggregate> AnyAggregate for A {
         A::RETRACTS
     }
 
-    fn states(self: Arc<Self>, stored: &[Encoded]) -> Result<Box<dyn AnyStates>> {
-        let states: Vec<_> = stored.iter().map(Encoded::decode).collect::<Result<_, _>>()?;
-        let heap = states.iter().map(|state| self.heap_size(state)).sum();
-        Ok(Box::new(States { aggregate: self, states, heap }))
+    fn states(self: Arc<Self>) -> Box<dyn AnyStates> {
+        Box::new(States { aggregate: self, states: Vec::new(), heap: 0 })
     }
 }
 
@@ -131,12 +132,14 @@ impl<A: Aggregate> AnyStates for States<A> {
         size_of_val(&self.states[..]) + self.heap
     }
 
-    fn encode(&self) -> Result<Vec<Encoded>> {
-        self.states.iter().map(|state| Ok(Encoded::new(state)?)).collect()
+    fn encode(&self, group: usize) -> Result<Encoded> {
+        Ok(Encoded::new(&self.states[group])?)
     }
 
-    fn duplicate(&self) -> Box<dyn AnyStates> {
-        Box::new(Self { aggregate: self.aggregate.clone(), states: self.states.clone(), heap: self.heap })
+    fn restore(&mut self, group: usize, stored: &Encoded) -> Result<()> {
+        let stored = stored.decode()?;
+        self.change(group, |_, state| *state = stored);
+        Ok(())
     }
 }
 
@@ -153,7 +156,7 @@ pub(super) fn for_batch(
                 call.name
             );
         }
-        let mut states = any.clone().states(&[]).map_err(wrapped)?;
+        let mut states = any.clone().states();
         states.resize(1);
         Ok(Box::new(OneGroup { states, result: call.return_type().clone() }) as Box<dyn Accumulator>)
     };
@@ -170,14 +173,6 @@ pub(super) fn for_batch(
 struct OneGroup {
     states: Box<dyn AnyStates>,
     result: DataType,
-}
-
-/// Only a checkpoint turns a state into bytes.
-#[derive(serde::Serialize, serde::Deserialize)]
-struct Partial(Vec<Encoded>);
-
-impl Versioned for Partial {
-    const KIND: &'static str = "sql-partial";
 }
 
 impl Accumulator for OneGroup {
@@ -199,17 +194,13 @@ impl Accumulator for OneGroup {
     }
 
     fn state(&mut self) -> Fused<Vec<ScalarValue>> {
-        let mut holder = Checkpoint::default();
-        self.states.encode().and_then(|states| Ok(holder.set("", &Partial(states))?)).map_err(wrapped)?;
-        Ok(vec![ScalarValue::Binary(Some(holder.to_bytes()))])
+        let mut bytes = Vec::new();
+        self.states.encode(0).and_then(|state| write_state(state, &mut bytes)).map_err(wrapped)?;
+        Ok(vec![ScalarValue::Binary(Some(bytes))])
     }
 
     fn merge_batch(&mut self, partials: &[ArrayRef]) -> Fused<()> {
-        let merge = |bytes| {
-            let mut states =
-                Checkpoint::from_bytes(bytes)?.get::<Partial>("")?.into_iter().flat_map(|partial| partial.0);
-            states.try_for_each(|state| self.states.merge_stored(&state, 0))
-        };
+        let merge = |bytes| self.states.merge_stored(&read_state(&mut Reader(bytes))?, 0);
         partials[0].as_binary::<i32>().iter().flatten().try_for_each(merge).map_err(wrapped)
     }
 }

@@ -1,23 +1,64 @@
-//! Functions that a program adds, and those that DataFusion lacks.
+//! Flink's functions, and those that a program adds.
+//!
+//! A query's calls of Flink's are renamed to begin with `$`. So DataFusion's own stay as they are, for the names and
+//! the numbers of arguments that Flink does not have.
 
 mod aggregate;
+mod arithmetic;
 pub(crate) mod builtin;
-pub(crate) mod date_format;
+mod cast;
+mod collections;
+pub(crate) mod decimal;
+mod encodings;
+mod json;
+mod numbers;
+mod regexp;
+mod rows;
 mod scalar;
+mod spelling;
+mod strings;
+pub(crate) mod sums;
+mod time;
+pub(crate) mod types;
+mod value;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::ops::RangeInclusive;
+use std::sync::{Arc, LazyLock};
 
 pub use aggregate::Aggregate;
 pub(crate) use aggregate::{AnyAggregate, AnyStates};
 use arrow::array::{ArrayRef, ListArray, StructArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, Fields};
+use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
 use hybrid_source::{Error, Result};
 use scalar::Scalar;
+pub(crate) use time::digits_of;
+pub(crate) use value::plain;
 
 use crate::error::in_rows;
+use crate::rewrite::Mode;
+
+/// Each of ours by its name, with how many arguments it takes if it is one of Flink's.
+static OURS: LazyLock<BTreeMap<String, (ScalarUDF, Option<RangeInclusive<usize>>)>> = LazyLock::new(|| {
+    let flinks = [numbers::all, strings::all, encodings::all, regexp::all, collections::all, json::all, time::all];
+    let others = [builtin::all, arithmetic::all, cast::all, sums::scalars, time::columnar];
+    let flinks = flinks.into_iter().flat_map(|all| all()).map(|own| (Some(own.counts.clone()), own.into_scalar()));
+    let all = flinks.chain(others.into_iter().flat_map(|all| all()).map(|own| (None, own)));
+    all.map(|(counts, own)| (ScalarUDF::from(own), counts)).map(|own| (own.0.name().to_owned(), own)).collect()
+});
+
+/// How many arguments Flink's function of this name takes, if there is one.
+pub(crate) fn flinks_arguments(name: &str) -> Option<RangeInclusive<usize>> {
+    OURS.get(&format!("${name}"))?.1.clone()
+}
+
+/// One of ours, which must exist.
+pub(crate) fn ours(name: &str) -> &'static ScalarUDF {
+    &OURS[name].0
+}
 
 type Evaluate = Arc<dyn Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync>;
 
@@ -101,6 +142,10 @@ impl Functions {
         self.0.insert(function.name.clone(), function);
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub(crate) fn columns_of(&self, name: &str) -> Option<Vec<String>> {
         let Kind::Table(_, fields) = &self.0.get(name)?.kind else { return None };
         Some(fields.iter().map(|field| field.name().clone()).collect())
@@ -110,13 +155,16 @@ impl Functions {
         if let Kind::Aggregate(aggregate) = &self.0.get(name)?.kind { Some(aggregate.clone()) } else { None }
     }
 
-    pub(crate) fn register(&self, context: &SessionContext) {
-        builtin::all().into_iter().for_each(|function| context.register_udf(function.into()));
+    pub(crate) fn register(&self, context: &SessionContext, mode: Mode) {
+        OURS.values().for_each(|(function, _)| context.register_udf(function.clone()));
+        if mode == Mode::Continuous {
+            sums::aggregates().into_iter().for_each(|function| context.register_udaf(function));
+        }
         for Function { name, arguments, result, kind } in self.0.values().cloned() {
             match kind {
                 Kind::Scalar(evaluate) | Kind::Table(evaluate, _) => {
                     let function = Scalar::new(&name, move |columns, _| evaluate(columns));
-                    context.register_udf(function.taking(arguments).giving(result).into());
+                    context.register_udf(function.taking(arguments).giving(result).labelled(name).into());
                 }
                 Kind::Aggregate(any) => context.register_udaf(aggregate::for_batch(&name, arguments, result, any)),
             }

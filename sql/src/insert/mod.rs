@@ -1,26 +1,28 @@
 //! `INSERT INTO`: fits a query's columns and changes to a table.
 
+mod discard;
 mod encoder;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use encoder::{Destination, Encoder};
-use hybrid_source::{Error, Result};
+use discard::Discard;
+use encoder::{Destination, Encoder, Topic};
+use hybrid_source::{BoxSink, Error, Result};
 use hybrid_source_connectors::ValueOptions;
 use hybrid_source_connectors::job::JobSink;
 
 use crate::plan::Plan;
 use crate::query::not_allowed;
 use crate::syntax::{Column, Metadata, Origin, Target};
-use crate::table::Backing;
 use crate::table::options::Options;
+use crate::table::{Backing, KeyFormat, Use};
 use crate::{Changelog, Table};
 
 pub(crate) struct Insert {
     name: String,
     table: Table,
-    options: Arc<Options>,
+    options: Options,
     /// The table's columns that are written, and the query's column for each.
     columns: Vec<(Column, Option<usize>)>,
     schema: SchemaRef,
@@ -28,15 +30,25 @@ pub(crate) struct Insert {
 
 impl Insert {
     pub(crate) fn new(target: Target, table: &Table, plan: &Plan) -> Result<Self> {
-        let place = format!("table `{}`", target.table);
+        let place = format!("table `{}`", target.table.value);
         let insert = Self::fit(target, table, plan).map_err(|error| error.context(place))?;
         insert.sink().map(|_| insert)
     }
 
     fn fit(target: Target, table: &Table, plan: &Plan) -> Result<Self> {
-        let Backing::Options(options) = table.backing.clone() else {
+        let Backing::Options(options) = &table.backing else {
             return Err(Error::config("only a table from CREATE TABLE can be written"));
         };
+        let options = options.for_use(Use::Writing)?;
+        if !table.definition.partitioned_by.is_empty()
+            && options.has_type("files")
+            && options.get("partition_by").is_none()
+        {
+            tracing::warn!(
+                "table `{}`: PARTITIONED BY makes no folders, and its columns are in the files; 'partition_by' makes folders by time",
+                target.table.value
+            );
+        }
         let is_written =
             |column: &&Column| matches!(column.origin, Origin::Field(_) | Origin::Metadata { is_virtual: false, .. });
         let written: Vec<_> = table.definition.columns.iter().filter(is_written).collect();
@@ -71,26 +83,36 @@ impl Insert {
             columns.push((column.clone(), origin));
             fields.push(Field::new(&column.name, kind.clone(), true));
         }
-        Ok(Self { name: target.table, table: table.clone(), options, columns, schema: Arc::new(Schema::new(fields)) })
+        Ok(Self {
+            name: target.table.value,
+            table: table.clone(),
+            options,
+            columns,
+            schema: Arc::new(Schema::new(fields)),
+        })
     }
 
     pub(crate) fn sink(&self) -> Result<JobSink> {
+        if self.options.has_type("blackhole") {
+            return Ok(JobSink::Other(BoxSink::new(Discard)));
+        }
         self.options.sink().map_err(|error| error.context(format!("table `{}`", self.name)))
     }
 
     pub(crate) fn encoder(&self, plan: &Plan, chosen: Option<Changelog>) -> Result<Encoder> {
         let is_kafka = matches!(self.sink()?, JobSink::Kafka(_));
         let encoder = || {
+            let origins = self.columns.iter().map(|(_, origin)| *origin).collect();
+            let (schema, changelog) = (self.schema.clone(), Changelog::Retract);
+            if self.options.has_type("blackhole") {
+                return Ok(Encoder { schema, origins, key: None, changelog, destination: Destination::Nowhere });
+            }
             let key = self.key(plan)?;
             let changelog = self.changelog(plan, chosen, is_kafka, key.is_some())?;
             let has_own_key = self.table.definition.key.is_some() || changelog != Changelog::Append;
             let key = key.filter(|_| has_own_key);
-            let destination = if is_kafka { self.topic(changelog, key.is_some())? } else { self.folder(changelog)? };
-            let fields = (0..self.columns.len())
-                .filter(|&place| matches!(self.columns[place].0.origin, Origin::Field(_)))
-                .collect();
-            let origins = self.columns.iter().map(|(_, origin)| *origin).collect();
-            Ok(Encoder { schema: self.schema.clone(), origins, fields, key, changelog, destination })
+            let destination = if is_kafka { self.topic(changelog, key.as_deref())? } else { self.folder(changelog)? };
+            Ok(Encoder { schema, origins, key, changelog, destination })
         };
         encoder().map_err(|error: Error| error.context(format!("table `{}`", self.name)))
     }
@@ -134,6 +156,10 @@ impl Insert {
             Some(Changelog::Upsert) if !has_key => Err(not_allowed(Changelog::Upsert)),
             Some(changelog) => Ok(changelog),
             None if plan.is_append_only => Ok(Changelog::Append),
+            None if self.options.has_style("kafka") => {
+                Err(Error::config("the query's rows change, and 'connector' = 'kafka' only appends")
+                    .with_help("use 'upsert-kafka' with a PRIMARY KEY, or set 'changelog' = 'retract'"))
+            }
             None if is_kafka && has_key => Ok(Changelog::Upsert),
             None => Err(Error::config("the query's rows change, and the table can only be added to").with_help(
                 "set its 'changelog' = 'retract' to write each change with its `op`, \
@@ -163,24 +189,48 @@ impl Insert {
         }
     }
 
-    fn topic(&self, changelog: Changelog, has_key: bool) -> Result<Destination> {
-        let takes_key = !has_key && changelog == Changelog::Append;
+    fn topic(&self, changelog: Changelog, own_key: Option<&[usize]>) -> Result<Destination> {
+        if self.options.has_style("upsert-kafka") && self.table.definition.key.is_none() {
+            return Err(Error::config("upsert-kafka needs a PRIMARY KEY"));
+        }
+        let place_of = |name: &String| {
+            self.schema.index_of(name).map_err(|_| Error::config(format!("'key.fields' has no column `{name}`")))
+        };
+        let named: Vec<_> = self.options.key_fields().iter().map(place_of).collect::<Result<_>>()?;
+        let key_fields = own_key.map_or(named, <[_]>::to_vec);
+        let takes_key = key_fields.is_empty() && changelog == Changelog::Append;
         let (key, time) = (self.metadata(Metadata::Key).filter(|_| takes_key), self.metadata(Metadata::Timestamp));
         self.check_metadata(&[key, time])?;
-        let fields: Vec<_> =
-            self.columns.iter().filter(|(column, _)| matches!(column.origin, Origin::Field(_))).collect();
-        let is_one_text = matches!(fields[..], [(column, _)] if matches!(column.stored_type(), Some(DataType::Utf8 | DataType::Binary)));
+
+        let are_keys_apart = self.options.are_keys_apart()?;
+        let is_field = |place: &usize| {
+            matches!(self.columns[*place].0.origin, Origin::Field(_)) && !(are_keys_apart && key_fields.contains(place))
+        };
+        let fields: Vec<_> = (0..self.columns.len()).filter(is_field).collect();
+        let is_one_text = |places: &[usize]| matches!(places, [only] if matches!(self.schema.field(*only).data_type(), DataType::Utf8 | DataType::Binary));
         let is_avro =
             self.options.pairs.iter().any(|(key, _)| key == "value.schema" || key.starts_with("value.registry"));
-        match self.options.get("value.format").map(str::to_lowercase).as_deref() {
-            None | Some("json") if !is_avro => Ok(Destination::Topic { key, time, is_raw: false }),
-            Some("bytes") if is_one_text && changelog != Changelog::Retract => {
-                Ok(Destination::Topic { key, time, is_raw: true })
+        let is_raw = match self.options.get("value.format").map(str::to_lowercase).as_deref() {
+            None | Some("json") if !is_avro => false,
+            Some("bytes") if is_one_text(&fields) && changelog != Changelog::Retract => true,
+            _ => {
+                return Err(Error::config(
+                    "a topic is written as 'json', or as 'bytes' from one STRING or BYTES column without retractions",
+                ));
             }
-            _ => Err(Error::config(
-                "a topic is written as 'json', or as 'bytes' from one STRING or BYTES column without retractions",
-            )),
-        }
+        };
+        let is_key_raw = match KeyFormat::of(self.options.get("key.format"))? {
+            KeyFormat::Guessed | KeyFormat::Json => false,
+            KeyFormat::Raw if is_one_text(&key_fields) => true,
+            _ => return Err(Error::config("a key is written as 'json', or as 'raw' from one STRING or BYTES column")),
+        };
+        let separator = if self.options.get("times").is_some() { 'T' } else { ' ' };
+        let flinks_times = self
+            .options
+            .get("style")
+            .map(|_| (separator, self.columns.iter().map(|(own, _)| own.is_instant).collect()));
+        let key_prefix = self.options.get("key.fields-prefix").unwrap_or_default().into();
+        Ok(Destination::Topic(Topic { fields, is_raw, key_fields, is_key_raw, key_prefix, key, time, flinks_times }))
     }
 
     fn folder(&self, changelog: Changelog) -> Result<Destination> {
@@ -211,6 +261,7 @@ fn is_assignable(from: &DataType, to: &DataType) -> bool {
             from.len() == to.len() && from.iter().zip(to).all(|(from, to)| from.name() == to.name() && inner(from, to))
         }
         (Decimal128(_, from), Decimal128(_, to)) => from <= to,
+        (Decimal128(..), Float32) => true,
         _ => from == to || (from.is_integer() && to.is_numeric()) || (from.is_numeric() && *to == Float64),
     }
 }

@@ -2,19 +2,21 @@
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
-use datafusion::physical_expr::PhysicalExprRef;
 use hybrid_source::Result;
-use serde::{Deserialize, Serialize};
+use rayon::prelude::*;
 
-use super::{evaluate, misfit};
-use crate::accumulators::cells::{self, Cells};
-use crate::accumulators::keys::Keys;
-use crate::accumulators::{Accumulator, Call, Hit, Renumbering};
-use crate::columns::cast;
+use super::{Typed, evaluate_all};
+use crate::accumulators::{Accumulator, Call, Hit};
+use crate::state::Renumbering;
+use crate::state::cells::Cells;
+use crate::state::codec::Reader;
+
+/// With so many rows, the sets of `DISTINCT` are worth a thread each, since one key may have all the rows.
+const SHARED_FROM: usize = 1024;
 
 pub(crate) struct Aggregation {
     /// Each is evaluated once, however many keys and calls use it.
-    pub(crate) inputs: Vec<(PhysicalExprRef, DataType)>,
+    pub(crate) inputs: Vec<Typed>,
     pub(crate) keys: Vec<usize>,
     pub(crate) calls: Vec<Wired>,
     pub(crate) schema: SchemaRef,
@@ -25,42 +27,27 @@ pub(crate) struct Wired {
     pub(crate) call: Call,
     pub(crate) arguments: Vec<usize>,
     pub(crate) filter: Option<usize>,
-    pub(crate) empty: Accumulator,
-}
-
-/// The inputs of some rows.
-pub(super) struct Evaluated {
-    pub(super) columns: Vec<ArrayRef>,
-    pub(super) keys: Vec<Cells>,
 }
 
 impl Aggregation {
-    pub(super) fn evaluate(&self, rows: &RecordBatch) -> Result<Evaluated> {
-        let columns: Vec<_> =
-            self.inputs.iter().map(|(own, kind)| cast(&evaluate(own, rows)?, kind)).collect::<Result<_>>()?;
-        Ok(Evaluated { keys: self.keys.iter().map(|&key| Cells::of(&columns[key])).collect::<Result<_>>()?, columns })
+    /// The inputs of some rows, and those of them that are keys.
+    pub(super) fn evaluate(&self, rows: &RecordBatch) -> Result<(Vec<ArrayRef>, Vec<Cells>)> {
+        let columns = evaluate_all(&self.inputs, rows)?;
+        let keys = self.keys.iter().map(|&key| Cells::of(&columns[key])).collect::<Result<_>>()?;
+        Ok((columns, keys))
     }
 
-    pub(super) fn key_columns(&self, keys: &Keys, numbers: &[u32]) -> Result<Vec<ArrayRef>> {
-        let types: Vec<_> = self.keys.iter().map(|&key| self.inputs[key].1.clone()).collect();
-        cells::read(&types, numbers.iter().map(|&number| keys.get(number)))
+    pub(crate) fn key_types(&self) -> Vec<DataType> {
+        self.keys.iter().map(|&key| self.inputs[key].1.clone()).collect()
     }
 }
 
 /// An accumulator for each call.
-#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Accumulators(Vec<Accumulator>);
 
 impl Accumulators {
-    pub(super) fn new(aggregation: &Aggregation) -> Self {
-        Self(aggregation.calls.iter().map(|wired| wired.empty.clone()).collect())
-    }
-
-    pub(super) fn revive(&mut self, aggregation: &Aggregation) -> Result<()> {
-        if self.0.len() != aggregation.calls.len() {
-            return Err(misfit());
-        }
-        self.0.iter_mut().zip(&aggregation.calls).try_for_each(|(own, wired)| own.revive(&wired.call))
+    pub(super) fn new(aggregation: &Aggregation) -> Result<Self> {
+        aggregation.calls.iter().map(|wired| wired.call.accumulator()).collect::<Result<_>>().map(Self)
     }
 
     /// `groups` is how many there are now.
@@ -72,15 +59,20 @@ impl Accumulators {
         hits: &[Hit],
     ) -> Result<()> {
         let mut passed: Vec<Option<Vec<Hit>>> = vec![None; columns.len()];
-        for (accumulator, wired) in self.0.iter_mut().zip(&aggregation.calls) {
-            let hits = wired
-                .filter
-                .map_or(hits, |filter| passed[filter].get_or_insert_with(|| passing(hits, &columns[filter])));
+        for filter in aggregation.calls.iter().filter_map(|wired| wired.filter) {
+            passed[filter].get_or_insert_with(|| passing(hits, &columns[filter]));
+        }
+        let update = |(accumulator, wired): (&mut Accumulator, &Wired)| {
+            let hits = wired.filter.and_then(|filter| passed[filter].as_deref()).unwrap_or(hits);
             let arguments: Vec<_> = wired.arguments.iter().map(|&argument| columns[argument].clone()).collect();
             accumulator.resize(groups);
-            accumulator.update(&wired.call, &arguments, hits)?;
+            wired.call.update(accumulator, &arguments, hits)
+        };
+        if hits.len() >= SHARED_FROM && aggregation.calls.iter().any(|wired| wired.call.is_distinct) {
+            self.0.par_iter_mut().zip(&aggregation.calls).try_for_each(update)
+        } else {
+            self.0.iter_mut().zip(&aggregation.calls).try_for_each(update)
         }
-        Ok(())
     }
 
     pub(super) fn resize(&mut self, groups: usize) {
@@ -88,10 +80,8 @@ impl Accumulators {
     }
 
     pub(super) fn merge(&mut self, aggregation: &Aggregation, from: u32, into: u32) -> Result<()> {
-        self.0
-            .iter_mut()
-            .zip(&aggregation.calls)
-            .try_for_each(|(own, wired)| own.merge(&wired.call, from as usize, into as usize))
+        let mut calls = self.0.iter_mut().zip(&aggregation.calls);
+        calls.try_for_each(|(own, wired)| own.merge(&wired.call, from as usize, into as usize))
     }
 
     pub(super) fn results(&self, aggregation: &Aggregation, groups: &[u32]) -> Result<Vec<ArrayRef>> {
@@ -103,7 +93,24 @@ impl Accumulators {
     }
 
     pub(super) fn size(&self) -> usize {
-        self.0.iter().map(Accumulator::size).sum()
+        self.0.iter().map(|own| own.size()).sum()
+    }
+
+    /// The result is whether that was the group's whole state.
+    pub(super) fn write(&self, group: u32, is_whole: bool, out: &mut Vec<u8>) -> Result<bool> {
+        self.0.iter().try_fold(true, |are_whole, own| Ok(own.write(group as usize, is_whole, out)? && are_whole))
+    }
+
+    /// The group must be the last, or the next.
+    pub(super) fn read(&mut self, group: u32, reader: &mut Reader<'_>) -> Result<()> {
+        self.resize(group as usize + 1);
+        self.0.iter_mut().try_for_each(|own| own.read(group as usize, reader))
+    }
+
+    pub(super) fn saved(&mut self, groups: &[u32]) {
+        for own in &mut self.0 {
+            groups.iter().for_each(|&group| own.saved(group as usize));
+        }
     }
 }
 

@@ -5,17 +5,19 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, TimestampMillisecondArray};
+use arrow::array::{Array, ArrayRef, AsArray, TimestampMillisecondArray};
 use arrow::datatypes::TimestampMillisecondType;
-use hybrid_source::Result;
-use serde::{Deserialize, Serialize};
+use hybrid_source::{Batch, Result};
 
+use super::Side;
 use super::aggregation::{Accumulators, Aggregation};
-use super::{Emit, Operator, State, check_not_ended, misfit};
+use super::sharded::{Logic, Rows, Turn};
 use crate::Changes;
-use crate::accumulators::keys::Keys;
-use crate::accumulators::{Hit, Renumbering};
+use crate::accumulators::Hit;
 use crate::columns::batch;
+use crate::state::cells::{self, Packed};
+use crate::state::codec::{Reader, put_number};
+use crate::state::{Cache, Fragment, Key, Renumbering, Slots, Tree};
 
 /// A session, with its places in the index.
 const SESSION_BYTES: usize = 72;
@@ -29,30 +31,16 @@ pub(crate) enum Bound {
     Time,
 }
 
-#[derive(Clone)]
 pub(crate) struct Sessions {
-    aggregation: Arc<Aggregation>,
+    pub(crate) aggregation: Arc<Aggregation>,
     /// The input with the rows' times, and how far those may be behind the clock.
-    time: (usize, i64),
-    gap: i64,
+    pub(crate) time: (usize, i64),
+    pub(crate) gap: i64,
     /// Where they stand among the keys, in rising order.
-    bounds: Vec<(usize, Bound)>,
-    stored: Stored,
-    index: Index,
+    pub(crate) bounds: Vec<(usize, Bound)>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Stored {
-    keys: Keys,
-    /// Each is a group of the accumulators.
-    sessions: Vec<Session>,
-    accumulators: Accumulators,
-    /// No row is to come that is older.
-    time: i64,
-    late_rows: u64,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 struct Session {
     key: u32,
     start: i64,
@@ -60,38 +48,53 @@ struct Session {
     is_open: bool,
 }
 
-/// Finds the open sessions.
-#[derive(Clone, Default)]
-struct Index {
+/// One thread's sessions. In a file, a key's value is the start, the end and the accumulators of each.
+pub(crate) struct OpenSessions {
+    slots: Slots,
+    /// Each is a group of the accumulators.
+    sessions: Vec<Session>,
+    accumulators: Accumulators,
     by_start: BTreeMap<(u32, i64), u32>,
     /// An end that has since grown is put right when it comes up.
     by_end: BinaryHeap<Reverse<(i64, u32)>>,
     /// For each key, the session that starts last, which most rows extend.
     latest: Vec<Option<u32>>,
+    /// How long after its end the clock closes a session.
+    closes_after: i64,
 }
 
-impl Index {
-    fn of(stored: &Stored) -> Self {
-        let open = || (0..).zip(&stored.sessions).filter(|(_, session)| session.is_open);
-        let by_start: BTreeMap<_, _> = open().map(|(number, session)| ((session.key, session.start), number)).collect();
-        let mut latest = vec![None; stored.keys.len()];
-        by_start.iter().for_each(|((key, _), number)| latest[*key as usize] = Some(*number));
-        Self { by_start, by_end: open().map(|(number, session)| Reverse((session.end, number))).collect(), latest }
+impl OpenSessions {
+    fn slot(&mut self, key: Key<'_>, cold: &Tree) -> Result<u32> {
+        if let Some(slot) = self.slots.find(key) {
+            return Ok(slot);
+        }
+        let stored = cold.get(key.bytes)?;
+        let (slot, mut value) = (self.slots.add(key, stored.is_some()), Reader(stored.as_deref().unwrap_or_default()));
+        self.latest.push(None);
+        while !value.is_empty() {
+            let number = self.open(Session { key: slot, start: value.number()?, end: value.number()?, is_open: true });
+            self.accumulators.read(number, &mut value)?;
+        }
+        Ok(slot)
     }
-}
 
-impl Sessions {
-    pub(crate) fn new(aggregation: Aggregation, time: (usize, i64), gap: i64, bounds: Vec<(usize, Bound)>) -> Self {
-        let accumulators = Accumulators::new(&aggregation);
-        let stored = Stored { keys: Keys::default(), sessions: Vec::new(), accumulators, time: i64::MIN, late_rows: 0 };
-        Self { aggregation: Arc::new(aggregation), time, gap, bounds, stored, index: Index::default() }
+    fn open(&mut self, session: Session) -> u32 {
+        let (number, latest) = (self.sessions.len() as u32, &mut self.latest[session.key as usize]);
+        if latest
+            .map(|last| self.sessions[last as usize])
+            .is_none_or(|last| !last.is_open || last.start < session.start)
+        {
+            *latest = Some(number);
+        }
+        self.sessions.push(session);
+        self.by_start.insert((session.key, session.start), number);
+        self.by_end.push(Reverse((session.end, number)));
+        number
     }
 
     /// The session of a row. If it joins two, `merges` gets the one that ends and the one that goes on.
-    fn session_for(&mut self, key: u32, time: i64, merges: &mut Vec<(u32, u32)>) -> u32 {
-        let (sessions, Index { by_start, by_end, latest }, end) =
-            (&mut self.stored.sessions, &mut self.index, time + self.gap);
-        latest.resize(latest.len().max(key as usize + 1), None);
+    fn session_for(&mut self, key: u32, time: i64, end: i64, merges: &mut Vec<(u32, u32)>) -> u32 {
+        let Self { sessions, by_start, latest, .. } = self;
         let latest = &mut latest[key as usize];
         let (earlier, later) = match latest.filter(|&number| sessions[number as usize].is_open) {
             None => (None, None),
@@ -116,42 +119,61 @@ impl Sessions {
                 by_start.insert((key, time), later);
                 later
             }
-            (None, None) => {
-                let number = sessions.len() as u32;
-                if latest.map(|last| sessions[last as usize]).is_none_or(|last| !last.is_open || last.start < time) {
-                    *latest = Some(number);
-                }
-                sessions.push(Session { key, start: time, end, is_open: true });
-                by_start.insert((key, time), number);
-                by_end.push(Reverse((end, number)));
-                number
-            }
+            (None, None) => return self.open(Session { key, start: time, end, is_open: true }),
         };
         sessions[number as usize].end = sessions[number as usize].end.max(end);
         number
     }
 
-    fn close(&mut self) -> Vec<u32> {
-        let (Index { by_start, by_end, .. }, mut closed) = (&mut self.index, Vec::new());
-        // A row exactly at a session's end still extends it.
-        while let Some(&Reverse((_, number))) = by_end.peek().filter(|next| next.0.0 < self.stored.time) {
-            by_end.pop();
-            let session = &mut self.stored.sessions[number as usize];
-            if session.is_open && session.end < self.stored.time {
+    fn close(&mut self, time: i64) -> Vec<u32> {
+        let (mut closed, last_end) = (Vec::new(), time.saturating_sub(self.closes_after));
+        while let Some(&Reverse((_, number))) = self.by_end.peek().filter(|Reverse((end, _))| *end <= last_end) {
+            self.by_end.pop();
+            let session = &mut self.sessions[number as usize];
+            if session.is_open && session.end <= last_end {
                 session.is_open = false;
-                by_start.remove(&(session.key, session.start));
+                self.by_start.remove(&(session.key, session.start));
+                self.slots.mark_changed(session.key);
                 closed.push(number);
             } else if session.is_open {
-                by_end.push(Reverse((session.end, number)));
+                self.by_end.push(Reverse((session.end, number)));
             }
         }
         closed
     }
 
-    fn results(&self, closed: &[u32]) -> Result<Changes> {
-        let sessions = || closed.iter().map(|&number| self.stored.sessions[number as usize]);
-        let keys: Vec<_> = sessions().map(|session| session.key).collect();
-        let mut columns = self.aggregation.key_columns(&self.stored.keys, &keys)?;
+    fn of_key(&self, key: u32) -> impl Iterator<Item = (u32, Session)> {
+        let numbers = self.by_start.range((key, i64::MIN)..=(key, i64::MAX)).map(|(_, number)| *number);
+        numbers.map(|number| (number, self.sessions[number as usize]))
+    }
+
+    /// Drops the sessions that are over, and the keys that have no other.
+    fn compact(&mut self) {
+        let kept = Renumbering::keeping(self.sessions.iter().map(|session| session.is_open));
+        self.accumulators.resize(self.sessions.len());
+        self.accumulators.retain(&kept);
+        kept.apply(&mut self.sessions);
+        let mut is_used: Vec<_> = (0..self.slots.len() as u32).map(|slot| self.slots.hides_stored(slot)).collect();
+        self.sessions.iter().for_each(|session| is_used[session.key as usize] = true);
+        let kept = Renumbering::keeping(is_used.into_iter());
+        self.slots.retain(&kept);
+        (self.by_start, self.by_end, self.latest) = (BTreeMap::new(), BinaryHeap::new(), vec![None; self.slots.len()]);
+        for session in std::mem::take(&mut self.sessions) {
+            self.open(Session { key: kept.of(session.key).unwrap_or_default(), ..session });
+        }
+    }
+}
+
+impl Sessions {
+    /// A row exactly at a session's end still extends it.
+    pub(crate) fn closes_after(&self) -> i64 {
+        self.time.1 + 1
+    }
+
+    fn results(&self, shard: &OpenSessions, closed: &[u32]) -> Result<Changes> {
+        let sessions = || closed.iter().map(|&number| shard.sessions[number as usize]);
+        let keys = sessions().map(|session| shard.slots.key(session.key));
+        let mut columns = cells::read(&self.aggregation.key_types(), keys)?;
         for (place, bound) in &self.bounds {
             let times = sessions().map(|session| match bound {
                 Bound::Start => session.start,
@@ -160,79 +182,94 @@ impl Sessions {
             });
             columns.insert(*place, Arc::new(TimestampMillisecondArray::from_iter_values(times)) as ArrayRef);
         }
-        columns.extend(self.stored.accumulators.results(&self.aggregation, closed)?);
+        columns.extend(shard.accumulators.results(&self.aggregation, closed)?);
         Ok(Changes::inserts(batch(&self.aggregation.schema, &columns, closed.len())?))
-    }
-
-    /// Drops the sessions that are over, and the keys that have no other.
-    fn compact(&mut self) {
-        let Stored { keys, sessions, accumulators, .. } = &mut self.stored;
-        let kept = Renumbering::keeping(sessions.iter().map(|session| session.is_open));
-        accumulators.retain(&kept);
-        kept.apply(sessions);
-        let mut is_used = vec![false; keys.len()];
-        sessions.iter().for_each(|session| is_used[session.key as usize] = true);
-        let kept = Renumbering::keeping(is_used.into_iter());
-        keys.retain(&kept);
-        sessions.iter_mut().for_each(|session| session.key = kept.of(session.key).unwrap_or_default());
-        self.index = Index::of(&self.stored);
     }
 }
 
-impl Operator for Sessions {
-    fn duplicate(&self) -> Box<dyn Operator> {
-        Box::new(self.clone())
+impl Logic for Sessions {
+    type Input = Vec<ArrayRef>;
+    type Shard = OpenSessions;
+
+    fn shard(&self) -> Result<OpenSessions> {
+        let (accumulators, closes_after) = (Accumulators::new(&self.aggregation)?, self.closes_after());
+        let (slots, sessions, by_start, by_end, latest) = Default::default();
+        Ok(OpenSessions { slots, sessions, accumulators, by_start, by_end, latest, closes_after })
     }
 
-    fn push(&mut self, changes: Changes, _: Emit<'_>) -> Result<()> {
-        check_not_ended(self.stored.time)?;
-        let (input, mut hits, mut merges) = (self.aggregation.evaluate(&changes.rows)?, Vec::new(), Vec::new());
-        for (row, time) in input.columns[self.time.0].as_primitive::<TimestampMillisecondType>().iter().enumerate() {
+    fn prepare(&self, _: Side, changes: Changes) -> Result<(Packed, Self::Input)> {
+        let (columns, keys) = self.aggregation.evaluate(&changes.rows)?;
+        Ok((Packed::of_rows(&keys, changes.len(), |_, _| {}), columns))
+    }
+
+    fn push(&self, shard: &mut OpenSessions, columns: &Self::Input, rows: Rows<'_>, turn: &mut Turn<'_>) -> Result<()> {
+        let times = columns[self.time.0].as_primitive::<TimestampMillisecondType>();
+        let (oldest, mut hits, mut merges) = (turn.time.saturating_sub(self.time.1), Vec::new(), Vec::new());
+        for (row, key) in rows {
             // It may belong to a session that is already given.
-            let Some(time) = time.filter(|&time| time >= self.stored.time) else {
-                self.stored.late_rows += 1;
+            if times.is_null(row) || times.value(row) < oldest {
+                turn.late_rows += 1;
                 continue;
-            };
-            let key = self.stored.keys.number(&[], &input.keys, row);
-            hits.push(Hit::new(row, self.session_for(key, time, &mut merges), 1));
+            }
+            let (slot, time) = (shard.slot(key, turn.cold)?, times.value(row));
+            shard.slots.mark_changed(slot);
+            hits.push(Hit::new(row, shard.session_for(slot, time, time + self.gap, &mut merges), 1));
         }
-        let Stored { sessions, accumulators, .. } = &mut self.stored;
-        accumulators.update(&self.aggregation, sessions.len(), &input.columns, &hits)?;
-        merges.into_iter().try_for_each(|(from, into)| accumulators.merge(&self.aggregation, from, into))
+        shard.accumulators.update(&self.aggregation, shard.sessions.len(), columns, &hits)?;
+        merges.into_iter().try_for_each(|(from, into)| shard.accumulators.merge(&self.aggregation, from, into))
     }
 
-    fn advance(&mut self, time: i64, emit: Emit<'_>) -> Result<()> {
-        self.stored.time = self.stored.time.max(if time == i64::MAX { time } else { time.saturating_sub(self.time.1) });
-        let closed = self.close();
-        if !closed.is_empty() {
-            emit(self.results(&closed)?)?;
-        }
-        if self.index.by_start.len() < self.stored.sessions.len() / 4 {
-            self.compact();
+    fn wake(&self, shard: &mut OpenSessions, key: Key<'_>, turn: &Turn<'_>) -> Result<()> {
+        shard.slot(key, turn.cold).map(drop)
+    }
+
+    fn advance(&self, shard: &mut OpenSessions, turn: &mut Turn<'_>) -> Result<()> {
+        let closed = shard.close(turn.time);
+        turn.output.push(self.results(shard, &closed)?);
+        Ok(())
+    }
+
+    fn flush(&self, shard: &mut OpenSessions, _: &mut Turn<'_>) -> Result<()> {
+        if shard.by_start.len() < shard.sessions.len() / 4 {
+            shard.compact();
         }
         Ok(())
     }
 
-    fn due(&self) -> Option<i64> {
-        self.index.by_end.peek().map(|Reverse((end, _))| end + 1 + self.time.1)
+    fn due(&self, shard: &OpenSessions) -> Option<i64> {
+        shard.by_end.peek().map(|Reverse((end, _))| end + shard.closes_after)
     }
 
-    fn late_rows(&self) -> u64 {
-        self.stored.late_rows
+    fn closes(&self) -> bool {
+        true
+    }
+}
+
+impl Cache for OpenSessions {
+    fn slots(&self) -> &Slots {
+        &self.slots
     }
 
     fn size(&self) -> usize {
-        self.stored.keys.size() + self.stored.accumulators.size() + SESSION_BYTES * self.stored.sessions.len()
+        self.slots.size() + self.accumulators.size() + SESSION_BYTES * self.sessions.len()
     }
 
-    fn state(&self) -> Option<State> {
-        Some(State::Sessions(self.stored.clone()))
+    fn write(&self, slot: u32, _: bool, out: &mut Vec<u8>) -> Result<Fragment> {
+        let mut fragment = Fragment::Deleted;
+        for (number, session) in self.of_key(slot) {
+            put_number(out, session.start);
+            put_number(out, session.end);
+            self.accumulators.write(number, true, out)?;
+            fragment = Fragment::Whole;
+        }
+        Ok(fragment)
     }
 
-    fn restore(&mut self, state: State) -> Result<()> {
-        let State::Sessions(mut stored) = state else { return Err(misfit()) };
-        stored.accumulators.revive(&self.aggregation)?;
-        (self.index, self.stored) = (Index::of(&stored), stored);
-        Ok(())
+    fn due_of(&self, slot: u32) -> Option<i64> {
+        self.of_key(slot).next().map(|(_, first)| first.end + self.closes_after)
+    }
+
+    fn saved(&mut self) {
+        self.slots.saved();
     }
 }

@@ -1,17 +1,22 @@
 //! Chooses the operator for a `GROUP BY`, by what its keys have to do with time.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, when};
 use hybrid_source::Result;
-use hybrid_source_connectors::ValueOptions;
 
-use super::continuous::{Planner, listed};
+use super::continuous::Planner;
 use super::shape::{Shape, Timing, arrow_schema, bare};
-use crate::accumulators::{Accumulator, Call, Kind, cells};
+use super::shown::listed;
+use super::{Grouping, meaning, type_label};
+use crate::accumulators::{Call, Kind};
 use crate::error::{in_plan, needs_batch};
+use crate::functions::sums::summed_as;
 use crate::operators::aggregation::{Aggregation, Wired};
-use crate::operators::{Bound, Clock, Grouped, Sessions, Windowed};
+use crate::operators::{Bound, Clock, Grouped, Sessions, Sharded, Windowed};
+use crate::state::cells;
 
 /// An aggregation as its inputs are added.
 struct Wiring<'a> {
@@ -23,10 +28,15 @@ struct Wiring<'a> {
 
 impl Wiring<'_> {
     fn input(&mut self, expr: &Expr) -> Result<usize> {
-        if let Some(known) = self.exprs.iter().position(|known| known == bare(expr) && !known.is_volatile()) {
+        self.input_as(expr, self.input.type_of(expr)?)
+    }
+
+    fn input_as(&mut self, expr: &Expr, kind: DataType) -> Result<usize> {
+        let is_same =
+            |(known, (_, own)): (&Expr, &(_, DataType))| known == bare(expr) && *own == kind && !known.is_volatile();
+        if let Some(known) = self.exprs.iter().zip(&self.aggregation.inputs).position(is_same) {
             return Ok(known);
         }
-        let kind = expr.get_type(&self.input.columns).map_err(in_plan)?;
         self.aggregation.inputs.push((self.input.compile(expr, &self.planner.state)?, kind));
         self.exprs.push(bare(expr).clone());
         Ok(self.exprs.len() - 1)
@@ -38,10 +48,7 @@ impl Wiring<'_> {
         }
         let place = self.input(expr)?;
         if !cells::is_supported(&self.aggregation.inputs[place].1) {
-            return Err(needs_batch(format!(
-                "GROUP BY {} is not supported over an array, a map or a row",
-                listed([expr])
-            )));
+            return Err(needs_batch(format!("GROUP BY {} is not supported over that type", listed([expr]))));
         }
         self.aggregation.keys.push(place);
         Ok(())
@@ -49,7 +56,11 @@ impl Wiring<'_> {
 
     fn call(&mut self, expr: &Expr) -> Result<()> {
         let text = listed([expr]);
-        let unsupported = || needs_batch(format!("{text} has no running form here; COUNT, SUM, AVG, MIN and MAX have"));
+        let unsupported = || {
+            needs_batch(format!(
+                "{text} has no running form here; COUNT, SUM, AVG, MIN, MAX, FIRST_VALUE and LAST_VALUE have"
+            ))
+        };
         let Expr::AggregateFunction(AggregateFunction { func, params }) = bare(expr) else { return Err(unsupported()) };
         let kind = match (self.planner.session.functions.aggregate(func.name()), func.name()) {
             _ if !params.order_by.is_empty() => return Err(unsupported()),
@@ -59,6 +70,11 @@ impl Wiring<'_> {
             (_, "avg") => Kind::Avg,
             (_, "min") => Kind::Min,
             (_, "max") => Kind::Max,
+            _ if params.null_treatment == Some(datafusion::logical_expr::expr::NullTreatment::RespectNulls) => {
+                return Err(unsupported());
+            }
+            (_, "first_value") => Kind::First,
+            (_, "last_value") => Kind::Last,
             _ => return Err(unsupported()),
         };
         let is_distinct = params.distinct && !matches!(kind, Kind::Min | Kind::Max);
@@ -67,13 +83,14 @@ impl Wiring<'_> {
             if self.input.column_of(argument).is_some_and(|column| self.input.timings[column].session.is_some()) {
                 self.input.check_has_no_session()?;
             }
+            let own = self.input.type_of(argument)?;
+            let own = if let Kind::Sum | Kind::Avg = kind { summed_as(&own) } else { own };
             match (bare(argument), &params.filter) {
                 (Expr::Literal(value, _), _) if matches!(kind, Kind::Count) && !is_distinct && !value.is_null() => {}
-                (Expr::Column(_), _) | (_, None) => arguments.push(self.input(argument)?),
+                (Expr::Column(_), _) | (_, None) => arguments.push(self.input_as(argument, own)?),
                 // It may fail on the rows that the filter leaves out.
-                (_, Some(filter)) => {
-                    arguments.push(self.input(&when((**filter).clone(), argument.clone()).end().map_err(in_plan)?)?)
-                }
+                (_, Some(filter)) => arguments
+                    .push(self.input_as(&when((**filter).clone(), argument.clone()).end().map_err(in_plan)?, own)?),
             }
         }
         let as_condition =
@@ -88,16 +105,14 @@ impl Wiring<'_> {
             is_distinct,
             retracts: self.input.changes,
         };
-        self.aggregation.calls.push(Wired { empty: Accumulator::new(&call)?, call, arguments, filter });
+        call.accumulator()?;
+        self.aggregation.calls.push(Wired { call, arguments, filter });
         Ok(())
     }
 
     /// Tells apart two plans of one query, in case a later DataFusion orders or types them differently.
     fn layout(&self, aggregate: &Aggregate) -> String {
-        let type_of = |place: &usize| {
-            let kind = &self.aggregation.inputs[*place].1;
-            format!("{}/{}", ValueOptions::type_name(kind), kind.primitive_width().unwrap_or(0))
-        };
+        let type_of = |place: &usize| type_label(&self.aggregation.inputs[*place].1);
         let types = |places: &[usize]| places.iter().map(type_of).collect::<Vec<_>>().join(",");
         let call = |(wired, expr): (&Wired, &Expr)| {
             let name = if let Expr::AggregateFunction(own) = bare(expr) { own.func.name() } else { "" };
@@ -149,22 +164,30 @@ impl Planner<'_> {
         let bound = timings.iter().position(|timing| timing.session.is_some()).or(closing);
         let bound =
             bound.map(|key| Ok::<_, hybrid_source::Error>((wiring.input(&grouped[key])?, timings[key]))).transpose()?;
-        let (layout, aggregation) = (wiring.layout(aggregate), wiring.aggregation);
+        let (layout, aggregation) = (wiring.layout(aggregate), Arc::new(wiring.aggregation));
+        let depends_on_order =
+            aggregation.calls.iter().any(|wired| matches!(wired.call.kind, Kind::First | Kind::Last));
+        self.prefers_batch |= depends_on_order;
+        let rows = meaning::of("groups", [input.rows].into_iter().chain(input.meanings_of(grouped)));
+        let meanings = input.meanings_of(grouped.iter().chain(&aggregate.aggr_expr));
+        let input = self.guarded(input, aggregation.inputs.iter().map(|(own, _)| own.clone()));
+        let mut grouping = Grouping { aggregation: aggregation.clone(), is_updating: bound.is_none(), sessions: None };
         let clock = bound.and_then(|(_, timing)| timing.closes).map(|(clock, _)| clock);
         let time = if clock == Some(Clock::Event) { "event" } else { "processing" };
         let line = |kind: &str| Some(format!("{kind} by [{}]: {}", listed(grouped), listed(&aggregate.aggr_expr)));
         let changes = input.changes;
         let shape = match bound {
+            Some((_, Timing { session: Some(_), .. })) if depends_on_order => {
+                return Err(needs_batch("FIRST_VALUE and LAST_VALUE are not supported over a SESSION"));
+            }
             Some((place, Timing { session: Some((_, gap)), closes: Some((_, after)), .. })) if !changes => {
                 let bounds =
                     timings.iter().enumerate().filter_map(|(key, timing)| Some((key, timing.session?.0))).collect();
                 self.windows += 1;
                 timings.iter_mut().for_each(|timing| *timing = after_sessions(*timing, self.windows));
-                self.then(
-                    input,
-                    Sessions::new(aggregation, (place, after - 1), gap, bounds),
-                    line(&format!("Sessions in {time} time")),
-                )
+                let sessions = Sessions { aggregation, time: (place, after - 1), gap, bounds };
+                grouping.sessions = Some((after - 1, sessions.closes_after()));
+                self.then(input, Sharded::new(sessions), line(&format!("Sessions in {time} time")))
             }
             Some((_, Timing { session: Some(_), .. })) => {
                 return Err(needs_batch(
@@ -179,11 +202,13 @@ impl Planner<'_> {
             None => {
                 timings.iter_mut().for_each(|timing| timing.closes = None);
                 // An aggregate that forgot a row could not take its retraction.
-                let time_to_live = self.session.settings.time_to_live.filter(|_| !changes && !grouped.is_empty());
-                self.then(input, Grouped::new(aggregation, time_to_live), line("Updating groups"))
+                let time_to_live =
+                    self.session.settings.time_to_live_millis().filter(|_| !changes && !grouped.is_empty());
+                self.then(input, Sharded::new(Grouped { aggregation, time_to_live }), line("Updating groups"))
             }
         };
-        (self.steps[shape.step].clock, self.steps[shape.step].layout) = (clock, Some(layout));
+        let shape = Shape { meanings, rows, is_unordered: false, ..shape };
+        self.keep_state(&shape, layout, shape.whole_meaning(), clock).grouping = Some(grouping);
         let key = Some(key_of(&timings));
         if bound.is_some_and(|(_, timing)| timing.session.is_some()) {
             // A session's start fixes its end only among the rows of one key.

@@ -3,8 +3,10 @@
 mod expressions;
 mod lateral;
 pub(crate) mod template;
+mod temporal;
 mod windows;
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
@@ -38,7 +40,7 @@ impl VisitorMut for Rewriter<'_> {
     type Break = Error;
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        go_on(expressions::rewrite(expr, self.mode))
+        go_on(expressions::rewrite(expr, self.mode, self.functions))
     }
 
     fn post_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<Error> {
@@ -51,33 +53,50 @@ impl VisitorMut for Rewriter<'_> {
         ControlFlow::Continue(())
     }
 
-    /// A column that has no name is named by its text, as the user wrote it.
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         if select.into.is_some() {
             return ControlFlow::Break(Error::config("SELECT INTO is not supported").with_help("use INSERT INTO"));
         }
-        for item in &mut select.projection {
-            let SelectItem::UnnamedExpr(expr) = item else { continue };
-            let name = match &*expr {
-                Expr::Identifier(_) => continue,
-                Expr::CompoundIdentifier(parts) if parts.len() == 2 && parts[0].value != parts[1].value => {
-                    parts[1].value.clone()
-                }
-                other => other.to_string().replace('`', ""),
-            };
-            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('`', name) };
-        }
+        name_columns(select);
         go_on(cast_numbers_that_are_keys(select))
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         let mut rewrite = || {
+            temporal::as_conditions(select)?;
             windows::table_functions(select, self.mode)?;
             lateral::unnest(select, self.functions)?;
             windows::group_window(select, self.mode)
         };
         go_on(rewrite())
     }
+}
+
+/// A column that has no name is named by its text, as the user wrote it. As in Flink, a second `ts` is `ts0`.
+fn name_columns(select: &mut Select) {
+    let alias = |item: &SelectItem| {
+        if let SelectItem::ExprWithAlias { alias, .. } = item { Some(alias.value.clone()) } else { None }
+    };
+    let mut taken: HashSet<_> = select.projection.iter().filter_map(alias).collect();
+    for item in &mut select.projection {
+        let SelectItem::UnnamedExpr(expr) = item else { continue };
+        let wanted = match &*expr {
+            Expr::Identifier(name) => name.value.clone(),
+            Expr::CompoundIdentifier(parts) if parts.len() == 2 && parts[0].value != parts[1].value => {
+                parts[1].value.clone()
+            }
+            other => other.to_string().replace('`', ""),
+        };
+        let name = unique_name(&wanted, &mut taken);
+        if name != wanted || !matches!(expr, Expr::Identifier(_)) {
+            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: Ident::with_quote('`', name) };
+        }
+    }
+}
+
+pub(crate) fn unique_name(wanted: &str, taken: &mut HashSet<String>) -> String {
+    let mut names = std::iter::once(wanted.to_owned()).chain((0..).map(|number| format!("{wanted}{number}")));
+    names.find(|name| taken.insert(name.clone())).unwrap_or_default()
 }
 
 /// DataFusion puts an alias's expression in its place, and would then take a whole number for a position.

@@ -2,7 +2,10 @@
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, TableAlias, TableFactor, Value, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, Query,
+    TableAlias, TableFactor, Value, VisitMut, VisitorMut,
+};
 use hybrid_source::{Error, Result};
 
 use crate::syntax::parser;
@@ -19,6 +22,24 @@ pub(crate) fn query(text: &str, parts: &[Expr], input: Option<&TableFactor>) -> 
     let mut query = parser(text)?.parse_query().map_err(Error::config)?;
     let _ = query.visit(&mut Filler { parts, input });
     Ok(query)
+}
+
+pub(crate) fn function(name: &str, arguments: Vec<Expr>) -> Expr {
+    let args = arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).collect();
+    Expr::Function(Function {
+        name: ObjectName::from(vec![Ident::new(name)]),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        within_group: Vec::new(),
+        filter: None,
+        null_treatment: None,
+        over: None,
+    })
+}
+
+pub(crate) fn text(text: impl Into<String>) -> Expr {
+    Expr::value(Value::SingleQuotedString(text.into()))
 }
 
 pub(crate) fn quoted(name: &str) -> String {

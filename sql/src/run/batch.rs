@@ -5,9 +5,10 @@ use std::task::{Context, Poll, ready};
 
 use datafusion::error::DataFusionError;
 use futures::{FutureExt, TryStreamExt};
-use hybrid_source::{Batch, Executor, Result, Task};
+use hybrid_source::{Batch, Executor, Result, StateFile, Task};
 
-use super::{Engine, QueryState};
+use super::Engine;
+use super::stored::Saved;
 use crate::Changes;
 use crate::columns::batch;
 use crate::error::{bug, in_plan, in_rows};
@@ -19,8 +20,7 @@ pub(super) struct InBatch {
 }
 
 impl InBatch {
-    pub(super) fn open(plan: Arc<Plan>, state: Option<QueryState>, executor: &Executor) -> Self {
-        let is_delivered = state.is_some_and(|state| state.is_delivered);
+    pub(super) fn open(plan: Arc<Plan>, is_delivered: bool, executor: &Executor) -> Self {
         if is_delivered {
             tracing::warn!("this checkpoint has had the query's result; to run it again, start with a new checkpoint");
         }
@@ -36,7 +36,7 @@ async fn result(plan: Arc<Plan>) -> Result<Option<Changes>> {
         let rows = &parts.push_mut(Changes::inserts(batch(&plan.schema, rows.columns(), rows.num_rows())?)).rows;
         // Batches may be slices of one buffer.
         size += rows.columns().iter().flat_map(|column| column.to_data().get_slice_memory_size()).sum::<usize>();
-        if size > plan.settings.state_limit {
+        if size > plan.session.settings.batch_limit() {
             return Err(in_rows(DataFusionError::ResourcesExhausted(String::new())));
         }
     }
@@ -51,7 +51,7 @@ impl Engine for InBatch {
         Poll::Ready(result)
     }
 
-    fn snapshot(&self) -> Result<QueryState> {
-        Ok(QueryState { is_delivered: self.is_delivered, ..QueryState::default() })
+    fn snapshot(&mut self, _: &mut Vec<StateFile>) -> Result<Saved> {
+        Ok(Saved { is_delivered: self.is_delivered, ..Saved::default() })
     }
 }

@@ -8,182 +8,142 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use hybrid_source::{Backlog, Batch, Error, Executor, Result};
+use hybrid_source::{Backlog, Error, Executor, Result, StateFile};
+use hybrid_source_connectors::Records;
+use rayon::prelude::*;
 
 use super::inputs::{Arrival, Inputs};
-use super::{Engine, Host, Progress, QueryState};
+use super::pipeline::Pipeline;
+use super::stored::{Resumed, Saved};
+use super::{Engine, Host, Progress};
 use crate::Changes;
 use crate::functions::builtin::now;
-use crate::operators::{Clock, Emit, Operator, misfit};
-use crate::plan::{Plan, Step, Work};
-use crate::table::Scan;
+use crate::operators::{Advanced, Clock, Setup};
+use crate::plan::{Plan, Step};
 
-/// While input is ready, so many records share a flush, and a group that they all touch changes once.
+/// While input is ready, so many records go through the steps at once, which gives each thread enough to do.
+const RECORDS_PER_ROUND: usize = 32 << 10;
+/// So many share a flush, and a group that they all touch changes once.
 const RECORDS_PER_FLUSH: usize = 256 << 10;
+/// A watermark waits for the end of a round only after so many records. That can only make fewer rows late.
+const WATERMARK_WAITS_FROM: usize = 2 << 10;
 
 pub(super) struct Continuous {
     plan: Arc<Plan>,
     inputs: Inputs,
-    operators: Vec<Box<dyn Operator>>,
-    output: Vec<Changes>,
+    pipeline: Pipeline,
     executor: Executor,
     alarm: Option<(i64, BoxFuture<'static, ()>)>,
     progress: Progress,
+    /// `Partly` while a step has more to give for the time that it has reached. No input is taken until then.
+    advanced: Advanced,
     /// An input's, which waits until what came before it is given.
     failure: Option<Error>,
     /// An operator's. Its state may be half changed, so there can be no more checkpoints.
     torn: Option<Error>,
 }
 
-fn parts(plan: &Plan) -> (&[Step], &[(Scan, usize)]) {
-    match &plan.work {
-        Work::Continuous { steps, scans } => (steps, scans),
-        Work::Batch(..) => (&[], &[]),
-    }
-}
-
-/// Calls the first of `operators`, and passes what it gives on to the result.
-fn drive(
-    steps: &[Step],
-    operators: &mut [Box<dyn Operator>],
-    output: &mut Vec<Changes>,
-    call: &mut dyn FnMut(&mut dyn Operator, Emit<'_>) -> Result<()>,
-) -> Result<()> {
-    let place = steps.len() - operators.len();
-    let Some((own, later)) = operators.split_first_mut() else { return Ok(()) };
-    call(&mut **own, &mut |changes| match steps[place].next {
-        _ if changes.is_empty() => Ok(()),
-        Some(next) => push(steps, &mut later[next - place - 1..], output, changes),
-        None => {
-            output.push(changes);
-            Ok(())
-        }
-    })
-}
-
-fn push(
-    steps: &[Step],
-    operators: &mut [Box<dyn Operator>],
-    output: &mut Vec<Changes>,
-    changes: Changes,
-) -> Result<()> {
-    let mut changes = Some(changes);
-    drive(steps, operators, output, &mut |operator, emit| {
-        changes.take().map_or(Ok(()), |changes| operator.push(changes, emit))
-    })
-}
-
 impl Continuous {
     pub(super) async fn open(
         plan: Arc<Plan>,
-        state: Option<QueryState>,
+        resumed: Option<Resumed>,
+        setup: &Setup,
         host: Host,
         progress: Progress,
     ) -> Result<Self> {
-        let (steps, scans) = parts(&plan);
-        let mut operators: Vec<_> = steps.iter().map(|step| step.operator.duplicate()).collect();
-        let (positions, stored) = state.map(|state| (state.positions, state.operators)).unzip();
-        if let Some(stored) = stored {
-            if !steps.iter().flat_map(|step| &step.layout).eq(stored.iter().map(|(layout, _)| layout)) {
-                return Err(misfit());
-            }
-            let stateful = operators.iter_mut().zip(steps).filter(|(_, step)| step.layout.is_some());
-            stateful.zip(stored).try_for_each(|((operator, _), (_, state))| operator.restore(state))?;
+        let Resumed { positions, stores, earlier } = resumed.unwrap_or_default();
+        let inputs = Inputs::open(plan.graph(), positions, &host).await?;
+        let mut pipeline = Pipeline::start(plan.clone(), setup, stores)?;
+        if let Some(earlier) = earlier {
+            pipeline.restate(earlier, setup)?;
         }
-        let inputs = Inputs::open(scans, positions.as_deref(), &host).await?;
-        progress.0.late_rows.store(operators.iter().map(|operator| operator.late_rows()).sum(), Ordering::Relaxed);
-        Ok(Self {
-            plan,
-            inputs,
-            operators,
-            output: Vec::new(),
-            executor: host.executor,
-            alarm: None,
-            progress,
-            failure: None,
-            torn: None,
-        })
+        progress.0.late_rows.store(pipeline.late_rows(), Ordering::Relaxed);
+        let (executor, advanced) = (host.executor, Advanced::Partly);
+        Ok(Self { plan, inputs, pipeline, executor, alarm: None, progress, advanced, failure: None, torn: None })
     }
 
-    /// True if more input may be ready.
-    fn take_in(&mut self, cx: &mut Context<'_>) -> Result<bool> {
-        let (plan, mut taken) = (self.plan.clone(), 0);
-        let (steps, scans) = parts(&plan);
-        while self.output.is_empty() && taken < RECORDS_PER_FLUSH {
-            let satisfied = steps.iter().zip(&self.operators).filter(|(_, operator)| operator.is_satisfied());
-            satisfied.for_each(|(step, _)| self.inputs.abandon(step.scans.clone()));
+    /// The records of one round, each with its input's number, and whether more may be ready.
+    fn gather(&mut self, cx: &mut Context<'_>) -> (Vec<(usize, Records)>, bool) {
+        let (mut round, mut taken) = (Vec::new(), 0);
+        self.inputs.abandon(&self.pipeline.satisfied());
+        while taken < RECORDS_PER_ROUND {
             match self.inputs.poll_next(cx) {
-                Poll::Pending => return Ok(false),
-                Poll::Ready(Err(error)) => return Ok(self.failure.replace(error).is_some()),
-                Poll::Ready(Ok(Arrival::Time)) => self.advance()?,
+                Poll::Pending => return (round, false),
+                Poll::Ready(Err(error)) => return (round, self.failure.replace(error).is_some()),
+                Poll::Ready(Ok(Arrival::Watermark)) if taken >= WATERMARK_WAITS_FROM => {}
+                Poll::Ready(Ok(Arrival::Watermark | Arrival::End)) => break,
                 Poll::Ready(Ok(Arrival::Records(number, records))) => {
-                    let (scan, step) = &scans[number];
-                    let feed =
-                        |rows| push(steps, &mut self.operators[*step..], &mut self.output, Changes::inserts(rows));
-                    scan.rows(&records).and_then(feed).map_err(|error| error.context(scan.place(&records)))?;
                     // A small batch costs about as much as a hundred records.
                     taken += records.len().max(100);
-                    self.progress.0.records.fetch_add(records.len() as u64, Ordering::Relaxed);
-                    self.check_size()?;
+                    round.push((number, records));
+                    if self.pipeline.has_limit() {
+                        break;
+                    }
                 }
             }
         }
-        Ok(true)
+        (round, true)
     }
 
-    /// In the order of the steps, so that a window has the rows of an earlier one before it closes.
-    fn advance(&mut self) -> Result<()> {
-        let (steps, now) = (parts(&self.plan).0, now());
-        for (place, step) in steps.iter().enumerate() {
-            let time = match step.clock {
-                _ if self.inputs.have_ended(step.scans.clone()) => i64::MAX,
-                None => continue,
-                Some(Clock::Event) => self.inputs.watermark(step.scans.clone()),
-                Some(Clock::Processing) => now,
+    /// True if there may be more to do at once.
+    fn work(&mut self, cx: &mut Context<'_>) -> Result<bool> {
+        if self.advanced == Advanced::Partly {
+            return self.settle().map(|()| true);
+        }
+        let (plan, mut taken) = (self.plan.clone(), 0);
+        let has_clock = plan.graph().steps.iter().any(|step| step.clock.is_some());
+        loop {
+            let (round, may_have_more) = self.gather(cx);
+            let records: usize = round.iter().map(|(_, records)| records.len()).sum();
+            let decode = |(number, records): &(usize, Records)| {
+                Ok((*number, plan.graph().inputs[*number].scan.changes(records)?))
             };
-            drive(steps, &mut self.operators[place..], &mut self.output, &mut |operator, emit| {
-                operator.advance(time, emit)
-            })?;
+            let decoded = round.par_iter().map(decode).collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
+            self.pipeline.feed(decoded)?;
+            self.progress.0.records.fetch_add(records as u64, Ordering::Relaxed);
+            taken += records.max(100);
+            let is_last = !may_have_more
+                || round.is_empty() && self.inputs.are_waiting()
+                || taken >= RECORDS_PER_FLUSH
+                || self.pipeline.is_full();
+            if is_last || has_clock || self.pipeline.has_output() {
+                self.settle()?;
+            }
+            if is_last || self.pipeline.has_output() || self.advanced == Advanced::Partly {
+                return Ok(may_have_more || self.advanced == Advanced::Partly);
+            }
         }
-        Ok(())
     }
 
-    fn flush(&mut self) -> Result<()> {
-        self.advance()?;
-        let (steps, now) = (parts(&self.plan).0, now());
-        for place in 0..steps.len() {
-            drive(steps, &mut self.operators[place..], &mut self.output, &mut |operator, emit| {
-                operator.flush(now, emit)
-            })?;
+    fn settle(&mut self) -> Result<()> {
+        let (inputs, now) = (&self.inputs, now());
+        self.advanced = self.pipeline.settle(|step: &Step| match step.clock {
+            Some(Clock::Expiry) => Some(now),
+            _ if inputs.have_ended(step.uses.clone()) => Some(i64::MAX),
+            Some(Clock::Event) => Some(inputs.watermark(step.uses.clone())),
+            Some(Clock::Processing) => Some(now),
+            None => None,
+        })?;
+        if self.advanced == Advanced::Wholly {
+            self.inputs.release();
         }
-        let late: u64 = self.operators.iter().map(|operator| operator.late_rows()).sum();
-        if self.progress.0.late_rows.swap(late, Ordering::Relaxed).checked_ilog10() < late.checked_ilog10() {
+        let (counts, late) = (&self.progress.0, self.pipeline.late_rows());
+        if counts.late_rows.swap(late, Ordering::Relaxed).checked_ilog10() < late.checked_ilog10() {
             tracing::warn!(
                 "rows that came after their window had closed, and are left out: {late}; raise the WATERMARK's delay"
             );
         }
-        self.progress.0.skipped.store(self.inputs.skipped(), Ordering::Relaxed);
-        self.check_size()
+        counts.skipped.store(self.inputs.skipped() + self.pipeline.skipped(), Ordering::Relaxed);
+        *counts.watermark.lock().unwrap_or_else(std::sync::PoisonError::into_inner) = self.inputs.least_watermark();
+        counts.state_bytes.store(self.pipeline.make_room()?, Ordering::Relaxed);
+        Ok(())
     }
 
-    fn check_size(&self) -> Result<()> {
-        let (size, limit) =
-            (self.operators.iter().map(|operator| operator.size()).sum::<usize>(), self.plan.settings.state_limit);
-        self.progress.0.state_bytes.store(size as u64, Ordering::Relaxed);
-        if size <= limit {
-            return Ok(());
-        }
-        Err(Error::failed(format!("the query's state has {size} bytes, and its limit is {limit}")).with_help(
-            "raise 'table.exec.state.limit'; or let groups expire with 'table.exec.state.ttl'; \
-             or let windows close sooner, with the table's 'event_time.max_drift', 'event_time.idle_after' or 'time_ordered'",
-        ))
-    }
-
-    /// Wakes the task when processing time gives an operator work.
+    /// Wakes the task when processing time gives an operator work, or an input has waited long enough.
     fn set_alarm(&mut self, cx: &mut Context<'_>) {
-        let timed =
-            parts(&self.plan).0.iter().zip(&self.operators).filter(|(step, _)| step.clock != Some(Clock::Event));
-        let Some(due) = timed.filter_map(|(_, operator)| operator.due()).min() else { return };
+        let stalled = self.pipeline.due(|clock| clock == Some(Clock::Event)).and_then(|_| self.inputs.warn_of_stalls());
+        let dues = [self.pipeline.due(|clock| clock != Some(Clock::Event)), self.inputs.held_until(), stalled];
+        let Some(due) = dues.into_iter().flatten().min() else { return };
         self.alarm.take_if(|(set, _)| *set != due);
         let wait = || self.executor.sleep(Duration::from_millis((due - now()).max(1) as u64));
         if self.alarm.get_or_insert_with(|| (due, wait())).1.poll_unpin(cx).is_ready() {
@@ -195,14 +155,11 @@ impl Continuous {
 
 impl Engine for Continuous {
     fn poll_changes(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Changes>>> {
-        self.torn.as_ref().or(self.failure.as_ref()).map_or(Ok(()), |error| Err(error.clone()))?;
-        let mut step = || {
-            let may_have_more = self.take_in(cx)?;
-            self.flush()?;
-            Ok((may_have_more, Changes::concat(std::mem::take(&mut self.output))?))
-        };
+        let failure = self.failure.as_ref().filter(|_| self.advanced == Advanced::Wholly);
+        self.torn.as_ref().or(failure).map_or(Ok(()), |error| Err(error.clone()))?;
+        let mut step = || Ok((self.work(cx)?, self.pipeline.take_output()?));
         let (may_have_more, changes) = step().inspect_err(|error: &Error| self.torn = Some(error.clone()))?;
-        if changes.is_some() || self.inputs.have_ended(0..parts(&self.plan).1.len()) {
+        if changes.is_some() || (self.advanced == Advanced::Wholly && self.inputs.have_all_ended()) {
             return Poll::Ready(Ok(changes));
         }
         if may_have_more || self.failure.is_some() {
@@ -212,13 +169,13 @@ impl Engine for Continuous {
         Poll::Pending
     }
 
-    fn snapshot(&self) -> Result<QueryState> {
-        self.torn
-            .as_ref()
-            .map_or(Ok(()), |error| Err(Error::new(error.kind(), "the query failed midway through a batch")))?;
-        let stateful = parts(&self.plan).0.iter().zip(&self.operators);
-        let operators = stateful.filter_map(|(step, operator)| step.layout.clone().zip(operator.state())).collect();
-        Ok(QueryState { positions: self.inputs.positions()?, operators, is_delivered: false })
+    fn snapshot(&mut self, files: &mut Vec<StateFile>) -> Result<Saved> {
+        if let Some(error) = &self.torn {
+            return Err(Error::new(error.kind(), "the query failed midway through a batch"));
+        }
+        let steps = self.pipeline.save(files).inspect_err(|error| self.torn = Some(error.clone()))?;
+        // Until its new result has been given, the state is still the earlier query's.
+        Ok(Saved { tables: self.inputs.positions()?, steps, is_delivered: false, earlier: self.pipeline.earlier() })
     }
 
     fn backlog(&self) -> Backlog {

@@ -5,14 +5,14 @@ use std::task::{Context, Poll, ready};
 
 use hybrid_source::{
     Address, Backlog, Batch, Boundedness, Checkpoint, EnumeratorContext, Error, ErrorKind, ReaderContext, ReaderId,
-    ReaderOutput, Result, Source, SourceContext, SourceReader, Split, SplitEnumerator, SplitId, StoredSource,
-    Versioned,
+    ReaderOutput, Result, Source, SourceContext, SourceReader, Split, SplitEnumerator, SplitId, StateFile,
+    StoredSource, Versioned,
 };
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, Host, Progress, QueryState, open};
 use crate::Changes;
-use crate::plan::{Plan, Work};
+use crate::plan::Plan;
 use crate::table::Scan;
 
 const SPLIT: &str = "query";
@@ -44,6 +44,8 @@ struct Running {
     engine: Box<dyn Engine>,
     /// The engine's state covers changes that could not be encoded, so it must not be saved.
     lost: Option<Error>,
+    /// Those that the last snapshot names.
+    files: Vec<StateFile>,
 }
 
 impl Shared {
@@ -54,15 +56,20 @@ impl Shared {
 
 impl<B: Batch> QuerySource<B> {
     fn scans(&self) -> impl Iterator<Item = &Scan> {
-        let scans = if let Work::Continuous { scans, .. } = &self.plan.work { &scans[..] } else { &[] };
-        scans.iter().map(|(scan, _)| scan)
+        self.plan.graph().inputs.iter().map(|input| &input.scan)
     }
 
     async fn open(&self, state: Option<QueryState>, context: &SourceContext<B>) -> Result<QueryEnumerator> {
-        let host = Host { executor: context.executor().clone(), cache: context.cache().cloned() };
+        let host = Host {
+            executor: context.executor().clone(),
+            cache: context.cache().cloned(),
+            files: context.files().to_vec(),
+        };
         let engine = open(self.plan.clone(), state, host, self.progress.clone()).await?;
         Ok(QueryEnumerator {
-            running: Shared(Arc::new(Mutex::new(Running { engine, lost: None }))),
+            running: Shared(Arc::new(Mutex::new(Running { engine, lost: None, files: Vec::new() }))),
+            plan: self.plan.clone(),
+            output: self.output.identity(),
             is_assigned: false,
         })
     }
@@ -77,6 +84,19 @@ impl<B: Batch> Source for QuerySource<B> {
 
     fn identity(&self) -> String {
         format!("sql {}{}", self.plan.identity, self.output.identity())
+    }
+
+    fn can_resume(&self, stored: &StoredSource) -> Result<bool> {
+        let ran_in_batch = stored.identity().starts_with(&format!("sql in batch {}; over ", self.plan.identity));
+        if stored.identity() == self.identity()
+            || (ran_in_batch && stored.identity().ends_with(&self.output.identity()))
+        {
+            return Ok(true);
+        }
+        if stored.enumerator().kind() != QueryState::KIND {
+            return Ok(false);
+        }
+        stored.enumerator().decode::<QueryState>()?.suits(&self.plan, &self.output.identity())
     }
 
     fn boundedness(&self) -> Boundedness {
@@ -123,8 +143,8 @@ impl<B: Batch> Source for QuerySource<B> {
         if !self.scans().any(|scan| scan.may_commit) {
             return Ok(());
         }
-        let positions = stored.enumerator().decode::<QueryState>()?.positions;
-        for (scan, position) in self.scans().zip(positions).collect::<Vec<_>>() {
+        let positions = stored.enumerator().decode::<QueryState>()?.0.tables;
+        for (scan, (_, position)) in self.scans().zip(positions).collect::<Vec<_>>() {
             if let Some(own) = StoredSource::of(&Checkpoint::from_bytes(&position)?)? {
                 scan.source().notify_committed(&own).await?;
             }
@@ -152,6 +172,8 @@ impl Split for QuerySplit {
 
 pub struct QueryEnumerator {
     running: Shared,
+    plan: Arc<Plan>,
+    output: String,
     is_assigned: bool,
 }
 
@@ -177,8 +199,14 @@ impl SplitEnumerator for QueryEnumerator {
     }
 
     fn snapshot(&self) -> Result<QueryState> {
-        let running = self.running.lock();
-        running.lost.clone().map_or_else(|| running.engine.snapshot(), Err)
+        let Running { engine, lost, files } = &mut *self.running.lock();
+        lost.clone().map_or(Ok(()), Err)?;
+        files.clear();
+        QueryState::of(&self.plan, self.output.clone(), engine.snapshot(files)?)
+    }
+
+    fn files(&self) -> Vec<StateFile> {
+        std::mem::take(&mut self.running.lock().files)
     }
 
     fn backlog(&self) -> Backlog {

@@ -10,8 +10,9 @@ use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::depth::shallow;
+use super::intervals::interval_millis;
 use super::tokens::{eat, is, place, text_since};
-use super::types::{column_type, interval_millis};
+use super::types::{Declared, column_type};
 use super::{Parsed, names, refuse};
 
 #[derive(Clone, Default)]
@@ -19,12 +20,17 @@ pub(crate) struct Definition {
     pub(crate) columns: Vec<Column>,
     pub(crate) watermark: Option<Watermark>,
     pub(crate) key: Option<Vec<String>>,
+    pub(crate) partitioned_by: Vec<String>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Column {
     pub(crate) name: String,
     pub(crate) origin: Origin,
+    /// Those of a second that a time is declared with.
+    pub(crate) digits: Option<u8>,
+    /// Whether it is a `TIMESTAMP_LTZ`.
+    pub(crate) is_instant: bool,
 }
 
 #[derive(Clone)]
@@ -42,7 +48,7 @@ pub(crate) enum Origin {
     },
 }
 
-/// A column of a record, in their order.
+/// A column of a record, in their order, or else a part of a change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Metadata {
     Topic,
@@ -51,6 +57,14 @@ pub(crate) enum Metadata {
     Timestamp,
     Key,
     Headers = 6,
+    /// When a row was deleted. No table declares it.
+    DeletedAt,
+    /// When Debezium saw the change.
+    IngestionTime,
+    SourceTime,
+    SourceDatabase,
+    SourceSchema,
+    SourceTable,
 }
 
 #[derive(Clone)]
@@ -60,6 +74,10 @@ pub(crate) struct Watermark {
 }
 
 impl Column {
+    pub(crate) fn new(name: impl Into<String>, origin: Origin) -> Self {
+        Self { name: name.into(), origin, digits: None, is_instant: false }
+    }
+
     /// `None` for a computed column.
     pub(crate) fn stored_type(&self) -> Option<&DataType> {
         match &self.origin {
@@ -109,18 +127,24 @@ fn column(parser: &mut Parser<'_>) -> Parsed<Column> {
     if parser.parse_keyword(Keyword::AS) {
         let (start, place) = (parser.index(), place(parser));
         let expr = Box::new(shallow(parser.parse_expr()?, place)?);
-        return Ok(Column { name, origin: Origin::Computed { expr, text: text_since(parser, start) } });
+        return Ok(Column::new(name, Origin::Computed { expr, text: text_since(parser, start) }));
     }
-    let (kind, start) = (column_type(parser)?, place(parser));
+    let (Declared { kind, digits, is_instant, .. }, start) = (column_type(parser)?, place(parser));
     if !eat(parser, "METADATA") {
-        return Ok(Column { name, origin: Origin::Field(kind) });
+        return Ok(Column { name, origin: Origin::Field(kind), digits, is_instant });
     }
     let key = if parser.parse_keyword(Keyword::FROM) { parser.parse_literal_string()? } else { name.clone() };
-    let (part, fits) = match key.to_lowercase().as_str() {
-        "topic" => (Metadata::Topic, kind == DataType::Utf8),
+    let (is_time, is_text) = (matches!(kind, DataType::Timestamp(..)), kind == DataType::Utf8);
+    let (part, fits) = match key.to_lowercase().trim_start_matches("value.") {
+        "ingestion-timestamp" => (Metadata::IngestionTime, is_time),
+        "source.timestamp" => (Metadata::SourceTime, is_time),
+        "source.database" => (Metadata::SourceDatabase, is_text),
+        "source.schema" => (Metadata::SourceSchema, is_text),
+        "source.table" => (Metadata::SourceTable, is_text),
+        "topic" => (Metadata::Topic, is_text),
         "partition" => (Metadata::Partition, kind.is_integer()),
         "offset" => (Metadata::Offset, kind.is_integer()),
-        "timestamp" => (Metadata::Timestamp, matches!(kind, DataType::Timestamp(..))),
+        "timestamp" => (Metadata::Timestamp, is_time),
         "key" => (Metadata::Key, matches!(kind, DataType::Utf8 | DataType::Binary)),
         "headers" => (Metadata::Headers, matches!(kind, DataType::Map(..) | DataType::List(_))),
         _ => (Metadata::Topic, false),
@@ -130,7 +154,7 @@ fn column(parser: &mut Parser<'_>) -> Parsed<Column> {
     if !fits {
         return refuse(start, format!("there is no metadata `{key}` of this type; there is {known}"));
     }
-    Ok(Column { name, origin: Origin::Metadata { part, kind, is_virtual: eat(parser, "VIRTUAL") } })
+    Ok(Column { name, origin: Origin::Metadata { part, kind, is_virtual: eat(parser, "VIRTUAL") }, digits, is_instant })
 }
 
 fn watermark(parser: &mut Parser<'_>) -> Parsed<Watermark> {

@@ -2,17 +2,22 @@
 
 mod ddl;
 mod depth;
+mod forms;
+mod hints;
+mod intervals;
 mod tokens;
 mod types;
 
-use datafusion::sql::sqlparser::ast::Query;
+use datafusion::sql::sqlparser::ast::{Ident, Query};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 pub(crate) use ddl::{Column, Definition, Metadata, Origin};
+use hints::Hint;
 use hybrid_source::{Error, Result};
+pub(crate) use intervals::{Length, interval, interval_millis};
 pub(crate) use tokens::parser;
-pub(crate) use types::interval_millis;
+pub(crate) use types::Declared;
 
 type Parsed<T> = Result<T, ParserError>;
 
@@ -34,8 +39,10 @@ pub(crate) struct Name {
 }
 
 pub(crate) struct Target {
-    pub(crate) table: String,
+    pub(crate) table: Ident,
     pub(crate) columns: Option<Vec<String>>,
+    /// From a hint.
+    pub(crate) options: Vec<(String, String)>,
 }
 
 #[derive(Clone)]
@@ -43,11 +50,43 @@ pub(crate) struct Select {
     pub(crate) query: Box<Query>,
     /// The same however it is spaced or commented.
     pub(crate) text: String,
+    /// The same query as text that can be parsed again, without its hints.
+    pub(crate) source: String,
+    pub(crate) hinted: Vec<Hinted>,
+}
+
+/// A use of a table with other options, and the name that stands for it in the query.
+#[derive(Clone)]
+pub(crate) struct Hinted {
+    pub(crate) name: String,
+    pub(crate) table: String,
+    pub(crate) options: Vec<(String, String)>,
 }
 
 pub(crate) fn script(text: &str) -> Result<Vec<Located>> {
-    let statements = tokens::statements(text)?.into_iter();
-    statements.map(|mut parser| whole(&mut parser, statement)).collect()
+    let (parsers, mut hints) = tokens::statements(text)?;
+    let parse = |mut parser| whole(&mut parser, statement).map(|located| with_hints(located, &mut hints));
+    let statements = parsers.into_iter().map(parse).collect::<Result<_>>()?;
+    hints::check_none_left(&hints).map(|()| statements)
+}
+
+fn with_hints(mut located: Located, hints: &mut Vec<Hint>) -> Located {
+    if let Syntax::Run { target: Some(target), .. } = &mut located.syntax {
+        target.options = hints::take(hints, &target.table).unwrap_or_default();
+    }
+    if let Syntax::Run { select, .. } | Syntax::View { select, .. } = &mut located.syntax {
+        hints::apply(hints, select);
+    }
+    located
+}
+
+/// Reads a [`Select::source`].
+pub(crate) fn query(source: &str) -> Result<Select> {
+    whole(&mut tokens::users_parser(source)?, select)
+}
+
+pub(crate) fn declared_type(text: &str) -> Result<Declared> {
+    whole(&mut parser(text)?, types::column_type)
 }
 
 /// What stands between the brackets of `CREATE TABLE`.
@@ -116,23 +155,33 @@ fn create(parser: &mut Parser<'_>) -> Parsed<Syntax> {
         parser.expect_keyword_is(Keyword::AS)?;
         return Ok(Syntax::View { name, select: select(parser)? });
     }
-    let definition = bracketed(parser, ddl::definition)?;
+    let mut definition = bracketed(parser, ddl::definition)?;
     ddl::comment(parser)?;
+    let start = tokens::place(parser);
+    if parser.parse_keywords(&[Keyword::PARTITIONED, Keyword::BY]) {
+        let columns = names(parser)?;
+        if let Some(name) = columns.iter().find(|name| definition.columns.iter().all(|column| column.name != **name)) {
+            return refuse(start, format!("the table has no column `{name}`"));
+        }
+        definition.partitioned_by = columns;
+    }
     parser.expect_keyword_is(Keyword::WITH)?;
     Ok(Syntax::Table { name, definition, options: ddl::options(parser)? })
 }
 
 fn target(parser: &mut Parser<'_>) -> Parsed<Target> {
     parser.expect_keyword_is(Keyword::INTO)?;
-    let table = parser.parse_identifier()?.value;
+    let table = parser.parse_identifier()?;
     let has_columns =
         parser.peek_token_ref().token == Token::LParen && !begins_query(&parser.peek_nth_token_ref(1).token);
-    Ok(Target { table, columns: has_columns.then(|| names(parser)).transpose()? })
+    Ok(Target { table, columns: has_columns.then(|| names(parser)).transpose()?, options: Vec::new() })
 }
 
 fn select(parser: &mut Parser<'_>) -> Parsed<Select> {
     let (start, place) = (parser.index(), tokens::place(parser));
-    Ok(Select { query: depth::shallow(parser.parse_query()?, place)?, text: tokens::text_since(parser, start) })
+    let query = depth::shallow(parser.parse_query()?, place)?;
+    let (text, source) = (tokens::text_since(parser, start), tokens::source_since(parser, start));
+    Ok(Select { query, text, source, hinted: Vec::new() })
 }
 
 fn names(parser: &mut Parser<'_>) -> Parsed<Vec<String>> {

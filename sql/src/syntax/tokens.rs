@@ -1,11 +1,13 @@
 //! The dialect, the limits on a script's size, and the few tokens that sqlparser must not see.
 
-use datafusion::sql::sqlparser::dialect::Dialect;
+use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use hybrid_source::{Error, Result};
 
-use super::at;
+use super::hints::{self, Hint};
+use super::{Parsed, at, forms};
 
 const MOST_BYTES: usize = 4 << 20;
 /// A chain of operators is a tree of that depth, and dropping it takes stack.
@@ -35,29 +37,48 @@ impl Dialect for Flink {
     fn supports_select_wildcard_except(&self) -> bool {
         true
     }
+
+    fn supports_table_versioning(&self) -> bool {
+        true
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Parsed<Expr>> {
+        forms::prefix(parser)
+    }
+
+    fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, _: u8) -> Option<Parsed<Expr>> {
+        forms::infix(parser, left)
+    }
 }
 
+pub(super) fn precedence(of: Precedence) -> u8 {
+    Flink.prec_value(of)
+}
+
+/// For text of ours. Its tokens have no places, since those would be taken for places in the script.
 pub(crate) fn parser(text: &str) -> Result<Parser<'static>> {
-    parser_of(&tokens(text)?)
+    parser_of(&without_spaces(tokens(text)?).into_iter().map(|own| TokenWithSpan::wrap(own.token)).collect::<Vec<_>>())
 }
 
-/// A parser for each statement, which ends in its semicolon if it has one.
-pub(super) fn statements(text: &str) -> Result<Vec<Parser<'static>>> {
-    let tokens = users_tokens(text)?;
+/// A parser for each statement, which ends in its semicolon if it has one, and the hints of them all.
+pub(super) fn statements(text: &str) -> Result<(Vec<Parser<'static>>, Vec<Hint>)> {
+    let (tokens, hints) = users_tokens(text)?;
     let statements = tokens.split_inclusive(|token| token.token == Token::SemiColon);
-    statements.filter(|statement| statement[0].token != Token::SemiColon).map(parser_of).collect()
+    let parsers = statements.filter(|statement| statement[0].token != Token::SemiColon).map(parser_of);
+    Ok((parsers.collect::<Result<_>>()?, hints))
 }
 
 pub(super) fn users_parser(text: &str) -> Result<Parser<'static>> {
-    parser_of(&users_tokens(text)?)
+    parser_of(&users_tokens(text)?.0)
 }
 
-fn users_tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
+fn users_tokens(text: &str) -> Result<(Vec<TokenWithSpan>, Vec<Hint>)> {
     let tokens = tokens(text)?;
+    let (hints, tokens) = (hints::all(&tokens)?, without_spaces(tokens));
     let is_ours = |pair: &&[TokenWithSpan]| matches!((&pair[0].token, &pair[1].token), (Token::Word(name), Token::LParen) if name.value.starts_with('$'));
     match tokens.windows(2).find(is_ours) {
         Some(call) => Err(at(call[0].span.start, "a function's name cannot begin with `$`")),
-        None => Ok(tokens),
+        None => Ok((tokens, hints)),
     }
 }
 
@@ -66,9 +87,12 @@ fn tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
         return Err(Error::config("the script is longer than the limit of 4 MiB"));
     }
     let tokens = Tokenizer::new(&Flink, text.trim_start_matches('\u{feff}')).tokenize_with_location();
-    let mut tokens = tokens.map_err(|error| at(error.location, error.message))?;
+    tokens.map_err(|error| at(error.location, error.message))
+}
+
+fn without_spaces(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    Ok(tokens)
+    tokens
 }
 
 fn parser_of(tokens: &[TokenWithSpan]) -> Result<Parser<'static>> {
@@ -131,6 +155,16 @@ pub(super) fn text_since(parser: &Parser<'_>, start: usize) -> String {
             word.value.to_uppercase()
         }
         Token::Word(word) if word.value.chars().all(|letter| Flink.is_identifier_part(letter)) => word.value.clone(),
+        Token::SingleQuotedString(text) => format!("'{}'", text.replace('\'', "''")),
+        other => other.to_string(),
+    };
+    (start..parser.index()).map(spell).collect::<Vec<_>>().join(" ")
+}
+
+/// Text that gives the same tokens again.
+pub(super) fn source_since(parser: &Parser<'_>, start: usize) -> String {
+    let spell = |index| match &parser.token_at(index).token {
+        Token::Word(word) if word.quote_style.is_some() => crate::rewrite::template::quoted(&word.value),
         Token::SingleQuotedString(text) => format!("'{}'", text.replace('\'', "''")),
         other => other.to_string(),
     };

@@ -1,24 +1,38 @@
-//! Column types and intervals.
-
-use std::sync::Arc;
+//! The types of columns and casts.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::sql::sqlparser::ast::{Expr, Value};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::tokens::place;
 use super::{Parsed, bracketed, refuse};
+use crate::functions::types::map_of;
 
 const MOST_NESTING: usize = 32;
-/// About a century, which leaves sums of times far from overflow.
-const LONGEST_INTERVAL: f64 = 3.2e12;
+const LONGEST_PADDING: usize = 1 << 16;
 const TYPES: &str = "BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, DOUBLE, DECIMAL, STRING, BYTES, DATE, TIME, \
                      TIMESTAMP, ARRAY, MAP and ROW";
 
-pub(super) fn column_type(parser: &mut Parser<'_>) -> Parsed<DataType> {
-    Types { parser, depth: 0, has_closed_outer: false }.parse()
+/// A type, with what Arrow's does not say of it.
+pub(crate) struct Declared {
+    pub(crate) kind: DataType,
+    /// Of a second, for a time.
+    pub(crate) digits: Option<u8>,
+    /// Of text or bytes, and whether every value has it.
+    pub(crate) length: Option<(usize, bool)>,
+    /// Whether it is a `TIMESTAMP_LTZ`.
+    pub(crate) is_instant: bool,
+}
+
+impl Declared {
+    pub(crate) fn of(kind: DataType) -> Self {
+        Self { kind, digits: None, length: None, is_instant: false }
+    }
+}
+
+pub(super) fn column_type(parser: &mut Parser<'_>) -> Parsed<Declared> {
+    Types { parser, depth: 0, has_closed_outer: false }.declared()
 }
 
 struct Types<'p, 'a> {
@@ -30,30 +44,43 @@ struct Types<'p, 'a> {
 
 impl Types<'_, '_> {
     fn parse(&mut self) -> Parsed<DataType> {
+        self.declared().map(|declared| declared.kind)
+    }
+
+    fn declared(&mut self) -> Parsed<Declared> {
         let start = place(self.parser);
         if self.depth > MOST_NESTING {
             return refuse(start, format!("the type is nested deeper than the limit of {MOST_NESTING} levels"));
         }
         let Token::Word(name) = self.parser.peek_token().token else { return refuse(start, "expected a type") };
         self.parser.advance_token();
-        let kind = match name.value.to_uppercase().as_str() {
+        let (word, mut sizes) = (name.value.to_uppercase(), Vec::new());
+        let kind = match word.as_str() {
             "ARRAY" => self.inside(|types| Ok(DataType::new_list(types.parse()?, true)))?,
             "MAP" => self.inside(Self::map)?,
             "ROW" => self.inside(Self::row)?,
-            plain => match plain_type(plain, &self.sizes()?) {
-                Some(kind) => kind,
-                None => return refuse(start, format!("this {name} is not a type; they are {TYPES}")),
-            },
+            plain => {
+                sizes = self.sizes()?;
+                let Some(kind) = plain_type(plain, &sizes) else {
+                    return refuse(start, format!("this {name} is not a type; they are {TYPES}"));
+                };
+                kind
+            }
         };
-        let noise: [&[Keyword]; 5] = [
-            &[Keyword::PRECISION],
-            &[Keyword::WITHOUT, Keyword::TIME, Keyword::ZONE],
-            &[Keyword::WITH, Keyword::LOCAL, Keyword::TIME, Keyword::ZONE],
-            &[Keyword::NOT, Keyword::NULL],
-            &[Keyword::NULL],
-        ];
-        noise.into_iter().for_each(|words| _ = !self.has_closed_outer && self.parser.parse_keywords(words));
-        Ok(kind)
+        let mut follows = |words: &[Keyword]| !self.has_closed_outer && self.parser.parse_keywords(words);
+        let _noise = follows(&[Keyword::PRECISION]) || follows(&[Keyword::WITHOUT, Keyword::TIME, Keyword::ZONE]);
+        let is_instant =
+            follows(&[Keyword::WITH, Keyword::LOCAL, Keyword::TIME, Keyword::ZONE]) || word == "TIMESTAMP_LTZ";
+        let _noise = follows(&[Keyword::NOT, Keyword::NULL]) || follows(&[Keyword::NULL]);
+        let size = sizes.first().map(|size| *size as usize);
+        let (digits, length) = match word.as_str() {
+            "TIME" => (Some(size.unwrap_or(0) as u8), None),
+            "TIMESTAMP" | "TIMESTAMP_LTZ" => (Some(size.unwrap_or(6) as u8), None),
+            "CHAR" | "BINARY" => (None, Some((size.unwrap_or(1), true))),
+            "VARCHAR" | "VARBINARY" => (None, size.map(|size| (size, false))),
+            _ => (None, None),
+        };
+        Ok(Declared { kind, digits, length, is_instant })
     }
 
     fn sizes(&mut self) -> Parsed<Vec<u64>> {
@@ -81,10 +108,9 @@ impl Types<'_, '_> {
     }
 
     fn map(&mut self) -> Parsed<DataType> {
-        let key = Field::new("key", self.parse()?, false);
+        let key = self.parse()?;
         self.parser.expect_token(&Token::Comma)?;
-        let entry = vec![key, Field::new("value", self.parse()?, true)];
-        Ok(DataType::Map(Arc::new(Field::new_struct("entries", entry, false)), false))
+        Ok(map_of(key, self.parse()?))
     }
 
     fn row(&mut self) -> Parsed<DataType> {
@@ -111,6 +137,7 @@ fn plain_type(name: &str, sizes: &[u64]) -> Option<DataType> {
         ("DECIMAL" | "DEC" | "NUMERIC", [] | [_] | [_, _]) => {
             decimal(*sizes.first().unwrap_or(&10), *sizes.get(1).unwrap_or(&0))?
         }
+        ("CHAR" | "BINARY", [size]) if *size as usize > LONGEST_PADDING => return None,
         ("STRING" | "VARCHAR" | "CHAR" | "TEXT", [] | [_]) => DataType::Utf8,
         ("BYTES" | "VARBINARY" | "BINARY", [] | [_]) => DataType::Binary,
         ("DATE", []) => DataType::Date32,
@@ -120,30 +147,4 @@ fn plain_type(name: &str, sizes: &[u64]) -> Option<DataType> {
         ("TIMESTAMP" | "TIMESTAMP_LTZ", [..=9]) => DataType::Timestamp(TimeUnit::Nanosecond, None),
         _ => return None,
     })
-}
-
-/// The length of a literal such as `INTERVAL '5' SECOND` or `INTERVAL '2 days'`. Months have none.
-pub(crate) fn interval_millis(expr: &Expr) -> Result<i64, String> {
-    let parse = || {
-        let Expr::Interval(interval) = expr else { return None };
-        let Expr::Value(value) = &*interval.value else { return None };
-        let (Value::SingleQuotedString(text) | Value::Number(text, _)) = &value.value else { return None };
-        let field = interval.leading_field.as_ref().map(ToString::to_string);
-        let (count, unit) = field.as_deref().map(|unit| (text.as_str(), unit)).or(text.trim().split_once(' '))?;
-        let units = [
-            ("millisecond", 1e0),
-            ("second", 1e3),
-            ("minute", 6e4),
-            ("hour", 3.6e6),
-            ("day", 8.64e7),
-            ("week", 6.048e8),
-        ];
-        let unit = unit.trim().to_lowercase();
-        let (_, scale) = units.into_iter().find(|(name, _)| *name == unit.trim_end_matches('s'))?;
-        let millis = count.trim().parse::<f64>().ok()? * scale;
-        let is_whole = (millis - millis.round()).abs() < 1e-3 && interval.last_field.is_none();
-        (is_whole && millis.abs() <= LONGEST_INTERVAL).then_some(millis.round() as i64)
-    };
-    parse()
-        .ok_or_else(|| format!("`{expr}` must be an interval from milliseconds to weeks, such as INTERVAL '5' SECOND"))
 }

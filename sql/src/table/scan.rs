@@ -1,34 +1,32 @@
-//! One use of a table in a query: a source that decodes only the columns that are used.
+//! One reading of a table in a query: a source that decodes only the columns that are used.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::{Array, ArrayRef, AsArray, MapArray, RecordBatch};
-use arrow::compute::is_not_null;
-use arrow::datatypes::{DataType, Field, SchemaRef};
-use datafusion::sql::sqlparser::ast::{Expr, Value};
-use hybrid_source::{Boundedness, Error, HybridSource, Result, Source, SourceStreamBuilder, Watermarks};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use hybrid_source::{Batch, Boundedness, Error, HybridSource, Result, Source, SourceStreamBuilder, Watermarks};
 use hybrid_source_connectors::job::Job;
 use hybrid_source_connectors::{Records, ValueOptions};
 
-use super::options::Needs;
+use super::changes::{Decoder, Meaning, lacks_tombstones};
+use super::keys::{KeyFormat, KeyReader};
+use super::needs::{EventTime, Needs, Reading};
+use super::options::Options;
 use super::{Backing, Table};
-use crate::columns::batch;
-use crate::error::{bug, in_rows};
-use crate::rewrite::call;
-use crate::syntax::{Column, Metadata, Origin};
+use crate::Changes;
+use crate::changes::Place;
+use crate::syntax::{Column, Origin};
+
+/// How many columns say where a change stands among those of its row.
+pub(crate) const POSITION_COLUMNS: usize = 3;
 
 pub(crate) struct Scan {
     pub(crate) name: String,
-    pub(crate) schema: SchemaRef,
     pub(crate) has_watermarks: bool,
     pub(crate) may_commit: bool,
     /// What would make it bounded, if it is not.
     pub(crate) way_to_end: String,
-    columns: Vec<Column>,
-    /// The one column is the whole value.
-    is_raw: bool,
-    has_fields: bool,
+    decoder: Decoder,
     has_begun: AtomicBool,
     reader: Reader,
 }
@@ -38,53 +36,70 @@ enum Reader {
     Program(HybridSource<Records>, Option<Watermarks<Records>>),
 }
 
+pub(crate) fn schema_of(columns: &[Column], has_positions: bool) -> SchemaRef {
+    let fields =
+        columns.iter().filter_map(|column| Some(Field::new(&column.name, column.stored_type()?.clone(), true)));
+    let positions = ["$partition", "$offset", "$time"].map(|name| Field::new(name, DataType::Int64, true));
+    let positions = &positions[..if has_positions { POSITION_COLUMNS } else { 0 }];
+    Arc::new(Schema::new(fields.chain(positions.iter().cloned()).collect::<Vec<_>>()))
+}
+
 impl Scan {
-    /// `used` are places in the table's stored schema.
-    pub(crate) fn new(name: &str, table: &Table, used: &[usize], has_watermarks: bool) -> Result<Self> {
-        Self::of(name, table, used, has_watermarks).map_err(|error| error.context(format!("table `{name}`")))
+    /// `used` are places among the table's stored columns, and include its key.
+    pub(crate) fn new(
+        name: &str,
+        table: &Table,
+        used: &[usize],
+        time: Option<&EventTime>,
+        has_watermarks: bool,
+    ) -> Result<Self> {
+        Self::of(name, table, used, time, has_watermarks).map_err(|error| error.context(format!("table `{name}`")))
     }
 
-    fn of(name: &str, table: &Table, used: &[usize], has_watermarks: bool) -> Result<Self> {
-        if table.definition.key.is_some() {
-            return Err(Error::config(
-                "a table with a PRIMARY KEY can be written, but not read: its rows would not replace each other",
-            )
-            .with_help("to read every version of each row, declare it again without the key"));
+    fn of(name: &str, table: &Table, used: &[usize], time: Option<&EventTime>, has_watermarks: bool) -> Result<Self> {
+        let (stored, options, meaning) = (table.stored_columns(), table.reading_options()?, table.meaning()?);
+        let (columns, options) =
+            (used.iter().map(|&place| stored[place].clone()).collect::<Vec<_>>(), options.as_ref());
+        let option = |key| options.and_then(|options| options.get(key));
+        let is_raw = options.map_or(table.value == ValueOptions::bytes(), Options::is_raw);
+        let in_keys = key_fields(table, options, meaning)?;
+        let are_keys_apart = options.map_or(Ok(false), Options::are_keys_apart)?;
+        let apart = if are_keys_apart { &in_keys[..] } else { &[] };
+        let needs = Reading { table, options, meaning, used: &columns, apart, is_raw }.needs(time, has_watermarks)?;
+
+        let has_history = options.is_some_and(Options::has_history) && option("tombstones") != Some("none");
+        let needs_keys = meaning == Meaning::Upserts && has_history;
+        if let Some(reason) = options.and_then(Options::why_no_tombstones).filter(|_| needs_keys) {
+            return Err(lacks_tombstones(reason));
         }
-        let stored: Vec<_> = table.definition.columns.iter().filter(|column| column.stored_type().is_some()).collect();
-        let columns: Vec<_> = used.iter().map(|&place| stored[place].clone()).collect();
-        let is_raw = match &table.backing {
-            Backing::Options(options) => options.is_raw(),
-            Backing::Program(_) => table.value == ValueOptions::bytes(),
+        let place_of = |name: &String| columns.iter().position(|column| column.name == *name);
+        let places: Vec<_> = in_keys.iter().zip(0..).filter_map(|(name, own)| Some((place_of(name)?, own))).collect();
+        let keys = if places.is_empty() { None } else { Some((key_reader(&stored, &in_keys, options)?, places)) };
+        let decoder = Decoder {
+            meaning,
+            schema: schema_of(&columns, meaning != Meaning::Appends),
+            primary_key: table.definition.key.iter().flatten().filter_map(place_of).collect(),
+            keys,
+            are_keys_apart,
+            is_raw,
+            skips_tombstones: meaning != Meaning::Upserts && (!needs.fields.is_empty() || has_watermarks),
+            needs_keys,
+            columns,
         };
-        let needs = needs(table, &columns, is_raw, has_watermarks)?;
-        let (reader, may_commit) = match &table.backing {
-            Backing::Options(options) => (Reader::Job(Box::new(options.job(&needs)?)), options.commits_a_group()),
-            Backing::Program(make) => {
-                let value =
-                    needs.fields.iter().fold(table.value.clone(), |value, (name, kind)| value.field(name, kind));
-                let value = needs.ignored.iter().fold(value, |value, (name, kind)| value.ignore(name, kind));
-                let source = make(needs.timestamp_field.iter().fold(value, ValueOptions::timestamp_field))?;
-                (Reader::Program(source, needs.delay.map(|delay| (table.tune)(Watermarks::bounded_delay(delay)))), true)
-            }
-        };
-        let schema = Arc::new(table.stored_schema().project(used).map_err(bug)?);
-        let has_fields = !needs.fields.is_empty();
         Ok(Self {
             name: name.into(),
-            schema,
             has_watermarks,
-            may_commit,
-            way_to_end: match &table.backing {
-                Backing::Options(options) => options.way_to_end(),
-                Backing::Program(_) => "give its source a stop".into(),
-            },
-            columns,
-            is_raw,
-            has_fields,
+            may_commit: options.is_none_or(Options::commits_a_group),
+            way_to_end: options.map_or("give its source a stop".into(), Options::way_to_end),
             has_begun: false.into(),
-            reader,
+            reader: reader(table, options, &needs, meaning)?,
+            decoder,
         })
+    }
+
+    /// That of its changes.
+    pub(crate) fn schema(&self) -> &SchemaRef {
+        &self.decoder.schema
     }
 
     pub(crate) fn source(&self) -> &HybridSource<Records> {
@@ -107,42 +122,27 @@ impl Scan {
         }
     }
 
-    /// A tombstone has no fields and no time, and so is no row of a table that has either.
-    pub(crate) fn rows(&self, records: &Records) -> Result<RecordBatch> {
-        if records.values().null_count() > 0 && self.has_fields | self.has_watermarks {
-            return self.rows(&records.filter(&is_not_null(records.values()).map_err(in_rows)?)?);
-        }
-        let column = |column: &Column| match &column.origin {
-            Origin::Metadata { part: Metadata::Headers, kind: DataType::Map(..), .. } => headers_as_map(records),
-            Origin::Metadata { part, .. } => Ok(records.as_arrow().column(*part as usize).clone()),
-            _ if self.is_raw => Ok(records.values().clone()),
-            _ => {
-                let field = records.values().as_struct_opt().and_then(|fields| fields.column_by_name(&column.name));
-                field.cloned().ok_or_else(|| {
-                    Error::config(format!("its source gives no field `{}`", column.name))
-                        .with_help("give the source the table's value options, and leave out `encode`")
-                })
-            }
-        };
-        let columns: Vec<_> = self.columns.iter().map(column).collect::<Result<_>>()?;
-        if records.len() > 1 && !self.has_begun.swap(true, Ordering::Relaxed) {
-            let fields = self.columns.iter().zip(&columns).filter(|(own, _)| matches!(own.origin, Origin::Field(_)));
-            for (own, _) in fields.filter(|(_, values)| values.null_count() == values.len()) {
-                tracing::warn!(
-                    "table `{}`: `{}` is null in all of the first {} rows; is that its name?",
-                    self.name,
-                    own.name,
-                    records.len()
-                );
+    pub(crate) fn changes(&self, records: &Records) -> Result<Changes> {
+        let place = Place(Some(self.place(records).into()));
+        let changes = self.decoder.changes(records).map_err(|error| place.explain(error))?;
+        if changes.len() > 1 && changes.ops.is_none() && !self.has_begun.swap(true, Ordering::Relaxed) {
+            let fields = self.decoder.columns.iter().zip(changes.rows.columns());
+            for (own, values) in fields.filter(|(own, _)| matches!(own.origin, Origin::Field(_))) {
+                if values.null_count() == values.len() {
+                    let (table, name, rows) = (&self.name, &own.name, values.len());
+                    tracing::warn!(
+                        "table `{table}`: `{name}` is null in all of the first {rows} rows; is that its name?"
+                    );
+                }
             }
         }
-        batch(&self.schema, &columns, records.len())
+        Ok(Changes { place, ..changes })
     }
 
     /// For an error that one of these records has caused.
-    pub(crate) fn place(&self, records: &Records) -> String {
+    fn place(&self, records: &Records) -> String {
         let (offsets, last) = (records.offsets(), records.len().saturating_sub(1));
-        if records.is_empty() || offsets.null_count() + records.partitions().null_count() > 0 {
+        if records.is_empty() || !records.is_placed(0) || !records.is_placed(last) {
             return format!("table `{}`", self.name);
         }
         let spell = |row| {
@@ -152,83 +152,47 @@ impl Scan {
     }
 }
 
-fn headers_as_map(records: &Records) -> Result<ArrayRef> {
-    let (_, ends, entries, nulls) = records.headers().clone().into_parts();
-    let pair = vec![Field::new("key", DataType::Utf8, false), Field::new("value", DataType::Binary, true)];
-    let entries = arrow::array::StructArray::try_new(pair.clone().into(), entries.as_struct().columns().to_vec(), None);
-    let map = entries.and_then(|entries| {
-        MapArray::try_new(Field::new_struct("entries", pair, false).into(), ends, entries, nulls, false)
-    });
-    Ok(Arc::new(map.map_err(in_rows)?))
-}
-
-fn needs(table: &Table, used: &[Column], is_raw: bool, has_watermarks: bool) -> Result<Needs> {
-    let option = |key| if let Backing::Options(options) = &table.backing { options.get(key) } else { None };
-    let watermark = table.definition.watermark.as_ref();
-    let mut needs =
-        Needs { delay: watermark.filter(|_| has_watermarks).map(|watermark| watermark.delay), ..Needs::default() };
-    if let Some(watermark) = watermark.filter(|_| has_watermarks || option("handoff.at").is_some()) {
-        needs.timestamp_field = time_field(table, &watermark.column)?;
+/// The fields that the records' keys have.
+fn key_fields(table: &Table, options: Option<&Options>, meaning: Meaning) -> Result<Vec<String>> {
+    let origin = |name: &String| table.definition.columns.iter().find(|own| own.name == *name).map(|own| &own.origin);
+    let mut names = table.definition.key.clone().unwrap_or_default();
+    if let Some(name) = names.iter().find(|name| matches!(origin(name), Some(Origin::Computed { .. }))) {
+        return Err(Error::config(format!("`{name}` is computed, and cannot be part of the PRIMARY KEY")));
     }
-    if let Some(field) = &needs.timestamp_field {
-        let reads_own_time =
-            used.iter().any(|column| matches!(column.origin, Origin::Metadata { part: Metadata::Timestamp, .. }));
-        if reads_own_time || option("value.timestamp_field").is_some_and(|other| other != field) {
-            return Err(Error::config(format!(
-                "its WATERMARK makes `{field}` the time of each record, so the query cannot have another"
-            ))
-            .with_help(
-                "leave out the 'timestamp' metadata and 'value.timestamp_field', or put the WATERMARK on that column",
-            ));
+    if meaning == Meaning::Appends {
+        names = options.map(Options::key_fields).unwrap_or_default();
+        if let Some(name) = names.iter().find(|name| !matches!(origin(name), Some(Origin::Field(_)))) {
+            return Err(Error::config(format!("'key.fields' has `{name}`, which is no plain column")));
         }
     }
-    let fields = table.definition.columns.iter().filter_map(|column| match &column.origin {
-        Origin::Field(kind) => Some((&column.name, kind)),
-        _ => None,
-    });
-    let fields: Vec<_> = fields.collect();
-    if is_raw {
-        return match fields[..] {
-            [] | [(_, DataType::Utf8 | DataType::Binary)] => Ok(needs),
-            _ => Err(Error::config("with 'value.format' = 'bytes', the value is one column of BYTES or STRING")),
-        };
-    }
-    let named = [needs.timestamp_field.as_deref(), option("value.timestamp_field"), option("value.key_field")];
-    let is_used = |name: &String| used.iter().any(|column| column.name == *name) || named.contains(&Some(name));
-    // With no field at all, they would all be inferred.
-    let needs_any = !fields.iter().any(|(name, _)| is_used(name));
-    for (place, (name, kind)) in fields.into_iter().enumerate() {
-        let list = if is_used(name) || (needs_any && place == 0) { &mut needs.fields } else { &mut needs.ignored };
-        // With no unit, a number must look like milliseconds, so that seconds are not read as 1970.
-        list.push((name.clone(), ValueOptions::type_name(kind).replace("timestamp(ms)", "timestamp")));
-    }
-    Ok(needs)
+    // Where the value has them too, only a tombstone needs the key.
+    let is_needed = meaning == Meaning::Upserts
+        || (meaning == Meaning::Appends && options.map_or(Ok(false), Options::are_keys_apart)?);
+    names.retain(|name| is_needed && matches!(origin(name), Some(Origin::Field(_))));
+    Ok(names)
 }
 
-/// The field from which the source gets the same time as `column`. `None` stands for the record's own.
-fn time_field(table: &Table, column: &str) -> Result<Option<String>> {
-    let origin = |name: &str| table.definition.columns.iter().find(|own| own.name == name).map(|own| &own.origin);
-    let converted = |expr: &Expr| {
-        let is_three = |digits: &Expr| matches!(digits, Expr::Value(own) if matches!(&own.value, Value::Number(text, _) if text == "3"));
-        let (from, is_number) = match (expr, call(expr)) {
-            (Expr::Cast { expr, .. }, _) => ((**expr).clone(), false),
-            (_, Some((name, mut own))) if name == "to_timestamp" && own.len() == 1 => (own.pop()?, false),
-            (_, Some((name, own))) if name == "to_timestamp_ltz" && own.get(1).is_none_or(is_three) => {
-                (own.first()?.clone(), true)
-            }
-            _ => return None,
-        };
-        let Expr::Identifier(name) = from else { return None };
-        let Origin::Field(kind) = origin(&name.value)? else { return None };
-        (*kind == if is_number { DataType::Int64 } else { DataType::Utf8 }).then_some(name.value)
+fn key_reader(stored: &[Column], names: &[String], options: Option<&Options>) -> Result<KeyReader> {
+    let option = |key| options.and_then(|options| options.get(key));
+    let field = |name: &String| {
+        let kind = stored.iter().find(|column| column.name == *name)?.stored_type()?;
+        Some(Field::new(
+            name.strip_prefix(option("key.fields-prefix").unwrap_or_default()).unwrap_or(name),
+            kind.clone(),
+            true,
+        ))
     };
-    match origin(column) {
-        Some(Origin::Field(_)) => Ok(Some(column.into())),
-        Some(Origin::Metadata { part: Metadata::Timestamp, .. }) => Ok(None),
-        Some(Origin::Computed { expr, .. }) if let Some(field) = converted(expr) => Ok(Some(field)),
-        _ => Err(Error::config(format!("the source cannot work out `{column}`, which has the WATERMARK")).with_help(
-            "declare a TIMESTAMP column, with 'value.fields.NAME' = 'timestamp(s)' if it holds seconds, \
-             or compute it as TO_TIMESTAMP_LTZ(millis, 3) or TO_TIMESTAMP(text)",
-        )),
-    }
+    let schema = Schema::new(names.iter().filter_map(field).collect::<Vec<_>>());
+    KeyReader::new(KeyFormat::of(option("key.format"))?, schema, options.map(Options::registry).transpose()?.flatten())
+}
+
+fn reader(table: &Table, options: Option<&Options>, needs: &Needs, meaning: Meaning) -> Result<Reader> {
+    let (Backing::Program(make), None) = (&table.backing, options) else {
+        let options = options.ok_or_else(|| crate::error::bug("a table has no options"))?;
+        return Ok(Reader::Job(Box::new(options.job(needs, &table.definition, meaning != Meaning::Appends)?)));
+    };
+    let value = needs.fields.iter().fold(table.value.clone(), |value, (name, kind)| value.field(name, kind));
+    let value = needs.ignored.iter().fold(value, |value, (name, kind)| value.ignore(name, kind));
+    let watermarks = needs.delay.map(|delay| (table.tune)(Watermarks::bounded_delay(delay)));
+    Ok(Reader::Program(make(needs.with_time(value))?, watermarks))
 }

@@ -15,6 +15,8 @@ impl State {
         let metrics = [
             ("records_total", "Records given to the sink.", Some(count(self.records))),
             ("bytes_total", "Bytes of their keys, values and headers.", Some(count(self.bytes))),
+            ("read_records_total", "Records that the query has read.", self.intake().map(|own| count(own.records))),
+            ("state_bytes", "The size of the query's state.", self.intake().map(|own| count(own.state_bytes))),
             ("source", "The current source's place in the job, from 1.", Some(count(self.source as u64 + 1))),
             ("ready", "Whether /readyz answers 200.", Some(f64::from(self.readiness().is_ok()))),
             ("lag_records", "Offsets that Kafka has beyond the job's position.", lag.map(count)),

@@ -6,7 +6,7 @@ mod status;
 
 use hybrid_source::{BoxSink, PipelineEvent, Result, Source, SourceStreamBuilder};
 pub use print::Output;
-pub use status::{Progress, Status};
+pub use status::{Intake, Progress, Status};
 use tracing::{Instrument, Span};
 
 const SPAN: &str = "job";
@@ -46,6 +46,12 @@ impl<S: Source> Runner<S> {
         if let Some(number) = number {
             self.builder = self.builder.from_checkpoint(number);
         }
+        self
+    }
+
+    /// For a source whose records are made of others, such as a query. The status then counts those too.
+    pub fn with_intake(self, intake: impl Fn() -> Intake + Send + 'static) -> Self {
+        self.status.lock().intake = Some(Box::new(intake));
         self
     }
 

@@ -67,7 +67,7 @@ pub(super) async fn run<S: Source, T, O: Output<S::Batch>>(
         stopped = &mut stop => return Ok(Some(stopped)),
     };
     if has_checkpoints {
-        status.lock().started(&stream.snapshot()?, stream.schema());
+        status.lock().started(&stream.light_snapshot()?, stream.schema());
     } else {
         status.lock().started(&Default::default(), stream.schema());
     }
@@ -151,7 +151,7 @@ impl<S: Source, O: Output<S::Batch>> Printer<S, O> {
         self.output.close()?;
         let stopped = outcome?;
         // A checkpoint only warns if the group is not committed, and whoever takes over depends on this one.
-        self.stream.notify_committed(self.stream.snapshot()?).await?;
+        self.stream.notify_committed(self.stream.light_snapshot()?).await?;
         Ok(stopped)
     }
 }

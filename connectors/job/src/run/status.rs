@@ -24,7 +24,7 @@ pub struct Status(Arc<Mutex<State>>);
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Progress {
-    /// Records given to the output. After a failure of a sink, some are given again.
+    /// Records given to the output. After a failure of a sink, some are given again. Of a query, those it has read.
     pub records: u64,
     /// Those that a checkpoint covers, each once.
     pub committed: u64,
@@ -40,8 +40,24 @@ pub struct Progress {
     pub backlog: Backlog,
 }
 
+/// What a source such as a query has taken in.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Intake {
+    /// Records that it has read.
+    pub records: u64,
+    /// Those that it has left out as bad.
+    pub skipped: u64,
+    /// Rows that came too late.
+    pub late: u64,
+    /// How far event time has come.
+    pub watermark: Option<i64>,
+    /// The size of its state.
+    pub state_bytes: u64,
+}
+
 #[derive(Default)]
 pub(super) struct State {
+    pub(super) intake: Option<Box<dyn Fn() -> Intake + Send>>,
     sources: Vec<String>,
     pub(super) source: usize,
     pub(super) records: u64,
@@ -79,8 +95,8 @@ impl Status {
     /// Its counts.
     pub fn progress(&self) -> Progress {
         let state = self.lock();
-        let State { records, committed, rate, late, source, backlog, .. } = *state;
-        Progress { records, committed, rate, skipped: state.skipped(), late, source, backlog }
+        let State { committed, rate, late, source, backlog, .. } = *state;
+        Progress { records: state.read(), committed, rate, skipped: state.skipped(), late, source, backlog }
     }
 
     /// The error says why the run should be restarted.
@@ -107,7 +123,15 @@ impl State {
     }
 
     pub(super) fn skipped(&self) -> u64 {
-        self.schema.as_ref().map_or(0, RecordSchema::skipped)
+        self.schema.as_ref().map_or(0, RecordSchema::skipped) + self.intake().map_or(0, |intake| intake.skipped)
+    }
+
+    pub(super) fn intake(&self) -> Option<Intake> {
+        self.intake.as_ref().map(|intake| intake())
+    }
+
+    fn read(&self) -> u64 {
+        self.intake().map_or(self.records, |intake| intake.records)
     }
 
     pub(super) fn failed(&mut self, error: &Error, retry_in: Option<Duration>) {
@@ -137,10 +161,14 @@ impl State {
 
     pub(super) fn report(&mut self, backlog: Backlog) {
         (self.backlog, self.last_report) = (backlog, Some(Instant::now()));
-        let (since, before) = *self.sample.get_or_insert((Instant::now(), self.records));
+        if let Some(intake) = self.intake() {
+            (self.late, self.watermark) = (intake.late, intake.watermark);
+        }
+        let read = self.read();
+        let (since, before) = *self.sample.get_or_insert((Instant::now(), read));
         if since.elapsed() >= Duration::from_secs(1) {
-            self.rate = ((self.records - before) as f64 / since.elapsed().as_secs_f64()) as u64;
-            self.sample = Some((Instant::now(), self.records));
+            self.rate = ((read - before) as f64 / since.elapsed().as_secs_f64()) as u64;
+            self.sample = Some((Instant::now(), read));
         }
     }
 

@@ -146,6 +146,10 @@ impl<S: Source> Protocol<S> {
         Ok((self.enumerator.snapshot()?, splits))
     }
 
+    pub(super) fn files(&self) -> Vec<crate::StateFile> {
+        self.enumerator.files()
+    }
+
     pub(super) fn backlog(&self) -> Backlog {
         self.slots.iter().map(|slot| slot.reader.backlog()).chain([self.enumerator.backlog()]).sum()
     }

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use hybrid_source_connectors::job::run::{Progress, Status};
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use hybrid_source_job::run::{Progress, Status};
+pub use indicatif::ProgressBar;
+use indicatif::{HumanCount, ProgressStyle};
 
 const REFRESH: Duration = Duration::from_millis(250);
 const WITH_END: &str = "{bar:24} {percent:>3}%  {msg}  {eta} left";
 
 /// It runs until it is dropped.
-pub(crate) async fn show(status: Status, bar: ProgressBar) {
+pub async fn show(status: Status, bar: ProgressBar) {
     // The source that is shown, and the most bytes that it has had left.
     let (mut shown, mut total) = (0, 0);
     while !bar.is_hidden() {
