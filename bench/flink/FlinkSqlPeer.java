@@ -1,5 +1,7 @@
 import java.math.BigDecimal;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.regex.Pattern;
 import org.apache.flink.api.connector.sink2.Sink;
 import org.apache.flink.api.connector.sink2.SinkWriter;
 import org.apache.flink.configuration.ConfigOption;
@@ -18,17 +20,25 @@ import org.apache.flink.table.types.logical.DecimalType;
 import org.apache.flink.table.types.logical.LogicalType;
 import org.apache.flink.types.RowKind;
 
-/** Flink SQL on an in-process cluster. Arguments: folder, columns, query, records, threads. */
+/** Flink SQL on an in-process cluster. Arguments: folder, columns, views and a query, records, threads. */
 public class FlinkSqlPeer {
     /** Counts the rows as they go in. */
     public static class Counted extends ScalarFunction {
+        /** A query reads the table once for each view that it names. */
+        static volatile long uses;
+        static final AtomicLong ALL = new AtomicLong();
         private long count, seen;
+
+        private long taken() {
+            long all = ALL.addAndGet(count), before = all - count;
+            count = 0;
+            return all / uses - before / uses;
+        }
 
         public boolean eval() {
             count++;
             if (seen++ % 1024 == 0) {
-                FlinkPeer.add(count, 0, System.nanoTime());
-                count = 0;
+                FlinkPeer.add(taken(), 0, System.nanoTime());
             }
             return true;
         }
@@ -40,7 +50,7 @@ public class FlinkSqlPeer {
 
         @Override
         public void close() {
-            FlinkPeer.add(count, 0, FlinkPeer.lastAt);
+            FlinkPeer.add(taken(), 0, FlinkPeer.lastAt);
         }
     }
 
@@ -148,8 +158,14 @@ public class FlinkSqlPeer {
         tables.createTemporarySystemFunction("counted", Counted.class);
         String options = "'connector' = 'filesystem', 'format' = 'json', 'path' = '" + arguments[0].replace("'", "''") + "'";
         tables.executeSql("CREATE TABLE files (" + arguments[1] + ") WITH (" + options + ")");
-        tables.executeSql("CREATE VIEW bid AS SELECT * FROM files WHERE counted()");
-        tables.sqlQuery(arguments[2]).executeInsert(TableDescriptor.forConnector("checksums").build()).await();
+        tables.executeSql("CREATE VIEW events AS SELECT * FROM files WHERE counted()");
+        String[] statements = arguments[2].split(";");
+        for (int view = 0; view < statements.length - 1; view++) {
+            tables.executeSql(statements[view]);
+        }
+        String query = statements[statements.length - 1];
+        Counted.uses = Pattern.compile("(FROM|JOIN|TABLE) (bid|auction|person)\\b").matcher(query).results().count();
+        tables.sqlQuery(query).executeInsert(TableDescriptor.forConnector("checksums").build()).await();
         FlinkPeer.report(started);
     }
 }

@@ -58,9 +58,12 @@ pub(crate) enum Contest {
     Python,
     /// Our Spark source and Spark's Parquet reader, on one executor and on two
     Spark,
-    /// Three plain queries and eight of Nexmark, and the pause for a checkpoint
+    /// The Nexmark queries
     #[cfg(feature = "sql")]
     Sql,
+    /// A query's pause for a checkpoint, what one writes, and a state that is larger than memory
+    #[cfg(feature = "sql")]
+    SqlState,
 }
 
 pub(crate) struct Suite {
@@ -161,6 +164,8 @@ impl Suite {
             Contest::Spark => self.spark(),
             #[cfg(feature = "sql")]
             Contest::Sql => self.sql(),
+            #[cfg(feature = "sql")]
+            Contest::SqlState => self.sql_state(),
         }
     }
 

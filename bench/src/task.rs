@@ -74,7 +74,7 @@ pub(crate) struct Task {
     /// For comparing languages, in which a checksum costs more or less.
     pub(crate) only_counts: bool,
     pub(crate) executors: u8,
-    /// Of the table `bid`.
+    /// Of the table `events`.
     pub(crate) columns: String,
     pub(crate) query: String,
 }

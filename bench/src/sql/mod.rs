@@ -1,7 +1,13 @@
 //! The contests of SQL. Both sides run the same text over the same files.
 
 mod bids;
+#[path = "../../../sql/tests/sql/nexmark/events.rs"]
+mod events;
 pub(crate) mod ours;
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
@@ -10,94 +16,84 @@ use crate::contest::{Contender, contest};
 use crate::orders::Sums;
 use crate::suite::Suite;
 use crate::task::{Side, Task, Work};
+use crate::threads::{in_parallel, threads};
 
-const DAY: &str = "DATE_FORMAT(`dateTime`, 'yyyy-MM-dd')";
-const RANKS: [&str; 3] = ["price < 10000", "price >= 10000 AND price < 1000000", "price >= 1000000"];
 /// Its windows follow the clock, and Flink does not give the last ones.
-const UNREPEATABLE: &str = "Nexmark q12";
+const UNREPEATABLE: &str = "q12";
+/// Flink's file connector cannot be looked up in.
+const NOT_FOR_FLINK: &str = "q13";
+/// It gives about a hundred rows for each bid.
+const SQUARE: &str = "q23";
+const STATEFUL: [&str; 8] = ["q4", "q5", "q9", "q16", "q17", "q18", "q19", "q20"];
 
-/// An aggregate over all bids, and over those of each rank.
-fn ranked(aggregate: &str, name: &str) -> String {
-    let own = RANKS
-        .iter()
-        .zip(1..)
-        .map(|(rank, number)| format!(", {aggregate} FILTER (WHERE {rank}) AS rank{number}_{name}"));
-    format!("{aggregate} AS total_{name}{}", String::from_iter(own))
+/// A file for each thread, each in time order. With more, Flink would read some later, and drop their rows as late.
+fn write(records: i64, line: fn(i64) -> String) -> Result<TempDir> {
+    let folder = TempDir::with_prefix("events")?;
+    let file = |first: i64| {
+        let mut out = BufWriter::new(File::create(folder.path().join(format!("part-{first:03}.json")))?);
+        (first..records).step_by(threads()).try_for_each(|id| writeln!(out, "{}", line(id)))?;
+        Ok(out.flush().map(|()| 0)?)
+    };
+    in_parallel(threads() as i64, file).map(|_: i64| folder)
 }
 
-fn queries() -> [(&'static str, String); 11] {
-    let (bids, bidders) = (ranked("COUNT(*)", "bids"), ranked("COUNT(DISTINCT bidder)", "bidders"));
-    let statistics = format!("{bids}, {bidders}, {}", ranked("COUNT(DISTINCT auction)", "auctions"));
-    let tumbling = |table: &str, time: &str, key: &str| {
-        format!(
-            "SELECT {key}, COUNT(*) AS bid_count, window_start, window_end \
-             FROM TABLE(TUMBLE(TABLE {table}, DESCRIPTOR({time}), INTERVAL '10' SECOND)) GROUP BY {key}, window_start, window_end"
-        )
-    };
-    let session = "`dateTime`, INTERVAL '10' SECOND";
-    [
-        ("A filter", "SELECT `user`, url, price FROM bid WHERE channel = 'Apple' AND price > 1000000".into()),
-        ("GROUP BY on 100,000 keys", "SELECT `user`, COUNT(url) AS cnt FROM bid GROUP BY `user`".into()),
-        ("A tumbling count", tumbling("bid", "`dateTime`", "channel")),
-        ("Nexmark q0", "SELECT auction, bidder, price, `dateTime`, extra FROM bid".into()),
-        ("Nexmark q1", "SELECT auction, bidder, 0.908 * price AS price, `dateTime`, extra FROM bid".into()),
-        ("Nexmark q2", "SELECT auction, price FROM bid WHERE MOD(auction, 123) = 0".into()),
-        (
-            "Nexmark q11",
-            format!(
-                "SELECT bidder, COUNT(*) AS bid_count, SESSION_START({session}) AS starttime, SESSION_END({session}) AS endtime \
-                 FROM bid GROUP BY bidder, SESSION({session})"
-            ),
-        ),
-        (
-            UNREPEATABLE,
-            format!("WITH b AS (SELECT *, PROCTIME() AS p_time FROM bid) {}", tumbling("b", "p_time", "bidder")),
-        ),
-        ("Nexmark q15", format!("SELECT {DAY} AS `day`, {statistics} FROM bid GROUP BY {DAY}")),
-        (
-            "Nexmark q16",
-            format!(
-                "SELECT channel, {DAY} AS `day`, MAX(DATE_FORMAT(`dateTime`, 'HH:mm')) AS `minute`, {statistics} \
-                 FROM bid GROUP BY channel, {DAY}"
-            ),
-        ),
-        (
-            "Nexmark q17",
-            format!(
-                "SELECT auction, {DAY} AS `day`, {bids}, MIN(price) AS min_price, MAX(price) AS max_price, \
-                 CAST(AVG(price) AS BIGINT) AS avg_price, SUM(price) AS sum_price FROM bid GROUP BY auction, {DAY}"
-            ),
-        ),
-    ]
+/// `script` has views, and then the query.
+fn over(
+    folder: &Path,
+    records: i64,
+    columns: &str,
+    script: &str,
+) -> impl Fn(&'static str, Side, Work) -> Contender + use<> {
+    let (url, columns, query) = (folder.to_string_lossy().into(), columns.into(), script.into());
+    let task = Task { url, records, columns, query, ..Task::default() };
+    move |name, side, work| Contender {
+        name,
+        task: Task { side, work, ..task.clone() },
+        sums: Sums { records, ..Sums::default() },
+    }
 }
 
 impl Suite {
     pub(crate) fn sql(&mut self) -> Result<()> {
-        let (folder, records) = (TempDir::with_prefix("bids")?, self.count(8.0, 1));
-        bids::write(folder.path(), records)?;
-        let by = |name, side, work, query: &str| {
-            let (url, columns) = (folder.path().to_string_lossy().into(), bids::COLUMNS.into());
-            let task = Task { side, work, url, records, columns, query: query.into(), ..Task::default() };
-            Contender { name, task, sums: Sums { records, ..Sums::default() } }
-        };
-        for (title, query) in queries() {
-            let contenders = [by("Ours", Side::Ours, Work::Sql, &query), by("Flink", Side::Flink, Work::Sql, &query)];
-            let [ours, flink] = contest(title, self.rounds, contenders)?;
+        let (records, few) = (self.count(4.0, 1), self.count(0.5, 1));
+        let (all, some) = (write(records, events::event)?, write(few, events::event)?);
+        for (name, query, _) in events::queries().into_iter().filter(|(name, ..)| *name != NOT_FOR_FLINK) {
+            let (folder, records) = if name == SQUARE { (&some, few) } else { (&all, records) };
+            let by = over(folder.path(), records, events::COLUMNS, &format!("{}; {query}", events::views().join("; ")));
+            let [ours, flink] =
+                contest(name, self.rounds, [by("Ours", Side::Ours, Work::Sql), by("Flink", Side::Flink, Work::Sql)])?;
             let checksums = [ours.checksums(), flink.checksums()].concat();
             ensure!(
-                title == UNREPEATABLE || checksums.iter().all(|sum| *sum == checksums[0]),
-                "{title} gave {checksums:?}"
+                name == UNREPEATABLE || checksums.iter().all(|sum| *sum == checksums[0]),
+                "{name} gave {checksums:?}"
             );
-            self.ratio(title, ours.rate_against(&flink));
+            self.ratio(name, ours.rate_against(&flink));
+            if STATEFUL.contains(&name) {
+                let alone = by("One core", Side::Ours, Work::Sql).with(|task| task.is_on_one_core = true);
+                let [all, one] = contest(name, self.rounds, [by("All cores", Side::Ours, Work::Sql), alone])?;
+                self.ratio("The same, against one core", all.rate_against(&one));
+            }
         }
-        let query = "SELECT cookie, COUNT(*) AS cnt FROM bid GROUP BY cookie HAVING COUNT(*) > 1000";
-        let contenders = [
-            by("As a stream", Side::Ours, Work::SqlPause, query),
-            by("Into files", Side::Ours, Work::SqlInsertPause, query),
-        ];
+        Ok(())
+    }
+
+    pub(crate) fn sql_state(&mut self) -> Result<()> {
+        let records = self.count(10.0, 1);
+        let folder = write(records, bids::bid)?;
+        let by = |query| over(folder.path(), records, bids::COLUMNS, query);
+        let counts = by("SELECT cookie, COUNT(*) AS cnt FROM events GROUP BY cookie HAVING COUNT(*) > 1000");
+        let contenders =
+            [counts("As a stream", Side::Ours, Work::SqlPause), counts("Into files", Side::Ours, Work::SqlInsertPause)];
         let [stream, insert] = contest("GROUP BY on 1,000,000 keys", self.rounds, contenders)?;
         self.millis("Longest pause at a million keys, as a stream", stream.noted_millis());
         self.millis("The same with INSERT INTO", insert.noted_millis());
+
+        // Each key's row has 400 bytes, and is looked up once.
+        let wide = by("SELECT extra, MAX(REPEAT(url, 9)) AS urls FROM events GROUP BY extra");
+        let [large] = contest("A row for each record", self.rounds, [wide("Ours", Side::Ours, Work::Sql)])?;
+        self.ratio("A large state against the peak memory", large.checkpoint_kilobytes() / 1000.0 / large.megabytes());
+        let share = tokio::runtime::Runtime::new()?.block_on(ours::share_written(records))?;
+        self.ratio("Percent of the state written after 1% of its keys changed", 100.0 * share);
         Ok(())
     }
 }

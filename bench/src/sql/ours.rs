@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMillisecondType};
+use arrow::datatypes::{DataType, Decimal128Type, Int64Type, TimestampMillisecondType};
 use futures::TryStreamExt;
 use hybrid_source::Event;
 use hybrid_source_sql::{Changes, Progress, Query, Session};
@@ -16,8 +16,8 @@ use crate::task::{Tally, Task, Work};
 pub(crate) async fn run(task: &Task, tally: &Arc<Tally>) -> Result<()> {
     let (folder, quoted) = (&task.output, |text: &str| text.replace('\'', "''"));
     let script = format!(
-        "SET 'execution.checkpointing.interval' = '{}';
-         CREATE TABLE bid ({}) WITH ('type' = 'files', 'url' = '{}', 'time_ordered' = 'true');
+        "SET 'execution.checkpointing.interval' = '{}'; SET 'execution.runtime-mode' = 'streaming';
+         CREATE TABLE events ({}) WITH ('type' = 'files', 'url' = '{}', 'time_ordered' = 'true');
          CREATE TABLE result (cookie STRING, cnt BIGINT) WITH ('type' = 'files', 'url' = 'out', 'changelog' = 'upsert');
          {} {}",
         if task.work == Work::Sql { "10s" } else { "1s" },
@@ -63,8 +63,35 @@ async fn select(query: &Query, tally: &Tally) -> Result<()> {
             _ => {}
         }
     }
-    tally.note(|report| report.checksum = sum);
+    stream.checkpoint().await?;
+    tally.note(|report| (report.checksum, report.checkpoint_bytes) = (sum, query.progress().state_bytes()));
     Ok(())
+}
+
+/// How much of the state of so many keys a checkpoint writes, after one key in a hundred has changed.
+pub(super) async fn share_written(keys: i64) -> Result<f64> {
+    let folder = tempfile::tempdir()?;
+    let (inbox, state) = (folder.path().join("inbox"), folder.path().join("state"));
+    std::fs::create_dir(&inbox)?;
+    let script = "SET 'execution.checkpointing.interval' = '1h';
+        CREATE TABLE t (k BIGINT, v BIGINT) WITH ('type' = 'files', 'url' = 'inbox', 'watch' = '100ms');
+        SELECT k, COUNT(*), SUM(v) FROM t GROUP BY k";
+    let query = Session::new().base(folder.path()).query(script)?.checkpoints(state.as_path());
+    let (mut stream, mut sizes, mut known) =
+        (query.stream().start().await?, Vec::new(), std::collections::HashSet::new());
+    for step in [1, 100] {
+        let lines = String::from_iter((0..keys).step_by(step).map(|key| format!("{{\"k\":{key},\"v\":{key}}}\n")));
+        let expected = query.progress().records() + (keys as u64).div_ceil(step as u64);
+        std::fs::write(folder.path().join("next"), lines)?;
+        std::fs::rename(folder.path().join("next"), inbox.join(format!("{step:03}.jsonl")))?;
+        while query.progress().records() < expected {
+            stream.try_next().await?;
+        }
+        stream.checkpoint().await?;
+        let files = std::fs::read_dir(&state)?.flatten().filter(|file| known.insert(file.file_name()));
+        sizes.push(files.map(|file| Ok(file.metadata()?.len())).sum::<Result<u64>>()?);
+    }
+    Ok(sizes[1] as f64 / sizes[0] as f64)
 }
 
 /// Over all changes it is that of the last result, however they were grouped.
@@ -87,8 +114,8 @@ fn mix(rows: &mut [i64], column: &ArrayRef) -> Result<()> {
         DataType::Timestamp(..) => {
             each(rows, column.as_primitive::<TimestampMillisecondType>().values().iter().copied())
         }
-        DataType::Float64 => {
-            each(rows, column.as_primitive::<Float64Type>().values().iter().map(|x| (x * 1000.0 + 0.5) as i64))
+        DataType::Decimal128(_, 3) => {
+            each(rows, column.as_primitive::<Decimal128Type>().values().iter().map(|x| *x as i64))
         }
         DataType::Utf8 => {
             let ends = |text: &str| text.len() as i64 * i64::from(text.as_bytes()[text.len() - 1]);

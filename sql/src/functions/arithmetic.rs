@@ -98,6 +98,10 @@ impl Operation {
 
     fn number(self, left: &DataType, right: &DataType) -> Result<DataType> {
         let Some(((p1, s1), (p2, s2))) = decimal::shape(left).zip(decimal::shape(right)) else {
+            if (left, right) == (&DataType::Float32, &DataType::Float64) {
+                return Err(Error::config("Flink gives only a FLOAT for a FLOAT and then a DOUBLE")
+                    .with_help("cast the first to DOUBLE"));
+            }
             let is_single = |kind: &DataType| kind.is_integer() || *kind == DataType::Float32;
             return Ok(if is_single(left) && is_single(right) { DataType::Float32 } else { DataType::Float64 });
         };

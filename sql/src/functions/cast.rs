@@ -97,13 +97,13 @@ impl Cast<'_> {
         }
         let rows = if column.len() == 1 { 1 } else { rows };
         each_row(std::slice::from_ref(column), rows, to, false, |row| {
-            self.value(row.value(0), row.kind(0), to).map(|value| self.fitted(value))
+            self.value(row.value(0), row.kind(0), to).and_then(|value| self.fitted(value))
         })
     }
 
     /// To the length or the digits of the type.
-    fn fitted<'v>(&self, value: Value<'v>) -> Value<'v> {
-        match (value, self.to.length, self.to.digits) {
+    fn fitted<'v>(&self, value: Value<'v>) -> Result<Value<'v>> {
+        Ok(match (value, self.to.length, self.to.digits) {
             (Value::Text(text), Some((length, is_fixed)), _) => {
                 let padding = std::iter::repeat_n(' ', if is_fixed { length } else { 0 });
                 text.chars().chain(padding).take(length).collect::<String>().into()
@@ -114,10 +114,13 @@ impl Cast<'_> {
             }
             (Value::Whole(count), _, Some(digits)) => {
                 let step = 10_i64.pow(time::digits_of(&self.to.kind).saturating_sub(digits).into());
-                (count - count.rem_euclid(step)).into()
+                if count % step < 0 {
+                    return Err(rounds_up());
+                }
+                (count - count % step).into()
             }
             (value, ..) => value,
-        }
+        })
     }
 
     fn value<'v>(&self, value: Value<'v>, from: &DataType, to: &DataType) -> Result<Value<'v>> {
@@ -131,6 +134,11 @@ impl Cast<'_> {
                 text.into()
             }
             (Value::List(items), _) => self.nested(items, from, to)?,
+            (Value::Whole(count), Date32 | Time64(_))
+                if matches!(from, Timestamp(..)) && count % (86_400 * 10_i64.pow(time::digits_of(from).into())) < 0 =>
+            {
+                return Err(rounds_up());
+            }
             (Value::Whole(count), _) if from.is_temporal() || to.is_temporal() => {
                 time::convert(count, from, to)?.into()
             }
@@ -186,6 +194,10 @@ impl Cast<'_> {
 }
 
 struct Unreadable;
+
+fn rounds_up() -> Error {
+    flink_errs("a cast that cuts this time before 1970")
+}
 
 fn fit(number: i128, to: &DataType) -> Option<Value<'static>> {
     let limit = 1_i128 << (8 * to.primitive_width()? - 1);

@@ -250,9 +250,10 @@ fn sort<'a>(row: &Row<'a>) -> Result<Value<'a>> {
 /// Both ends are included. One below 0 counts from the end, and 0 stands for 1.
 fn slice<'a>(row: &Row<'a>) -> Result<Value<'a>> {
     let items = row.items(0);
-    let place = |given: i64| if given < 0 { given + items.len() as i64 + 1 } else { given }.max(1) as usize;
-    let (start, end) = (place(row.whole(1)), place(row.whole_or(2, i64::MAX)));
-    Ok(Value::List(items.iter().take(end).skip(start - 1).cloned().collect()))
+    let place = |given: i64| if given < 0 { given + items.len() as i64 + 1 } else { given };
+    let (start, end) = (place(row.whole(1)).max(1), place(row.whole_or(2, i64::MAX)));
+    let end = if end == 0 { 1 } else { end.max(0) };
+    Ok(Value::List(items.iter().take(end as usize).skip(start as usize - 1).cloned().collect()))
 }
 
 fn join<'a>(row: &Row<'a>) -> Result<Value<'a>> {

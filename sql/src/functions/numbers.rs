@@ -20,7 +20,7 @@ macro_rules! of_double {
 
 pub(super) fn all() -> Vec<Flink> {
     let of_doubles = of_double![
-        "sqrt" => f64::sqrt, "ln" => f64::ln, "log10" => f64::log10, "exp" => f64::exp,
+        "sqrt" => |number: f64| (number + 0.0).sqrt(), "ln" => f64::ln, "log10" => f64::log10, "exp" => f64::exp,
         "log2" => |x: f64| x.ln() / std::f64::consts::LN_2,
         "sin" => f64::sin, "cos" => f64::cos, "tan" => f64::tan, "cot" => |x: f64| 1.0 / x.tan(),
         "asin" => f64::asin, "acos" => f64::acos, "atan" => f64::atan,

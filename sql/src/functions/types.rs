@@ -61,6 +61,7 @@ pub(crate) fn common(left: &DataType, right: &DataType) -> Option<DataType> {
         _ if left == right => left.clone(),
         _ if left.is_integer() && right.is_integer() => wider(&left, &right),
         (Float64, other) | (other, Float64) if other.is_numeric() => Float64,
+        (Float32, Decimal128(..)) | (Decimal128(..), Float32) => Float64,
         (Float32, other) | (other, Float32) if other.is_numeric() => Float32,
         (Timestamp(a, _), Timestamp(b, _)) => Timestamp(*a.max(b), None),
         (time @ Timestamp(..), Date32) | (Date32, time @ Timestamp(..)) => time.clone(),
@@ -95,7 +96,6 @@ pub(super) fn common_of<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Re
 pub(crate) fn compared_as(left: &DataType, right: &DataType) -> Option<DataType> {
     use DataType::*;
     match (plain(left), plain(right)) {
-        (Decimal128(..), Float32) | (Float32, Decimal128(..)) => Some(Float64),
         (Utf8, other) | (other, Utf8) if other.is_numeric() || other.is_temporal() => Some(other),
         (left, right) => match (decimal::shape(&left), decimal::shape(&right)) {
             // No digit may be lost.

@@ -139,6 +139,14 @@ impl Column {
             DataType::Struct(_) => {
                 Values::Fields(column.as_struct().columns().iter().map(Self::of).collect::<Result<_>>()?)
             }
+            DataType::Interval(arrow::datatypes::IntervalUnit::YearMonth) => Values::Whole(
+                column
+                    .as_primitive::<arrow::datatypes::IntervalYearMonthType>()
+                    .values()
+                    .iter()
+                    .map(|&months| i64::from(months))
+                    .collect(),
+            ),
             _ => Values::Whole(cast(&column, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone()),
         };
         let nulls = column.logical_nulls().filter(|nulls| nulls.null_count() > 0);

@@ -182,6 +182,7 @@ fn plain_schema(schema: &Schema) -> SchemaRef {
             // As a number, a length of time would not show its unit.
             DataType::Utf8View | DataType::LargeUtf8 | DataType::Duration(_) => DataType::Utf8,
             DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
+            DataType::UInt64 => DataType::Int64,
             kind => kind.clone(),
         };
         Field::new(unique_name(field.name(), &mut names), kind, true)

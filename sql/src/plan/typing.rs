@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, binary_expr, lit,
 };
 
-use super::lineage::{call_of, declared_digits, is_narrow_sum};
+use super::lineage::{call_of, declared_digits, is_narrow_sum, whole_number};
 use crate::functions::builtin::WITH_LENGTHS;
 use crate::functions::types::{common, compared_as, sql_name};
 use crate::functions::{ours, plain};
@@ -56,6 +56,13 @@ fn united(union: Union) -> Result<LogicalPlan> {
 
 fn common_of<'a>(types: impl IntoIterator<Item = &'a DataType>) -> Option<DataType> {
     types.into_iter().try_fold(DataType::Null, |all, kind| common(&all, kind))
+}
+
+fn without_zero(expr: &Expr) -> &Expr {
+    match call_of(expr, "$add") {
+        Some([inner, zero]) if whole_number(zero) == Some(0) => inner,
+        _ => expr,
+    }
 }
 
 fn convert(expr: Expr, to: &DataType) -> Result<Expr> {
@@ -126,7 +133,9 @@ impl Typing {
             return plan_err!("a BOOLEAN cannot be compared with a STRING; add a CAST");
         }
         // Flink takes a value to equal itself, even if it is NaN.
-        let Some(kind) = compared_as(&own, &other).filter(|_| left != right) else {
+        let Some(kind) =
+            compared_as(&own, &other).filter(|_| without_zero(&left) != without_zero(&right) || own != other)
+        else {
             return Ok(binary_expr(left, op, right));
         };
         let (left, right) = (self.converted(left, &kind)?, self.converted(right, &kind)?);
@@ -152,6 +161,9 @@ impl Typing {
         let Some(kind) = types.iter().try_fold(self.kind(&expr)?, |all, kind| compared_as(&all, kind)) else {
             return Ok(expr.in_list(list, negated));
         };
+        if kind.is_floating() && self.kind(&expr)?.is_decimal() && !expr.any_column_refs() {
+            return plan_err!("Flink would cut the items of this IN to a DECIMAL; cast its left side to DOUBLE");
+        }
         let zero = kind.is_floating().then(|| ScalarValue::new_zero(&kind)).transpose()?;
         let converted = |expr| {
             let expr = self.converted(expr, &kind)?;

@@ -185,6 +185,7 @@ fn of_call(expr: &Expr, mode: Mode, functions: &Functions) -> Result<Option<Expr
         }
         ("if", 3) => return template::expr("CASE WHEN $0 THEN $1 ELSE $2 END", &arguments).map(Some),
         ("ifnull" | "nvl", 2) => return Ok(Some(function("coalesce", arguments))),
+        ("json_string", 1) if crate::syntax::makes_json(&arguments[0]) => return Ok(Some(arguments[0].clone())),
         ("mod", 2) => return Ok(Some(function("$mod", arguments))),
         ("year" | "quarter" | "month" | "week" | "hour" | "minute" | "second", 1) => {
             return field(&name.to_uppercase());

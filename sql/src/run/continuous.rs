@@ -102,15 +102,12 @@ impl Continuous {
             self.pipeline.feed(decoded)?;
             self.progress.0.records.fetch_add(records as u64, Ordering::Relaxed);
             taken += records.max(100);
-            let is_last = !may_have_more
-                || round.is_empty() && self.inputs.are_waiting()
-                || taken >= RECORDS_PER_FLUSH
-                || self.pipeline.is_full();
+            let is_last = !may_have_more || taken >= RECORDS_PER_FLUSH || self.pipeline.is_full();
             if is_last || has_clock || self.pipeline.has_output() {
                 self.settle()?;
             }
             if is_last || self.pipeline.has_output() || self.advanced == Advanced::Partly {
-                return Ok(may_have_more || self.advanced == Advanced::Partly);
+                return Ok(may_have_more || self.advanced == Advanced::Partly || self.inputs.release());
             }
         }
     }
@@ -124,9 +121,6 @@ impl Continuous {
             Some(Clock::Processing) => Some(now),
             None => None,
         })?;
-        if self.advanced == Advanced::Wholly {
-            self.inputs.release();
-        }
         let (counts, late) = (&self.progress.0, self.pipeline.late_rows());
         if counts.late_rows.swap(late, Ordering::Relaxed).checked_ilog10() < late.checked_ilog10() {
             tracing::warn!(

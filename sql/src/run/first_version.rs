@@ -111,9 +111,10 @@ impl FirstVersion {
         if keeps.len() != self.operators.len() {
             return Err(misfit());
         }
-        // Its rows were worked out in the old types, and their retractions would not match them.
-        let first_changed = self.operators.iter().zip(keeps).position(|((old, _), new)| *old != new.layout);
-        if first_changed.is_some_and(|first| keeps[first..].iter().any(|own| own.layout.contains(" retracts"))) {
+        // These rows were worked out as doubles, and their retractions would not match them.
+        let doubles = |layout: &str| layout.matches("float64").count();
+        let mut layouts = self.operators.iter().zip(keeps).map(|((old, _), new)| (old, &new.layout));
+        if layouts.any(|(old, new)| new.contains(" retracts") && doubles(old) != doubles(new)) {
             return Err(Error::new(
                 ErrorKind::Checkpoint,
                 "the checkpoint has aggregates of aggregates whose types have since changed",

@@ -108,18 +108,14 @@ impl Inputs {
         self.held_until
     }
 
-    /// Whether no input can be read before the steps have been flushed.
-    pub(super) fn are_waiting(&self) -> bool {
-        self.inputs.iter().all(|input| input.has_ended || !input.waits_for.is_empty())
-    }
-
-    /// All that has been read has gone through the steps.
-    pub(super) fn release(&mut self) {
-        for number in 0..self.inputs.len() {
-            if self.inputs[number].waits_for.iter().all(|uses| self.have_ended(uses.clone())) {
-                self.inputs[number].waits_for.clear();
-            }
-        }
+    /// All that has been read has gone through the steps. The result is whether an input need wait no longer.
+    pub(super) fn release(&mut self) -> bool {
+        let is_free = |input: &Input| {
+            !input.waits_for.is_empty() && input.waits_for.iter().all(|uses| self.have_ended(uses.clone()))
+        };
+        let free: Vec<_> = (0..self.inputs.len()).filter(|&number| is_free(&self.inputs[number])).collect();
+        free.iter().for_each(|&number| self.inputs[number].waits_for.clear());
+        !free.is_empty()
     }
 
     /// The result is when to ask again.

@@ -75,10 +75,6 @@ impl Tree {
         self.levels.iter().map(|level| level.run.file.size()).sum()
     }
 
-    pub(crate) fn cold_size(&self) -> u64 {
-        self.cold_runs().map(|run| run.file.size()).sum()
-    }
-
     pub(super) fn cool(&mut self) {
         self.levels.iter_mut().for_each(|level| level.is_cold = true);
     }

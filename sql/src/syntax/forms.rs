@@ -155,8 +155,18 @@ fn json_container(parser: &mut Parser<'_>, is_object: bool) -> Parsed<Expr> {
     if nulls.is_some() {
         expect(parser, &["ON"]).and_then(|_| expect(parser, &["NULL"]))?;
     }
-    let is_json = |part: &Expr| matches!(part, Expr::Function(own) if ["JSON_OBJECT", "JSON_ARRAY"].contains(&own.name.to_string().as_str()));
-    let kinds: String = parts.iter().map(|part| if is_json(part) { 'j' } else { 'v' }).collect();
+    let kinds: String = parts.iter().map(|part| if makes_json(part) { 'j' } else { 'v' }).collect();
     let head = vec![text(nulls.unwrap_or(if is_object { "NULL" } else { "ABSENT" })), text(kinds)];
     Ok(function(if is_object { "JSON_OBJECT" } else { "JSON_ARRAY" }, [head, parts].concat()))
+}
+
+/// Its text goes into other JSON as it is, and not as a string.
+pub(crate) fn makes_json(expr: &Expr) -> bool {
+    match expr {
+        Expr::Nested(inner) => makes_json(inner),
+        Expr::Function(own) => {
+            ["json_object", "json_array"].contains(&own.name.to_string().to_lowercase().trim_matches(['`', '$']))
+        }
+        _ => false,
+    }
 }

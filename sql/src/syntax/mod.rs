@@ -13,6 +13,7 @@ use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 pub(crate) use ddl::{Column, Definition, Metadata, Origin};
+pub(crate) use forms::makes_json;
 use hints::Hint;
 use hybrid_source::{Error, Result};
 pub(crate) use intervals::{Length, interval, interval_millis};

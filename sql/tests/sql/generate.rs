@@ -195,10 +195,12 @@ impl Relation {
                     let distinct = if own != Inexact && random.u8(..3) == 0 { "DISTINCT " } else { "" };
                     let kind = match (function, own) {
                         ("COUNT", _) => Whole,
-                        ("AVG", Whole | Float) => Inexact,
+                        ("AVG", _) => Inexact,
                         (_, Clock) => Time,
                         _ => own,
                     };
+                    // DataFusion's average of whole numbers or decimals is not Flink's.
+                    let name = if function == "AVG" { format!("CAST({name} AS DOUBLE)") } else { name.to_string() };
                     (format!("{function}({distinct}{name})"), kind)
                 }
             };

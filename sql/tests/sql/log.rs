@@ -14,7 +14,7 @@ use serde_json::Value;
 
 #[derive(Clone)]
 pub(crate) struct Log {
-    /// Each partition's batches. A null is a tombstone.
+    /// Each partition's batches. A string is JSON as it stands. A null is a tombstone, and so is `{"gone": 1}` for the row whose `id` is 1.
     partitions: Arc<Mutex<Vec<Vec<Vec<Value>>>>>,
     is_bounded: bool,
     value: ValueOptions,
@@ -40,9 +40,13 @@ impl Log {
 
     /// A session in which this is the table `t`.
     pub(crate) fn session(&self, columns: &str) -> Session {
+        self.beside(Session::new(), "t", columns)
+    }
+
+    pub(crate) fn beside(&self, session: Session, own: &'static str, columns: &str) -> Session {
         let log = self.clone();
         let table = Table::new(columns, move |value| Ok(Self { value, ..log.clone() })).unwrap();
-        Session::new().catalog(move |name: &str| Ok((name == "t").then(|| table.clone())))
+        session.catalog(move |name: &str| Ok((name == own).then(|| table.clone())))
     }
 }
 
@@ -175,12 +179,17 @@ impl SourceReader for Reader {
         };
         let first = partitions[cursor.partition][..cursor.batch].iter().map(Vec::len).sum::<usize>();
         for (row, offset) in rows.iter().zip(first as i64..) {
-            let (mut message, text) = (Message::default(), row.to_string());
+            let (mut message, text) = (Message::default(), row.as_str().map_or(row.to_string(), str::to_owned));
             (message.topic, message.partition, message.offset) =
                 (Some("log"), Some(cursor.partition as i32), Some(offset));
             (message.timestamp, message.key, message.headers) =
                 (Some(offset * 1000), Some(&b"k"[..]), &[("h", Some(b"v" as &[u8]))][..]);
             message.value = (!row.is_null()).then_some(text.as_bytes());
+            let key = row.get("id").or(row.get("gone")).map(|id| format!(r#"{{"id":{id}}}"#));
+            message.key = key.as_ref().map(String::as_bytes).or(message.key);
+            if row.get("gone").is_some() {
+                (message.value, message.timestamp) = (None, row["ts"].as_i64());
+            }
             self.builder.push(&message);
         }
         let records = self.builder.finish()?;

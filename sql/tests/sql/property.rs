@@ -11,15 +11,18 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use fastrand::Rng;
 use hybrid_source::Checkpoint;
 use hybrid_source_connectors::{RecordSchema, RecordsBuilder, ValueOptions};
-use hybrid_source_sql::{Changelog, Query};
+use hybrid_source_sql::{Changelog, Query, Session};
 use serde_json::Value;
 
 use crate::generate::{COLUMNS, partition, relation};
 use crate::log::Log;
+use crate::relational;
 use crate::support::*;
 
-async fn oracle(rows: &[&Value], query: &str) -> Vec<Value> {
+async fn oracle(tables: &[(&str, Vec<&Value>)], query: &str) -> Vec<Value> {
     let types = [
+        ("id", DataType::Int32),
+        ("until", DataType::Timestamp(TimeUnit::Millisecond, None)),
         ("k", DataType::Utf8),
         ("g", DataType::Int32),
         ("v", DataType::Int64),
@@ -29,18 +32,20 @@ async fn oracle(rows: &[&Value], query: &str) -> Vec<Value> {
         ("tags", DataType::new_list(DataType::Int64, true)),
         ("ts", DataType::Timestamp(TimeUnit::Millisecond, None)),
     ];
-    let schema = Arc::new(Schema::new(types.map(|(name, kind)| Field::new(name, kind, true)).to_vec()));
-    let text: String = rows.iter().map(ToString::to_string).collect();
-    let batches = datafusion::arrow::json::ReaderBuilder::new(schema.clone()).build(text.as_bytes()).unwrap();
     // This shortcut of DataFusion's fails on some aggregates of aggregates.
     let mut rules = PhysicalOptimizer::new().rules;
     rules.retain(|rule| rule.name() != "aggregate_statistics");
     let state = SessionStateBuilder::new().with_config(SessionConfig::new().with_target_partitions(1));
     let context =
         SessionContext::new_with_state(state.with_default_features().with_physical_optimizer_rules(rules).build());
-    context
-        .register_table("t", Arc::new(MemTable::try_new(schema, vec![batches.map(Result::unwrap).collect()]).unwrap()))
-        .unwrap();
+    for (name, rows) in tables {
+        let fields = types.clone().map(|(name, kind)| Field::new(name, kind, true));
+        let schema = Arc::new(Schema::new(fields[if *name == "t" { 2 } else { 0 }..].to_vec()));
+        let text: String = rows.iter().map(ToString::to_string).collect();
+        let batches = datafusion::arrow::json::ReaderBuilder::new(schema.clone()).build(text.as_bytes()).unwrap();
+        let table = MemTable::try_new(schema, vec![batches.map(Result::unwrap).collect()]).unwrap();
+        context.register_table(*name, Arc::new(table)).unwrap();
+    }
     let result = async { context.sql(query).await?.collect().await }.await;
     result.unwrap_or_else(|error| panic!("{query}\n{error}")).iter().flat_map(objects).collect()
 }
@@ -65,8 +70,34 @@ fn comparable(rows: Vec<Value>) -> Vec<String> {
     rows
 }
 
+/// Other threads, and at times so little memory that all state is read from files.
+fn settings(random: &mut Rng) -> String {
+    let memory = random.choice(["1", "2kB", "100MB"]).unwrap();
+    format!("SET 'parallelism.default' = '{}'; SET 'table.exec.state.memory' = '{memory}';", random.u8(1..5))
+}
+
+fn seeds() -> std::ops::Range<u64> {
+    let seeds = std::env::var("HYBRID_SQL_SEEDS").unwrap_or("0..120".into());
+    seeds.split_once("..").map(|(first, end)| first.parse().unwrap()..end.parse().unwrap()).unwrap()
+}
+
+fn any_changelog(query: &Query, random: &mut Rng) -> Changelog {
+    let allowed =
+        [Changelog::Append, Changelog::Retract, Changelog::Upsert].into_iter().filter(|own| query.allows(*own));
+    random.choice(allowed.collect::<Vec<_>>()).unwrap()
+}
+
 /// A crash loses the changes since the last checkpoint, as a sink's rollback would.
-async fn changes_through_crashes(query: &Query, random: &mut Rng, restores: &mut u32) -> Vec<Value> {
+async fn changes_through_crashes(
+    session: &Session,
+    text: &str,
+    changelog: Changelog,
+    random: &mut Rng,
+    restores: &mut u32,
+) -> Vec<Value> {
+    let plan =
+        |random: &mut Rng| session.clone().query(&(settings(random) + text)).unwrap().changelog(changelog).unwrap();
+    let mut query = plan(random);
     let (mut stream, mut lines) = (query.stream().start().await.unwrap(), Vec::new());
     let (mut saved, mut crashes) = ((stream.snapshot().unwrap().to_bytes(), 0), 0);
     loop {
@@ -76,10 +107,12 @@ async fn changes_through_crashes(query: &Query, random: &mut Rng, restores: &mut
             saved = (stream.snapshot().unwrap().to_bytes(), lines.len());
         }
         if crashes < 6 && random.u8(..3) == 0 {
+            query = plan(random);
             stream = query.stream().restore(Checkpoint::from_bytes(&saved.0).unwrap()).start().await.unwrap();
             lines.truncate(saved.1);
             (crashes, *restores) = (crashes + 1, *restores + 1);
         } else if has_ended {
+            assert_eq!(query.progress().late_rows(), 0);
             return lines;
         }
     }
@@ -99,9 +132,7 @@ fn a_window_that_is_also_grouped_by_an_earlier_ones_end_keeps_its_time() {
 /// `HYBRID_SQL_SEEDS=100..5000` runs others.
 #[tokio::test]
 async fn any_query_gives_what_batch_datafusion_gives_through_any_restores() {
-    let seeds = std::env::var("HYBRID_SQL_SEEDS").unwrap_or("0..120".into());
-    let (first, end) =
-        seeds.split_once("..").map(|(first, end)| (first.parse().unwrap(), end.parse().unwrap())).unwrap();
+    let std::ops::Range { start: first, end } = seeds();
     let (mut restores, mut filled, mut retractions) = (0, 0, 0);
     for seed in first..end {
         let mut random = Rng::with_seed(seed);
@@ -109,7 +140,7 @@ async fn any_query_gives_what_batch_datafusion_gives_through_any_restores() {
         let relation = relation(&mut random);
         println!("seed {seed}: {}", relation.ours);
         let expected =
-            comparable(oracle(&partitions.iter().flatten().flatten().collect::<Vec<_>>(), &relation.theirs).await);
+            comparable(oracle(&[("t", partitions.iter().flatten().flatten().collect())], &relation.theirs).await);
         let mut session = Log::of(partitions).session(COLUMNS);
         let query = session.query(&relation.ours).unwrap();
         // DataFusion puts one constant row for an aggregate with no keys of which nothing is used.
@@ -118,20 +149,16 @@ async fn any_query_gives_what_batch_datafusion_gives_through_any_restores() {
         }
         assert!(query.explain().contains("runs continuously"), "{}", query.explain());
 
-        let allowed =
-            [Changelog::Append, Changelog::Retract, Changelog::Upsert].into_iter().filter(|own| query.allows(*own));
-        let changelog = random.choice(allowed.collect::<Vec<_>>()).unwrap();
-        let query = query.changelog(changelog).unwrap();
-        let lines = changes_through_crashes(&query, &mut random, &mut restores).await;
+        let changelog = any_changelog(&query, &mut random);
+        let lines = changes_through_crashes(&session, &relation.ours, changelog, &mut random, &mut restores).await;
         assert_eq!(comparable(applied(&lines, changelog, query.key().as_deref())), expected, "seed {seed}");
-        assert_eq!(query.progress().late_rows(), 0, "seed {seed}");
         filled += u64::from(!expected.is_empty());
         retractions += lines.iter().filter(|line| line["op"] == "-D").count();
 
         if seed % 4 == 0 {
-            let in_batch =
-                session.query(&format!("SET 'execution.runtime-mode' = 'batch'; {}", relation.ours)).unwrap();
-            let lines = changes_through_crashes(&in_batch, &mut random, &mut restores).await;
+            let in_batch = format!("SET 'execution.runtime-mode' = 'batch'; {}", relation.ours);
+            let lines =
+                changes_through_crashes(&session, &in_batch, Changelog::Append, &mut random, &mut restores).await;
             assert_eq!(comparable(applied(&lines, Changelog::Append, None)), expected, "seed {seed}, in batch");
         }
     }
@@ -139,4 +166,51 @@ async fn any_query_gives_what_batch_datafusion_gives_through_any_restores() {
         filled > (end - first) / 2 && u64::from(restores) > end - first && retractions > 0,
         "{filled} {restores} {retractions}"
     );
+}
+
+#[tokio::test]
+async fn any_join_or_ranking_of_a_stream_and_a_keyed_table_gives_what_batch_datafusion_gives() {
+    let (mut restores, mut steps) = (0, String::new());
+    for seed in seeds() {
+        let mut random = Rng::with_seed(seed);
+        let stream: Vec<_> = (0..random.u8(1..3)).map(|_| partition(&mut random)).collect();
+        let keyed = relational::keyed_partitions(&mut random);
+        let depth = random.u8(..3);
+        let [ours, theirs] = relational::query(&mut random, depth);
+        println!("seed {seed}: {ours}");
+        let changes: Vec<_> = keyed.iter().flatten().flatten().collect();
+        let (latest, versions) = (relational::latest(&changes), relational::versions(&changes));
+        let tables = [
+            ("t", stream.iter().flatten().flatten().collect()),
+            ("u", latest.iter().collect()),
+            ("versions", versions.iter().collect()),
+        ];
+        let expected = comparable(oracle(&tables, &theirs).await);
+
+        let session = Log::of(keyed).beside(Log::of(stream).session(COLUMNS), "u", relational::KEYED);
+        let mode = if seed % 8 == 0 && !ours.contains("AS OF") { "batch" } else { "streaming" };
+        let text = format!("SET 'execution.runtime-mode' = '{mode}'; {ours}");
+        let query = session.clone().query(&text).unwrap();
+        assert_eq!(query.explain().contains("runs continuously"), mode == "streaming", "{}", query.explain());
+        steps += &query.explain();
+        let changelog = any_changelog(&query, &mut random);
+        let lines = changes_through_crashes(&session, &text, changelog, &mut random, &mut restores).await;
+        assert_eq!(
+            comparable(applied(&lines, changelog, query.key().as_deref())),
+            expected,
+            "seed {seed}\n{}",
+            query.explain()
+        );
+    }
+    for step in [
+        "Latest row",
+        "Join, full outer",
+        "Join within",
+        "Join with the version",
+        "Top:",
+        "Top of each window",
+        "Earliest",
+    ] {
+        assert!(steps.contains(step) && restores > 0, "no query had `{step}`");
+    }
 }

@@ -197,9 +197,8 @@ async fn what_cannot_run_continuously_runs_in_batch_on_tables_that_end() {
             vec!["+I b 1", "+I a 2"],
         ),
         (format!("SELECT RANK() OVER (ORDER BY n) FROM {counts}"), "OVER", vec!["+I 1", "+I 2"]),
-        (format!("SELECT SUM(n) FROM t JOIN {counts} AS c ON t.user = c.user"), "join", vec!["+I 5"]),
         ("SELECT user FROM t WHERE user = (SELECT MAX(user) FROM t)".into(), "subquery", vec!["+I b"]),
-        (format!("SELECT MEDIAN(n + 0.0) FROM {counts}"), "no running form", vec!["+I 1.5"]),
+        (format!("SELECT MEDIAN(n + 0e0) FROM {counts}"), "no running form", vec!["+I 1.5"]),
         (format!("SELECT n > RANDOM() FROM {counts}"), "retracted", vec!["+I true", "+I true"]),
         (
             "SELECT COUNT(*) FROM TABLE(SESSION(TABLE t, DESCRIPTOR(cTime), INTERVAL '1' DAY))".into(),

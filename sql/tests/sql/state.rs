@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::functions::with_functions;
 use crate::generate::{COLUMNS, partition};
 use crate::log::Log;
+use crate::relational;
 use crate::support::*;
 
 const COUNTS: &str = "SELECT k, COUNT(*) FROM t GROUP BY k";
@@ -143,4 +144,72 @@ async fn the_stored_checkpoint_of_format_version_1_gives_the_same_result() {
     assert!(rest.len() > 10);
     let whole = applied(&changes_of(&query).await.unwrap(), Changelog::Retract, None);
     assert_eq!(applied(&[parse_lines(&read("given.jsonl")), rest].concat(), Changelog::Retract, None), whole);
+}
+
+/// It has every step that version 1 did not. With `HYBRID_TESTKIT_BLESS=1`, a missing folder is written.
+#[tokio::test]
+async fn the_stored_checkpoints_of_format_version_2_give_the_same_result() {
+    let golden = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/query-v2");
+    let is_new = !golden.exists() && std::env::var_os("HYBRID_TESTKIT_BLESS").is_some();
+    if is_new {
+        let mut random = fastrand::Rng::with_seed(2);
+        let keyed =
+            std::iter::repeat_with(|| relational::keyed_partitions(&mut random)).find(|own| own[0].len() > 8).unwrap();
+        write(&golden, "keyed.json", json!(keyed).to_string());
+    }
+    let read = |name| std::fs::read(golden.join(name)).unwrap();
+    let log = |name| Log::of(serde_json::from_slice(&read(name)).unwrap());
+    let numbered = |over: &str, from: &str| {
+        format!("SELECT k, v FROM (SELECT *, ROW_NUMBER() OVER ({over}) AS n FROM {from}) WHERE n <= 2")
+    };
+    let parts = [
+        "SELECT t.k, u.v FROM t FULL JOIN u ON t.g = u.id".into(),
+        "SELECT a.k, b.v FROM t a LEFT JOIN t b ON a.g = b.g AND b.ts BETWEEN a.ts AND a.ts + INTERVAL '3' SECOND"
+            .into(),
+        "SELECT t.k, u.v FROM t JOIN u FOR SYSTEM_TIME AS OF t.ts ON t.g = u.id".into(),
+        numbered("PARTITION BY k ORDER BY v DESC", "t"),
+        numbered("PARTITION BY k ORDER BY v", "u"),
+        "SELECT LAST_VALUE(k), COUNT(DISTINCT v) + MAX(v) + AVG(v) FROM t GROUP BY g".into(),
+        "SELECT listed(v), SUM(v) FROM t GROUP BY k, SESSION(ts, INTERVAL '3' SECOND)".into(),
+        // So that some state is in a file of its own.
+        "SELECT LEFT(MAX(REPEAT('x' || k, 4000)), 2), COUNT(*) FROM t GROUP BY g, TUMBLE(ts, INTERVAL '1' DAY)".into(),
+    ];
+    let session = log("keyed.json").beside(log("../query-v1/rows.json").session(COLUMNS), "u", relational::KEYED);
+    let query = with_functions(session).query(&parts.join(" UNION ALL ")).unwrap();
+    if is_new {
+        let (mut stream, mut lines) =
+            (query.clone().checkpoints(golden.join("state").as_path()).stream().start().await.unwrap(), Vec::new());
+        while query.progress().records() < 45 {
+            lines.extend(next_lines(&mut stream).await.unwrap().unwrap());
+        }
+        stream.checkpoint().await.unwrap();
+        write(&golden, "given.jsonl", lines.iter().map(|line| format!("{line}\n")).collect::<String>());
+    }
+    let copy = tempfile::tempdir().unwrap();
+    for file in std::fs::read_dir(golden.join("state")).unwrap().flatten().filter(|file| file.path().is_file()) {
+        std::fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+    }
+    let rest = changes_of(&query.clone().checkpoints(copy.path())).await.unwrap();
+    assert!(rest.len() > 10);
+    let whole = applied(&changes_of(&query).await.unwrap(), Changelog::Retract, None);
+    assert_eq!(applied(&[parse_lines(&read("given.jsonl")), rest].concat(), Changelog::Retract, None), whole);
+}
+
+#[test]
+fn a_full_disk_under_the_state_stops_the_query_and_loses_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows = (0..60_000).map(|row| format!("{},{row}\n", row % 20_000));
+    write(folder.path(), "in/rows.csv", format!("k,v\n{}", String::from_iter(rows)));
+    let script =
+        "SET 'table.exec.state.memory' = '100kB'; CREATE TABLE t (k INT, v INT) WITH ('type' = 'files', 'url' = 'in');
+        SELECT COUNT(*), SUM(total) FROM (SELECT MAX(v) AS total FROM t GROUP BY k)";
+    write(folder.path(), "q.sql", script);
+    // No file can grow past this, as on a disk with no room.
+    let limited = "trap '' XFSZ; ulimit -f 100; exec \"$0\" q.sql --checkpoint state --changelog upsert";
+    let mut shell = std::process::Command::new("sh");
+    let stopped = shell.args(["-c", limited, env!("CARGO_BIN_EXE_hybrid-sql")]).current_dir(&folder).output().unwrap();
+    let said = String::from_utf8_lossy(&stopped.stderr);
+    assert!(stopped.status.code() == Some(1) && said.contains("cannot write the query's state in"), "{said}");
+    let lines = parse_lines(&run(folder.path(), "q.sql --checkpoint state --changelog upsert", 0, &[]));
+    assert!(briefs(&lines).last().unwrap().ends_with(" 20000 999990000"));
 }

@@ -165,7 +165,8 @@ fn written(value: &Value<'_>, kind: &DataType) -> Result<String> {
         }
         (Value::Whole(number), _) => number.to_string(),
         (Value::Float(number), _) if !number.is_finite() => quoted(&spelling::spell_float(*number, kind)),
-        (Value::Float(number), _) => spelling::spell_float(*number, kind),
+        // Flink has only one zero here.
+        (Value::Float(number), _) => spelling::spell_float(number + 0.0, kind),
         (Value::Decimal(number), _) => spelling::spell_big(&decimal::big(*number, decimal::scale_of(kind))),
         (Value::Text(text), _) => quoted(text),
         (Value::Bytes(bytes), _) => quoted(&base64::engine::general_purpose::STANDARD.encode(bytes)),

@@ -103,6 +103,9 @@ fn translate(java: &str, end: &str) -> Result<String, String> {
             _ if has('i') && !letter.is_ascii() && (letter.is_uppercase() || letter.is_lowercase()) => {
                 return Err("Java ignores case only in ASCII".into());
             }
+            '[' if depth > 0 && letters.peek() == Some(&':') => {
+                return Err("Java has no classes such as [:alpha:]".into());
+            }
             '[' => {
                 depth += 1;
                 out.push('[');
@@ -113,7 +116,7 @@ fn translate(java: &str, end: &str) -> Result<String, String> {
                 depth -= 1;
                 out.push(']');
             }
-            ':' | '~' if depth > 0 => literal(letter, &mut out),
+            '~' if depth > 0 => literal(letter, &mut out),
             '-' if depth > 0 && out.ends_with('-') => literal(letter, &mut out),
             _ if depth > 0 => out.push(letter),
             '.' if !has('s') => _ = write!(out, "[^{LINE_ENDS}]"),

@@ -69,6 +69,7 @@ fn time_of_day(text: &str) -> Option<NaiveTime> {
     let (parts, nanos) = clock(text)?;
     let [hours, minutes, seconds] = parts.map(|part| part.unwrap_or(0) as u32);
     NaiveTime::from_hms_nano_opt(hours, minutes, seconds, nanos as u32)
+        .filter(|_| parts[2].is_some() || !text.contains('.'))
 }
 
 /// The forms of JDBC, with `date` to make a day of their numbers.

@@ -1,0 +1,65 @@
+//! A query that is changed between two runs.
+
+use hybrid_source::{ErrorKind, Result};
+use hybrid_source_sql::Changelog;
+use serde_json::{Value, json};
+
+use crate::log::Log;
+use crate::support::*;
+
+const COLUMNS: &str = "u STRING, x INT, y INT";
+const SUMS: &str = "SELECT u, SUM(x / y) AS s FROM t GROUP BY u";
+
+/// The first query reads two rows, and the second one more. The result is all their changes.
+async fn changed(first: &str, columns: &str, second: &str, last: Value) -> Result<Vec<Value>> {
+    let rows = json!([{"u": "a", "x": 10, "y": 2}, {"u": "b", "x": 9, "y": 9}]);
+    let mut stream = Log::rows(rows.clone()).endless().session(COLUMNS).query(first)?.stream().start().await?;
+    let mut lines = Vec::new();
+    while !briefs(&lines).iter().any(|line| line.contains(" b")) {
+        lines.extend(next_lines(&mut stream).await?.unwrap());
+    }
+    let log = Log::rows(rows);
+    log.append(last);
+    let mut resumed = log.session(columns).query(second)?.stream().restore(stream.snapshot()?).start().await?;
+    Ok([lines, rest_of(&mut resumed).await?].concat())
+}
+
+#[tokio::test]
+async fn a_mended_expression_an_alias_and_an_unused_column_keep_the_state() {
+    let poison = json!({"u": "a", "x": 1, "y": 0});
+    assert_says(&changed(SUMS, COLUMNS, SUMS, poison.clone()).await.unwrap_err(), &["offset 2", "zero"]);
+    let mended = [
+        "SELECT u, SUM(x / NULLIF(y, 0)) AS s FROM t GROUP BY u",
+        "SELECT own.u AS who, SUM(CASE WHEN y <> 0 THEN x / y END) AS total FROM t AS own GROUP BY u",
+        "SELECT u, SUM(IF(y = 0, 0, CAST(x AS BIGINT) / y)) AS s FROM t GROUP BY u",
+        "SET 'table.exec.state.accept-changes' = 'true'; SELECT u, SUM(x / y) AS s FROM t WHERE y > 0 GROUP BY u",
+    ];
+    for text in mended {
+        let lines = changed(SUMS, "other DOUBLE, u STRING, x INT, y INT", text, poison.clone()).await.expect(text);
+        assert_eq!(briefs(&lines), ["+I a 5", "+I b 1"], "{text}");
+    }
+}
+
+#[tokio::test]
+async fn a_change_of_meaning_is_refused() {
+    let others = [
+        "SELECT u, SUM(y / x) AS s FROM t GROUP BY u",
+        "SELECT u, SUM(x / NULLIF(y, 2)) AS s FROM t GROUP BY u",
+        "SELECT u, SUM(CASE WHEN y <> 0 THEN x / y ELSE 7 END) AS s FROM t GROUP BY u",
+        "SELECT u, SUM(x / y) AS s FROM t WHERE x > 9 GROUP BY u",
+        "SELECT UPPER(u), SUM(x / y) AS s FROM t GROUP BY UPPER(u)",
+        "SELECT u, CAST(SUM(x / y) AS STRING) AS s FROM t GROUP BY u",
+        "SELECT u, MAX(x / y) AS s FROM t GROUP BY u",
+    ];
+    for text in others {
+        let error = changed(SUMS, COLUMNS, text, json!({})).await.expect_err(text);
+        assert_eq!(error.kind(), ErrorKind::Checkpoint, "{text}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn another_having_first_gives_the_changes_to_its_result() {
+    let last = json!({"u": "c", "x": 8, "y": 2});
+    let lines = changed(&format!("{SUMS} HAVING s < 5"), COLUMNS, &format!("{SUMS} HAVING s > 1"), last).await.unwrap();
+    assert_eq!(applied(&lines, Changelog::Retract, Some(&[0])), [json!({"u": "a", "s": 5}), json!({"u": "c", "s": 4})]);
+}
