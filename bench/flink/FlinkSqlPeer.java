@@ -24,7 +24,7 @@ import org.apache.flink.types.RowKind;
 public class FlinkSqlPeer {
     /** Counts the rows as they go in. */
     public static class Counted extends ScalarFunction {
-        /** A query reads the table once for each view that it names. */
+        /** How often the plan reads the table. */
         static volatile long uses;
         static final AtomicLong ALL = new AtomicLong();
         private long count, seen;
@@ -164,7 +164,8 @@ public class FlinkSqlPeer {
             tables.executeSql(statements[view]);
         }
         String query = statements[statements.length - 1];
-        Counted.uses = Pattern.compile("(FROM|JOIN|TABLE) (bid|auction|person)\\b").matcher(query).results().count();
+        String plan = tables.sqlQuery(query).explain().split("== Optimized Execution Plan ==")[1];
+        Counted.uses = Pattern.compile("counted\\(").matcher(plan).results().count();
         tables.sqlQuery(query).executeInsert(TableDescriptor.forConnector("checksums").build()).await();
         FlinkPeer.report(started);
     }

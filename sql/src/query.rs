@@ -164,7 +164,7 @@ pub(crate) fn not_allowed(changelog: Changelog) -> Error {
         Changelog::Append => Error::config("the query's rows change, so it cannot give only appends")
             .with_help("use retract or upsert, or group by a window over a column with a WATERMARK"),
         _ => Error::config("the query has no key, so it cannot give upserts")
-            .with_help("use retract, or select every column of the GROUP BY as it is"),
+            .with_help("use retract, or select every column of the GROUP BY or the PRIMARY KEY as it is"),
     }
 }
 

@@ -57,7 +57,11 @@ impl Suite {
     pub(crate) fn sql(&mut self) -> Result<()> {
         let (records, few) = (self.count(4.0, 1), self.count(0.5, 1));
         let (all, some) = (write(records, events::event)?, write(few, events::event)?);
-        for (name, query, _) in events::queries().into_iter().filter(|(name, ..)| *name != NOT_FOR_FLINK) {
+        let chosen = std::env::var("HYBRID_BENCH_QUERIES").ok();
+        let is_chosen = |name: &str| chosen.as_ref().is_none_or(|names| names.split(',').any(|own| own == name));
+        for (name, query, _) in
+            events::queries().into_iter().filter(|(name, ..)| *name != NOT_FOR_FLINK && is_chosen(name))
+        {
             let (folder, records) = if name == SQUARE { (&some, few) } else { (&all, records) };
             let by = over(folder.path(), records, events::COLUMNS, &format!("{}; {query}", events::views().join("; ")));
             let [ours, flink] =

@@ -29,6 +29,7 @@ pub(crate) const KAFKA_KEYS: Keys = Keys {
 
 /// The sink that a job file names.
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "a job has one, and programs match on it")]
 pub enum JobSink {
     /// `type = "files"`
     Files(FileSink),

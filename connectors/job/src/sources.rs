@@ -168,11 +168,14 @@ pub(crate) fn kafka(section: &mut Section, shared: &Shared<'_>) -> Result<JobSou
     if let Some(compacted) = section.flag("compacted")? {
         builder = builder.compacted(compacted);
     }
-    builder = match start(section, &["previous", "earliest", "latest", "committed"], shared)? {
+    builder = match start(section, &["previous", "earliest", "latest", "committed", "committed-or-earliest"], shared)? {
         None => builder,
         Some(Position::Word(word)) if word == "earliest" => builder.start(KafkaStart::earliest()),
         Some(Position::Word(word)) if word == "latest" => builder.start(KafkaStart::latest()),
-        Some(Position::Word(_)) => builder.start(KafkaStart::committed(section.required("group", group)?)),
+        Some(Position::Word(word)) if word == "committed" => {
+            builder.start(KafkaStart::committed(section.required("group", group)?))
+        }
+        Some(Position::Word(_)) => builder.start(KafkaStart::committed_or_earliest(section.required("group", group)?)),
         Some(Position::Time(millis)) => builder.start(KafkaStart::time(millis)),
         Some(Position::Offsets(offsets)) => builder.start(KafkaStart::offsets(offsets)),
     };

@@ -58,8 +58,8 @@ impl Settings {
             Start::Earliest => or(Offsets::new(), &|log| log.start),
             Start::Latest => self.cluster.stable_ends(partitions)?,
             Start::Time(millis) => self.cluster.start_at_time(&logs, *millis)?,
-            Start::Committed(group) => {
-                self.within_logs(or(self.commits(group, partitions)?, &|log| log.start), &logs, cause)?
+            Start::Committed { group, may_be_new } => {
+                self.within_logs(or(self.commits(group, *may_be_new, partitions)?, &|log| log.start), &logs, cause)?
             }
             Start::Offsets(offsets) => {
                 require_known(offsets, &logs, cause.name())?;
@@ -155,11 +155,14 @@ impl Settings {
         Ok(self.cluster.find_time(logs, millis)?.into_iter().map(end).collect())
     }
 
-    fn commits(&self, group: &str, partitions: &[TopicPartition]) -> Result<Offsets> {
+    fn commits(&self, group: &str, may_be_new: bool, partitions: &[TopicPartition]) -> Result<Offsets> {
         let commits = self.cluster.committed(partitions, group)?;
+        if commits.is_empty() && may_be_new {
+            return Ok(commits);
+        }
         if commits.is_empty() {
             return Err(Error::failed(format!("the group `{group}` has committed no offsets of these topics"))
-                .with_help("check the group's name, or use start = \"earliest\""));
+                .with_help("check the group's name, or use start = \"earliest\"; with Flink's options, set 'scan.startup.mode'"));
         }
         for partition in partitions.iter().filter(|partition| !commits.contains_key(partition)) {
             tracing::warn!("the group `{group}` has no commit for {partition}, which starts at its oldest record");

@@ -16,7 +16,7 @@ pub struct KafkaStart(pub(crate) Start);
 pub(crate) enum Start {
     Earliest,
     Latest,
-    Committed(String),
+    Committed { group: String, may_be_new: bool },
     Time(i64),
     Offsets(BTreeMap<TopicPartition, i64>),
     Handover(Box<Handover>),
@@ -36,7 +36,12 @@ impl KafkaStart {
 
     /// Where a consumer group has committed. A partition with no commit starts at its oldest record.
     pub fn committed(group: impl Into<String>) -> Self {
-        Self(Start::Committed(group.into()))
+        Self(Start::Committed { group: group.into(), may_be_new: false })
+    }
+
+    /// As [`committed`](Self::committed), but a group with no commit at all is no error.
+    pub fn committed_or_earliest(group: impl Into<String>) -> Self {
+        Self(Start::Committed { group: group.into(), may_be_new: true })
     }
 
     /// The first message stamped at or after this time, in milliseconds since 1970, or else the end.

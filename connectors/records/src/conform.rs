@@ -142,6 +142,16 @@ pub fn conform(array: &ArrayRef, to: &FieldType) -> Outcome {
                 None => cast(array, &target),
             }
         }
+        // Days, as Debezium has them. A number such as 20260131 is too large to be taken for them.
+        (Int32, Date)
+            if array
+                .as_primitive::<arrow::datatypes::Int32Type>()
+                .iter()
+                .flatten()
+                .all(|days| days.unsigned_abs() < 100_000) =>
+        {
+            cast(array, &target)
+        }
         (Bool, Bool) => Ok(array.clone()),
         (from, Float32 | Float64) if from.is_number() => cast(array, &target),
         (String | Bytes, String | Bytes) | (Date, Date | Timestamp(_)) | (Time, Time) => cast(array, &target),

@@ -41,8 +41,10 @@ pub(crate) use value::plain;
 use crate::error::in_rows;
 use crate::rewrite::Mode;
 
+type Counts = RangeInclusive<usize>;
+
 /// Each of ours by its name, with how many arguments it takes if it is one of Flink's.
-static OURS: LazyLock<BTreeMap<String, (ScalarUDF, Option<RangeInclusive<usize>>)>> = LazyLock::new(|| {
+static OURS: LazyLock<BTreeMap<String, (ScalarUDF, Option<Counts>)>> = LazyLock::new(|| {
     let flinks = [numbers::all, strings::all, encodings::all, regexp::all, collections::all, json::all, time::all];
     let others = [builtin::all, arithmetic::all, cast::all, sums::scalars, time::columnar];
     let flinks = flinks.into_iter().flat_map(|all| all()).map(|own| (Some(own.counts.clone()), own.into_scalar()));

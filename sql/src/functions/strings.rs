@@ -233,7 +233,7 @@ fn split<'a>(row: &Row<'a>) -> Result<Value<'a>> {
     if separator.is_empty() {
         check_first_plane(&[text])?;
     }
-    let parts = text.split(separator).filter(|part| !text.is_empty() && !(separator.is_empty() && part.is_empty()));
+    let parts = text.split(separator).filter(|part| !(text.is_empty() || (separator.is_empty() && part.is_empty())));
     Ok(Value::List(parts.map(|part| Value::Text(Cow::Borrowed(part))).collect()))
 }
 

@@ -140,7 +140,7 @@ impl Insert {
                 "its PRIMARY KEY does not hold the query's key, so one row could overwrite or delete another",
             )
             .with_help(
-                "make it the columns of the GROUP BY, with their types; or remove it and set 'changelog' = 'retract'",
+                "make it the key that EXPLAIN shows for the SELECT, with its types; or remove it and set 'changelog' = 'retract'",
             ));
         }
         Ok(Some(places))

@@ -170,6 +170,9 @@ pub(crate) struct Unnest {
     pub(crate) schema: SchemaRef,
 }
 
+/// A batch, and the row and the item for each row of the result.
+type Part<'a> = (&'a Changes, Vec<u32>, Vec<Option<u32>>);
+
 impl Unnest {
     fn repeated(&self, changes: &Changes, rows: Vec<u32>, items: Vec<Option<u32>>) -> Result<Changes> {
         let ops = changes.ops.as_ref().map(|ops| rows.iter().map(|&row| ops[row as usize].alone()).collect());
@@ -191,7 +194,7 @@ impl Operator for Unnest {
 
     fn push(&mut self, _: Side, batches: Vec<Changes>, emit: Emit<'_>) -> Result<()> {
         let mut parts = Vec::new();
-        let mut hand_on = |parts: Vec<(&Changes, Vec<u32>, Vec<Option<u32>>)>| {
+        let mut hand_on = |parts: Vec<Part<'_>>| {
             let repeated = parts.into_par_iter().map(|(changes, rows, items)| self.repeated(changes, rows, items));
             emit(repeated.collect::<Result<_>>()?)
         };

@@ -118,7 +118,12 @@ impl Planner<'_> {
     /// Where the tables allow it, rows on which these expressions fail are left out.
     pub(super) fn guarded(&mut self, input: Shape, expressions: impl IntoIterator<Item = PhysicalExprRef>) -> Shape {
         let can_fail: Vec<_> = expressions.into_iter().filter(|own| !own.children().is_empty()).collect();
-        if input.skips_bad_rows && !can_fail.is_empty() { self.then(input, Guard::new(can_fail), None) } else { input }
+        // A version that is left out would let the one before it stand.
+        if input.skips_bad_rows && !can_fail.is_empty() && !self.wants_versions {
+            self.then(input, Guard::new(can_fail), None)
+        } else {
+            input
+        }
     }
 
     pub(super) fn rows_of(&mut self, plan: &LogicalPlan) -> Result<Shape> {

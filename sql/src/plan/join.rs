@@ -11,6 +11,7 @@ use super::pushdown::is_over;
 use super::shape::{Shape, Timing, arrow_schema};
 use super::shown::listed;
 use super::{layout_of, meaning};
+use crate::columns::MILLIS;
 use crate::error::needs_batch;
 use crate::operators::join::{Join, Keeping, Operand, Temporal};
 use crate::operators::{Clock, Sharded, Side};
@@ -121,6 +122,11 @@ impl Planner<'_> {
         else {
             return Err(no_versions());
         };
+        if [left.columns.field(own), right.columns.field(other)].iter().any(|time| *time.data_type() != MILLIS) {
+            return Err(Error::config("FOR SYSTEM_TIME AS OF needs times in milliseconds")
+                .with_help("put each WATERMARK on a TIMESTAMP(3)"));
+        }
+        let times = [left.meanings[own], right.meanings[other]];
         if left.changes {
             return Err(Error::config(
                 "the left side of FOR SYSTEM_TIME AS OF must be a table whose rows never change",
@@ -136,6 +142,7 @@ impl Planner<'_> {
             return Err(no_versions());
         }
         let mut shape = Shape { changes: false, ..parts.joined(join) };
+        shape.rows = meaning::of("as of", times.into_iter().chain([shape.rows]));
         let (sides, condition) = self.operands(&parts, &shape, [Some(own), Some(other)])?;
         let operator = Temporal { sides, condition, schema: arrow_schema(&shape.columns) };
         let held = parts.sides[0].held(own, operator.delay());

@@ -33,20 +33,22 @@ impl Shape {
         if let Some(column) = self.column_of(expr) {
             return self.meanings[column];
         }
-        if let Some(inner) = self.unmended(expr) {
+        if let Some(inner) = self.unmended(expr).filter(|_| self.can_mend()) {
             return self.meaning(inner);
         }
         let label = match expr {
             Expr::ScalarFunction(call)
                 if let ("$divide" | "$mod", [dividend, divisor]) = (call.name(), &call.args[..]) =>
             {
-                return of(call.name(), self.meanings_of([dividend, without_zero(divisor)]));
+                let divisor = if self.fails_on_zero(expr) { without_zero(divisor) } else { divisor };
+                return of(call.name(), self.meanings_of([dividend, divisor]));
             }
             Expr::Literal(value, _) => format!(
                 "{} {value}",
                 if value.data_type().is_integer() { "whole".into() } else { value.data_type().to_string() }
             ),
-            Expr::ScalarFunction(call) => call.name().replace("$try_cast", "$cast"),
+            Expr::ScalarFunction(call) if call.name() == "$try_cast" && self.can_mend() => "$cast".into(),
+            Expr::ScalarFunction(call) => call.name().into(),
             Expr::AggregateFunction(AggregateFunction { func, params }) => {
                 format!("{} {} {}", func.name(), params.distinct, params.filter.is_some())
             }
@@ -64,7 +66,16 @@ impl Shape {
         of(&label, parts)
     }
 
-    /// What is inside a cast to a wider whole number, or a `CASE` that only keeps a divisor from being 0.
+    /// A row that was skipped must also be skipped when it is retracted.
+    fn can_mend(&self) -> bool {
+        !(self.changes && self.skips_bad_rows)
+    }
+
+    fn fails_on_zero(&self, quotient: &Expr) -> bool {
+        self.can_mend() && self.type_of(quotient).is_ok_and(|kind| !kind.is_floating())
+    }
+
+    /// What is inside a cast to a wider whole number, or a `CASE` that only gives a null for a divisor of 0.
     fn unmended<'a>(&self, expr: &'a Expr) -> Option<&'a Expr> {
         let width = |expr: &Expr| expr.get_type(&self.columns).ok().filter(|kind| kind.is_integer())?.primitive_width();
         if let Some([inner, ..]) = call_of(expr, "$cast").or(call_of(expr, "$try_cast")).or(call_of(expr, "$as")) {
@@ -73,17 +84,15 @@ impl Shape {
         let Expr::Case(Case { expr: None, when_then_expr, else_expr }) = expr else { return None };
         let [(when, then)] = &when_then_expr[..] else { return None };
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = bare(when) else { return None };
-        let quotient = match op {
-            Operator::NotEq => then,
-            Operator::Eq => else_expr.as_ref()?,
+        let (quotient, fallback) = match op {
+            Operator::NotEq => (then, else_expr.as_ref()),
+            Operator::Eq => (else_expr.as_ref()?, Some(then)),
             _ => return None,
         };
         let [_, divisor] = call_of(quotient, "$divide").or(call_of(quotient, "$mod"))? else { return None };
-        // A null divisor must still give a null.
         let is_null = |other: &Expr| matches!(call_of(other, "$as").map_or(other, |args| &args[0]), Expr::Literal(value, _) if value.is_null());
-        let keeps_nulls = *op == Operator::Eq || else_expr.as_deref().is_none_or(is_null);
-        (keeps_nulls && whole_number(right) == Some(0) && self.meaning(left) == self.meaning(divisor))
-            .then_some(quotient)
+        let is_guard = whole_number(right) == Some(0) && self.meaning(left) == self.meaning(divisor);
+        (is_guard && self.fails_on_zero(quotient) && fallback.is_none_or(|own| is_null(own))).then_some(quotient)
     }
 }
 

@@ -141,6 +141,8 @@ impl Planner<'_> {
             .map(|place| &order[place])
             .or(order.last())
             .is_some_and(|own| !own.asc && input.clock_of(&own.expr).is_some());
+        // A batch knows no order of arrival.
+        self.must_stream |= by_arrival.is_some();
         let sorted = &order[..by_arrival.unwrap_or(order.len())];
         let closing = |expr: &Expr| {
             input

@@ -43,7 +43,7 @@ impl Planner<'_> {
             columns: scan.projected_schema.clone(),
             timings: vec![Timing::default(); wanted.len()],
             meanings: columns.iter().map(|column| meaning::of(&spelled(column), [])).collect(),
-            rows: meaning::of(&format!("{meaning:?} {:?}", provider.table.definition.key), []),
+            rows: meaning::of(&format!("{} {meaning:?} {:?}", provider.name, provider.table.definition.key), []),
             changes: meaning != Meaning::Appends,
             key: None,
             is_unordered: false,

@@ -4,6 +4,7 @@ mod expressions;
 mod lateral;
 pub(crate) mod template;
 mod temporal;
+mod using;
 mod windows;
 
 use std::collections::HashSet;
@@ -11,7 +12,7 @@ use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident, Query, Select, SelectItem,
-    TableFactor, VisitMut, VisitorMut,
+    SetExpr, SetOperator, SetQuantifier, TableFactor, VisitMut, VisitorMut,
 };
 use hybrid_source::{Error, Result};
 
@@ -39,6 +40,10 @@ fn go_on(outcome: Result<()>) -> ControlFlow<Error> {
 impl VisitorMut for Rewriter<'_> {
     type Break = Error;
 
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        go_on(check_set_operations(&query.body))
+    }
+
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         go_on(expressions::rewrite(expr, self.mode, self.functions))
     }
@@ -57,8 +62,9 @@ impl VisitorMut for Rewriter<'_> {
         if select.into.is_some() {
             return ControlFlow::Break(Error::config("SELECT INTO is not supported").with_help("use INSERT INTO"));
         }
+        let merged = using::as_conditions(select);
         name_columns(select);
-        go_on(cast_numbers_that_are_keys(select))
+        go_on(merged.and_then(|()| cast_numbers_that_are_keys(select)))
     }
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
@@ -69,6 +75,22 @@ impl VisitorMut for Rewriter<'_> {
             windows::group_window(select, self.mode)
         };
         go_on(rewrite())
+    }
+}
+
+/// DataFusion would not count the copies of a row.
+fn check_set_operations(body: &SetExpr) -> Result<()> {
+    match body {
+        SetExpr::SetOperation {
+            op: op @ (SetOperator::Except | SetOperator::Intersect),
+            set_quantifier: SetQuantifier::All,
+            ..
+        } => Err(Error::config(format!("{op} ALL is not supported"))
+            .with_help(format!("use {op}, which gives each row once"))),
+        SetExpr::SetOperation { left, right, .. } => {
+            check_set_operations(left).and_then(|()| check_set_operations(right))
+        }
+        _ => Ok(()),
     }
 }
 

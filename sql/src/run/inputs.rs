@@ -39,6 +39,7 @@ struct Input {
     heard_at: i64,
     /// When the first rows came that have not moved the watermark.
     stalled_since: Option<i64>,
+    moved_at: i64,
     has_warned: bool,
 }
 
@@ -71,6 +72,7 @@ impl Inputs {
                 waits_for: own.waits_for.clone(),
                 heard_at: now(),
                 stalled_since: None,
+                moved_at: now(),
                 has_warned: false,
             });
         }
@@ -121,11 +123,15 @@ impl Inputs {
     /// The result is when to ask again.
     pub(super) fn warn_of_stalls(&mut self) -> Option<i64> {
         let since = self.inputs.iter().filter_map(|input| input.stalled_since).min();
+        let furthest = self.inputs.iter().filter(|input| input.has_watermarks).map(|input| input.watermark).max()?;
         let slowest = self
             .inputs
             .iter_mut()
             .filter(|input| input.has_watermarks && !input.has_ended)
             .min_by_key(|input| input.watermark)?;
+        let since = since
+            .or((slowest.watermark < furthest).then_some(slowest.moved_at))
+            .map(|since| since.max(slowest.moved_at));
         let due = since.filter(|_| !slowest.has_warned)? + STALL;
         if due > now() {
             return Some(due);
@@ -202,6 +208,7 @@ impl Input {
                 // Only the end closes all windows, so that no checkpoint can fall between the two.
                 Some(Event::Watermark(time)) if time < i64::MAX => {
                     (self.watermark, self.stalled_since, self.has_warned) = (time, None, false);
+                    self.moved_at = self.heard_at;
                     Arrival::Watermark
                 }
                 Some(Event::Switched(switch)) => {

@@ -39,9 +39,23 @@ pub(super) fn field_of(values: &StructArray, name: &str) -> Result<ArrayRef> {
 pub(super) mod debezium {
     use super::*;
 
-    /// The fields to declare, for rows with these.
-    pub(in crate::table) fn envelope(columns: &[Field], metadata: &[Metadata]) -> Vec<(String, String)> {
-        let row = field_type_name(&DataType::Struct(columns.to_vec().into()));
+    /// The fields to declare, for rows with these. `declared` gives the type that an option has for one.
+    pub(in crate::table) fn envelope<'a>(
+        columns: &[Field],
+        metadata: &[Metadata],
+        declared: impl Fn(&str) -> Option<&'a str>,
+    ) -> Vec<(String, String)> {
+        let member = |column: &Field| {
+            // Only so is its name quoted as a type needs it.
+            let alone =
+                field_type_name(&DataType::Struct(vec![column.clone().with_data_type(DataType::Boolean)].into()));
+            let name = alone.trim_start_matches("struct<").trim_end_matches("bool>");
+            format!(
+                "{name}{}",
+                declared(column.name()).map_or_else(|| field_type_name(column.data_type()), str::to_owned)
+            )
+        };
+        let row = format!("struct<{}>", columns.iter().map(member).collect::<Vec<_>>().join(", "));
         let mut source = vec![Field::new("ts_ms", DataType::Int64, true)];
         source.extend(metadata.iter().filter_map(|part| Some(Field::new(source_field(*part)?, DataType::Utf8, true))));
         source.dedup();

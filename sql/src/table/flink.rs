@@ -34,7 +34,10 @@ const TUNING: [&str; 16] = [
     "auto-compaction",
 ];
 /// Settings of Java's client that exactness fixes here, or that librdkafka has no need of.
-const CLIENT_TUNING: [&str; 9] = [
+const CLIENT_TUNING: [&str; 12] = [
+    "acks",
+    "buffer.memory",
+    "fetch.max.wait.ms",
     "auto.offset.reset",
     "enable.auto.commit",
     "auto.commit.interval.ms",
@@ -138,7 +141,10 @@ impl Connector {
             self.set("key.format", format);
         }
         self.positions(topic.as_deref(), is_upsert)?;
-        self.client()
+        match self.given.iter().find(|(key, _)| key.starts_with("scan.")) {
+            Some((key, _)) => Err(Error::config(format!("'{key}' is not known, or has no use with the other options"))),
+            None => self.client(),
+        }
     }
 
     fn value_format(&mut self, format: &str) -> Result<()> {
@@ -151,6 +157,9 @@ impl Connector {
                 return Err(unsupported("format", format, known));
             }
         };
+        if self.purpose == Use::Writing && !["json", "raw"].contains(&format) {
+            return Err(unsupported("format", format, "json or raw, to be written"));
+        }
         self.set("value.format", ours);
         self.format_options("", format).and_then(|()| self.format_options("value.", format))
     }
@@ -203,6 +212,7 @@ impl Connector {
                 )
                 .with_help("remove it, or set 'scan.startup.mode' = 'latest-offset'"));
             }
+            "group-offsets" if reset.as_deref() == Some("earliest") => self.set("start", "committed-or-earliest"),
             "group-offsets" => self.set("start", "committed"),
             _ => self.position("startup", "start", &mode, topic)?,
         }
@@ -233,10 +243,11 @@ impl Connector {
                 }
             }
             _ => {
+                let others = if theirs == "startup" { "earliest-offset, group-offsets" } else { "unbounded" };
                 return Err(unsupported(
                     &format!("scan.{theirs}.mode"),
                     mode,
-                    "latest-offset, timestamp or specific-offsets",
+                    &format!("{others}, latest-offset, timestamp or specific-offsets"),
                 ));
             }
         }
@@ -261,8 +272,13 @@ impl Connector {
                 return Err(Error::config(format!("'{key}' is for Java's client"))
                     .with_help("give the authority's certificate as a PEM file in 'properties.ssl.ca.location'"));
             }
-            if !CLIENT_TUNING.contains(&name) {
-                self.set(format!("options.{name}"), value);
+            match name {
+                "max.request.size" => self.set("options.message.max.bytes", value),
+                "ssl.endpoint.identification.algorithm" if value.is_empty() => {
+                    self.set(format!("options.{name}"), "none")
+                }
+                _ if CLIENT_TUNING.contains(&name) => {}
+                _ => self.set(format!("options.{name}"), value),
             }
         }
         Ok(())

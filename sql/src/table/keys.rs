@@ -117,4 +117,4 @@ impl KeyReader {
 }
 
 pub(super) const UNRELATED: &str =
-    "give the keys' 'key.format', or set that to 'none' if they are not the PRIMARY KEY and there are no tombstones";
+    "check the table's 'key.format', or set that to 'none' if they are not the PRIMARY KEY and there are no tombstones";

@@ -102,7 +102,7 @@ impl Reading<'_> {
             fields.iter().map(|own| (own.name().clone(), field_type_name(own.data_type()))).collect()
         };
         if needs.is_debezium {
-            needs.fields = debezium::envelope(&used, &metadata);
+            needs.fields = debezium::envelope(&used, &metadata, |name| self.option(&format!("value.fields.{name}")));
         } else {
             (needs.fields, needs.ignored) = (declared(&used), declared(&ignored));
         }

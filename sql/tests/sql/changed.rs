@@ -31,7 +31,7 @@ async fn a_mended_expression_an_alias_and_an_unused_column_keep_the_state() {
     let mended = [
         "SELECT u, SUM(x / NULLIF(y, 0)) AS s FROM t GROUP BY u",
         "SELECT own.u AS who, SUM(CASE WHEN y <> 0 THEN x / y END) AS total FROM t AS own GROUP BY u",
-        "SELECT u, SUM(IF(y = 0, 0, CAST(x AS BIGINT) / y)) AS s FROM t GROUP BY u",
+        "SELECT u, SUM(IF(y = 0, NULL, CAST(x AS BIGINT) / y)) AS s FROM t GROUP BY u",
         "SET 'table.exec.state.accept-changes' = 'true'; SELECT u, SUM(x / y) AS s FROM t WHERE y > 0 GROUP BY u",
     ];
     for text in mended {
@@ -43,6 +43,7 @@ async fn a_mended_expression_an_alias_and_an_unused_column_keep_the_state() {
 #[tokio::test]
 async fn a_change_of_meaning_is_refused() {
     let others = [
+        "SELECT u, SUM(IF(y = 0, 100, x / y)) AS s FROM t GROUP BY u",
         "SELECT u, SUM(y / x) AS s FROM t GROUP BY u",
         "SELECT u, SUM(x / NULLIF(y, 2)) AS s FROM t GROUP BY u",
         "SELECT u, SUM(CASE WHEN y <> 0 THEN x / y ELSE 7 END) AS s FROM t GROUP BY u",
@@ -62,4 +63,11 @@ async fn another_having_first_gives_the_changes_to_its_result() {
     let last = json!({"u": "c", "x": 8, "y": 2});
     let lines = changed(&format!("{SUMS} HAVING s < 5"), COLUMNS, &format!("{SUMS} HAVING s > 1"), last).await.unwrap();
     assert_eq!(applied(&lines, Changelog::Retract, Some(&[0])), [json!({"u": "a", "s": 5}), json!({"u": "c", "s": 4})]);
+}
+
+#[tokio::test]
+async fn a_guard_is_no_mend_for_a_division_that_never_failed() {
+    let [first, second] =
+        ["y", "NULLIF(y, 0)"].map(|divisor| format!("SELECT u, COUNT(1e0 / {divisor}) FROM t GROUP BY u"));
+    assert_says(&changed(&first, COLUMNS, &second, json!({})).await.unwrap_err(), &["would mean something else"]);
 }

@@ -265,3 +265,30 @@ async fn a_branch_that_has_reached_its_limit_holds_no_window_open() {
     let query = clicks(&[("a", 0), ("a", 9)]).endless().session(CLICKS).query(text).unwrap();
     assert_eq!(briefs(&next_lines(&mut query.stream().start().await.unwrap()).await.unwrap().unwrap()), ["+I 2"]);
 }
+
+#[tokio::test]
+async fn the_column_of_using_comes_first_and_is_that_of_either_side() {
+    let rows = Log::rows(json!([{"k": 1, "n": 10}, {"k": 2, "n": 20}, {"k": 3, "n": 30}]));
+    let views =
+        "CREATE VIEW z AS SELECT n, k FROM t WHERE k < 3; CREATE VIEW a AS SELECT -n AS v, k FROM t WHERE k > 1;";
+    let cases = [
+        ("SELECT * FROM z JOIN a USING (k)", json!([[2, 20, -20]])),
+        ("SELECT * FROM z LEFT JOIN a USING (k)", json!([[1, 10, null], [2, 20, -20]])),
+        ("SELECT k, COUNT(*) FROM z RIGHT JOIN a USING (k) WHERE k > 2 GROUP BY k", json!([[3, 1]])),
+        ("SELECT k, t.n FROM z FULL JOIN a USING (k) FULL JOIN t USING (k)", json!([[1, 10], [2, 20], [3, 30]])),
+        ("SELECT k FROM z LEFT JOIN a USING (k)", json!([[1], [2]])),
+    ];
+    for (mode, (text, expected)) in
+        ["batch", "streaming"].into_iter().flat_map(|mode| cases.iter().map(move |case| (mode, case)))
+    {
+        let script = format!("SET 'execution.runtime-mode' = '{mode}'; {views} {text}");
+        assert_eq!(&result_of(rows.session("k INT, n INT"), &script).await.unwrap(), expected, "{script}");
+    }
+}
+
+#[tokio::test]
+async fn the_last_row_in_processing_time_is_the_last_to_come() {
+    let rows = Log::of(vec![vec![(0..5).map(|v| json!({"v": v})).collect()]]);
+    let text = "SELECT v FROM (SELECT *, ROW_NUMBER() OVER (ORDER BY p DESC) AS n FROM t) WHERE n = 1";
+    assert_eq!(result_of(rows.session("v INT, p AS PROCTIME()"), text).await.unwrap(), json!([[4]]));
+}

@@ -35,6 +35,13 @@ fn a_wrong_script_names_the_place_and_no_secret() {
         (over("SELECT k FROM T"), &["no table or view `T`", "there are t"]),
         (over("SELECT k,\n RANK() OVER (ORDER BY n) FROM t"), &["near line 3, column 24", "OVER"]),
         (over("SELECT k FROM t /*+ BROADCAST(t) */"), &["line 2, column 17", "hint"]),
+        (over("SELECT k FROM t EXCEPT ALL SELECT k FROM t"), &["EXCEPT ALL"]),
+        (over("SELECT * FROM t NATURAL JOIN t AS u"), &["write the joins with ON"]),
+        (
+            table("k INT PRIMARY KEY, ts TIMESTAMP(6), WATERMARK FOR ts AS ts", KAFKA)
+                + "SELECT 1 FROM t JOIN t FOR SYSTEM_TIME AS OF t.ts AS u ON t.k = u.k",
+            &["TIMESTAMP(3)"],
+        ),
         (over("SELECT k INTO u FROM t"), &["INSERT INTO"]),
         (over("SELECT * FROM '/etc/passwd'"), &["no table or view"]),
         (over("CREATE VIEW v AS SELECT * FROM v"), &["no table or view `v`"]),

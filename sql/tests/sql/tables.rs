@@ -124,3 +124,16 @@ fn a_warning_names_the_partition_that_holds_windows_open() {
     running.kill().and_then(|()| running.wait()).unwrap();
     assert!(warning.as_ref().is_ok_and(|line| line.as_ref().is_some_and(|line| line.contains("t/1"))), "{warning:?}");
 }
+
+#[tokio::test]
+async fn a_new_group_may_start_at_the_earliest_offset_and_debeziums_times_may_have_a_unit() {
+    let broker = Broker::embedded();
+    broker
+        .topic_named("t", 1)
+        .produce([Record::new(0, json!({"op": "c", "after": {"at": 1_700_000_000_000_001_i64}}).to_string())]);
+    let more = "'format' = 'debezium-json', 'value.fields.at' = 'timestamp(us)', 'properties.group.id' = 'new',
+        'properties.auto.offset.reset' = 'earliest', 'properties.fetch.max.wait.ms' = '100'";
+    let script =
+        format!("CREATE TABLE t (`at` TIMESTAMP(6)) WITH ({}); SELECT * FROM t", kafka(&broker, "kafka", more));
+    assert_eq!(result_of(Session::new(), &script).await.unwrap(), json!([["2023-11-14T22:13:20.000001Z"]]));
+}

@@ -3,6 +3,7 @@
 mod encoding;
 mod faults;
 mod fencing;
+mod files;
 mod folder;
 
 use std::sync::Arc;
