@@ -213,3 +213,21 @@ fn a_full_disk_under_the_state_stops_the_query_and_loses_nothing() {
     let lines = parse_lines(&run(folder.path(), "q.sql --checkpoint state --changelog upsert", 0, &[]));
     assert!(briefs(&lines).last().unwrap().ends_with(" 20000 999990000"));
 }
+
+/// Its literals were a `BIGINT` or a `DOUBLE`, and it averaged whole numbers as doubles.
+#[tokio::test]
+async fn state_of_format_version_1_is_converted_to_todays_types() {
+    let calls = "AVG(v) AS a, AVG(DISTINCT g) AS b, SUM(d * 1.5) AS c, MAX(g + 1) AS e, MIN(v * 0.25) AS f, COUNT(DISTINCT g % 2) AS h";
+    let text = format!(
+        "SELECT g * 2 AS k, {calls} FROM t GROUP BY g * 2, TUMBLE(ts, INTERVAL '1' DAY) \
+         UNION ALL SELECT g * 2 AS k, {calls} FROM t GROUP BY g * 2, SESSION(ts, INTERVAL '1' DAY)"
+    );
+    let log = Log::of(serde_json::from_slice(include_bytes!("../golden/query-v1/rows.json")).unwrap());
+    let query = log.session(COLUMNS).query(&text).unwrap();
+    let stored = Checkpoint::from_bytes(include_bytes!("../golden/query-v1/checkpoint-of-old-types")).unwrap();
+    let resumed = rest_of(&mut query.stream().restore(stored).start().await.unwrap()).await.unwrap();
+    let read = query.progress().records();
+    let whole = changes_of(&query).await.unwrap();
+    assert!(read + 30 < query.progress().records() - read && whole.len() > 8);
+    assert_eq!(applied(&resumed, Changelog::Append, None), applied(&whole, Changelog::Append, None));
+}
