@@ -93,7 +93,9 @@ impl Suite {
         self.millis("The same with INSERT INTO", insert.noted_millis());
 
         // Each key's row has 400 bytes, and is looked up once.
-        let wide = by("SELECT extra, MAX(REPEAT(url, 9)) AS urls FROM events GROUP BY extra");
+        let wide = by(
+            "SET 'table.exec.state.memory' = '256MB'; SELECT extra, MAX(REPEAT(url, 9)) AS urls FROM events GROUP BY extra",
+        );
         let [large] = contest("A row for each record", self.rounds, [wide("Ours", Side::Ours, Work::Sql)])?;
         self.ratio("A large state against the peak memory", large.checkpoint_kilobytes() / 1000.0 / large.megabytes());
         let share = tokio::runtime::Runtime::new()?.block_on(ours::share_written(records))?;
