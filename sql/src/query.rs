@@ -176,6 +176,10 @@ impl Output<Changes> for Selected {
         String::new()
     }
 
+    fn gives_upserts(&self) -> bool {
+        self.0.is_some()
+    }
+
     fn encode(&self, changes: Changes) -> Result<Changes> {
         if self.0.is_some() { changes.into_upserts(&[]) } else { Ok(changes) }
     }

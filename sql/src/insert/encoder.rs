@@ -159,6 +159,10 @@ impl Output<Records> for Encoder {
         schema.declare(&self.value_options())
     }
 
+    fn gives_upserts(&self) -> bool {
+        self.changelog == Changelog::Upsert
+    }
+
     fn encode(&self, changes: Changes) -> Result<Records> {
         let mut changes = Changes { rows: self.fitted(&changes.rows)?, ..changes };
         if let (Changelog::Upsert, Some(key)) = (self.changelog, &self.key) {

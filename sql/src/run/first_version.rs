@@ -15,6 +15,7 @@ use crate::functions::builtin::now;
 use crate::functions::decimal::scale_of;
 use crate::operators::write_group;
 use crate::plan::{Grouping, Keeps, type_label};
+use crate::settings::ACCEPT_CHANGES;
 use crate::state::cells::{self, Cells, CellsBuilder, Packed};
 use crate::state::codec::{put_number, sortable_time};
 use crate::state::{Entry, Scratch, Store, Time};
@@ -107,20 +108,25 @@ impl<T: Ord> Values<T> {
 }
 
 impl FirstVersion {
+    /// Fails if a step that `matters` had doubles and now has exact numbers, as retractions would not match its rows.
+    pub(super) fn check_doubles(&self, keeps: &[&Keeps], matters: impl Fn(&Keeps) -> bool) -> Result<()> {
+        let doubles = |layout: &str| layout.matches("float64").count();
+        let mut steps = self.operators.iter().zip(keeps);
+        let Some((_, step)) = steps.find(|((old, _), new)| matters(new) && doubles(old) != doubles(&new.layout)) else {
+            return Ok(());
+        };
+        let message =
+            format!("`{}` now has Flink's values, so it could not retract the rows that it gave as doubles", step.line);
+        Err(Error::new(ErrorKind::Checkpoint, message).with_help(format!(
+            "add the casts that CHANGELOG.md gives for the old values, and SET '{ACCEPT_CHANGES}' = 'true' for one run; or start with a new checkpoint"
+        )))
+    }
+
     pub(super) fn stores(self, keeps: &[&Keeps], scratch: &Scratch) -> Result<Vec<Store>> {
         if keeps.len() != self.operators.len() {
             return Err(misfit());
         }
-        // These rows were worked out as doubles, and their retractions would not match them.
-        let doubles = |layout: &str| layout.matches("float64").count();
-        let mut layouts = self.operators.iter().zip(keeps).map(|((old, _), new)| (old, &new.layout));
-        if layouts.any(|(old, new)| new.contains(" retracts") && doubles(old) != doubles(new)) {
-            return Err(Error::new(
-                ErrorKind::Checkpoint,
-                "the checkpoint has aggregates of aggregates whose types have since changed",
-            )
-            .with_help("add the casts that CHANGELOG.md gives for the old values, or start with a new checkpoint"));
-        }
+        self.check_doubles(keeps, |own| own.layout.contains(" retracts"))?;
         self.operators.iter().zip(keeps).map(|((layout, state), keeps)| store(layout, state, keeps, scratch)).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures::StreamExt;
-use hybrid_source::{Backlog, Checkpoint, Event, HybridSource, Result, SourceStream};
+use hybrid_source::{Backlog, Boundedness, Checkpoint, Event, HybridSource, Result, Source, SourceStream};
 use hybrid_source_connectors::Records;
 
 use super::Host;
@@ -225,7 +225,11 @@ impl Input {
     }
 
     fn is_catching_up(&self) -> bool {
+        let source = self.stream.source();
         match self.stream.backlog() {
+            _ if source.boundedness() == Boundedness::Bounded => true,
+            // Files that have been fetched are no backlog, though their rows may be yet to come.
+            Backlog { bytes: Some(_), .. } if source.sources().len() > 1 => true,
             Backlog { bytes: None, records: None, .. } => self.watermark == i64::MIN,
             Backlog { bytes, records, .. } => {
                 bytes.is_some_and(|bytes| bytes > 0) || records.is_some_and(|lag| lag > NEARLY_LIVE)

@@ -29,6 +29,9 @@ pub(crate) trait Output<B: Batch>: Send + Sync {
     /// What must not change between runs.
     fn identity(&self) -> String;
 
+    /// Whether a row is replaced by its key, and so need not be repeated to be taken away.
+    fn gives_upserts(&self) -> bool;
+
     fn declare(&self, _schema: &mut B::Schema) -> Result<()> {
         Ok(())
     }
@@ -132,6 +135,9 @@ impl<B: Batch> Source for QuerySource<B> {
     }
 
     async fn restore_enumerator(&self, state: QueryState, context: &SourceContext<B>) -> Result<QueryEnumerator> {
+        if !self.output.gives_upserts() {
+            state.check_retractions(&self.plan)?;
+        }
         self.open(Some(state), context).await
     }
 

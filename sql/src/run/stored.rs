@@ -98,9 +98,21 @@ impl QueryState {
         })
     }
 
+    /// A retraction must repeat the row that was given, which version 1 may have worked out as a double.
+    pub(super) fn check_retractions(&self, plan: &Plan) -> Result<()> {
+        if !self.is_first_version() || plan.is_append_only {
+            return Ok(());
+        }
+        self.0.engine.decode::<FirstVersion>()?.check_doubles(&keeps_of(plan), |keeps| keeps.is_updating_groups())
+    }
+
     /// Whether a query with another text may go on from it.
     pub(super) fn suits(&self, plan: &Plan, output: &str) -> Result<bool> {
-        let (Work::Continuous(graph), false) = (&plan.work, self.is_first_version()) else { return Ok(false) };
+        let Work::Continuous(graph) = &plan.work else { return Ok(false) };
+        // It does not say what its state means.
+        if self.is_first_version() {
+            return Ok(plan.session.settings.accepts_changes && !self.0.tables.is_empty());
+        }
         let engine = self.0.engine.decode::<EngineState>()?;
         let keeps = keeps_of(plan);
         let has_layouts = keeps.iter().map(|own| &own.layout).eq(engine.steps.iter().map(|(layout, ..)| layout));

@@ -1,7 +1,7 @@
 //! A query that is changed between two runs.
 
 use hybrid_source::{ErrorKind, Result};
-use hybrid_source_sql::Changelog;
+use hybrid_source_sql::{Changelog, Session};
 use serde_json::{Value, json};
 
 use crate::log::Log;
@@ -70,4 +70,41 @@ async fn a_guard_is_no_mend_for_a_division_that_never_failed() {
     let [first, second] =
         ["y", "NULLIF(y, 0)"].map(|divisor| format!("SELECT u, COUNT(1e0 / {divisor}) FROM t GROUP BY u"));
     assert_says(&changed(&first, COLUMNS, &second, json!({})).await.unwrap_err(), &["would mean something else"]);
+}
+
+#[tokio::test]
+async fn another_table_another_time_and_a_mend_of_skipped_changes_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let table = |name: &str, more: &str| {
+        write(folder.path(), &format!("{name}/rows.csv"), "k,n,ts\n1,0,1000\n");
+        format!(
+            "CREATE TABLE {name} (k INT {more}, n INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts)
+             WITH ('type' = 'files', 'url' = '{name}', 'value.on_error' = 'skip');"
+        )
+    };
+    let tables = format!(
+        "SET 'execution.runtime-mode' = 'streaming'; {}{}{}",
+        table("x", ""),
+        table("y", ""),
+        table("u", "PRIMARY KEY")
+    );
+    let windows = "TABLE(TUMBLE(TABLE x, DESCRIPTOR(ts), INTERVAL '1' DAY))";
+    let cases = [
+        ("SELECT c.n FROM x a JOIN y b ON a.k = b.k JOIN x c ON a.k = c.k".into(), "x c", "y c"),
+        ("SELECT COUNT(*), SUM(k / n) FROM u".into(), "/ n", "/ NULLIF(n, 0)"),
+        (
+            format!(
+                "SELECT window_start, window_end FROM {windows} w JOIN u FOR SYSTEM_TIME AS OF w.window_start ON w.k = u.k"
+            ),
+            "w.window_start",
+            "w.window_end",
+        ),
+    ];
+    for (text, old, new) in cases {
+        let plan = |text: &str| Session::new().base(folder.path()).query(&format!("{tables} {text}")).unwrap();
+        let mut stream = plan(&text).stream().start().await.unwrap();
+        rest_of(&mut stream).await.unwrap();
+        let resumed = plan(&text.replace(old, new)).stream().restore(stream.snapshot().unwrap()).start().await;
+        assert_says(&resumed.err().expect(&text), &["would mean something else"]);
+    }
 }

@@ -140,6 +140,14 @@ async fn the_stored_checkpoint_of_format_version_1_gives_the_same_result() {
         write(&golden, "given.jsonl", lines.iter().map(|line| format!("{line}\n")).collect::<String>());
     }
     let stored = Checkpoint::from_bytes(&read("checkpoint")).unwrap();
+    let accepted = |text: &str| {
+        let session = Log::of(serde_json::from_slice(&read("rows.json")).unwrap()).session(COLUMNS);
+        let query =
+            with_functions(session).query(&format!("SET 'table.exec.state.accept-changes' = 'true'; {text}")).unwrap();
+        query.stream().restore(stored.clone()).start()
+    };
+    assert!(accepted(&text.replace("AVG(f)", "AVG(CAST(f AS DOUBLE))")).await.is_ok());
+    assert_says(&accepted(&text.replace("AVG(f)", "AVG(v)")).await.err().unwrap(), &["could not retract"]);
     let rest = rest_of(&mut query.stream().restore(stored).start().await.unwrap()).await.unwrap();
     assert!(rest.len() > 10);
     let whole = applied(&changes_of(&query).await.unwrap(), Changelog::Retract, None);

@@ -137,3 +137,37 @@ async fn a_new_group_may_start_at_the_earliest_offset_and_debeziums_times_may_ha
         format!("CREATE TABLE t (`at` TIMESTAMP(6)) WITH ({}); SELECT * FROM t", kafka(&broker, "kafka", more));
     assert_eq!(result_of(Session::new(), &script).await.unwrap(), json!([["2023-11-14T22:13:20.000001Z"]]));
 }
+
+#[tokio::test]
+async fn a_version_is_never_skipped() {
+    let folder = tempfile::tempdir().unwrap();
+    write(folder.path(), "in/rows.csv", "k,d,ts\n1,1,1000\n1,0,2000\n");
+    let columns = "d INT, v AS 10 / d, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('type' = 'files', 'url' = 'in', 'value.on_error' = 'skip');";
+    let script = format!(
+        "CREATE TABLE t (k INT, {columns} CREATE TABLE u (k INT PRIMARY KEY, {columns}
+         SELECT u.v FROM t JOIN u FOR SYSTEM_TIME AS OF t.ts ON t.k = u.k"
+    );
+    assert_says(&result_of(Session::new().base(folder.path()), &script).await.unwrap_err(), &["zero"]);
+}
+
+#[tokio::test]
+async fn a_backfill_waits_for_the_slower_one_that_it_is_joined_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows = (0..200_000).map(|row| format!("{row},{}\n", row * 1000));
+    write(folder.path(), "in/rows.csv", format!("k,ts\n{}", String::from_iter(rows)));
+    let table = "(k INT, ts TIMESTAMP(3), WATERMARK FOR ts AS ts) WITH ('type' = 'files', 'url' = 'in', 'time_ordered' = 'true'";
+    let script = format!(
+        "SET 'execution.runtime-mode' = 'streaming'; CREATE TABLE fast {table}); CREATE TABLE slow {table}, 'rate' = '50000 records/s');
+         SELECT fast.k FROM fast JOIN slow ON fast.k = slow.k AND fast.ts = slow.ts WHERE fast.k % 100 = 0 AND slow.k % 100 = 0"
+    );
+    let query = Session::new().base(folder.path()).query(&script).unwrap();
+    let (mut stream, mut joined, mut waiting) = (query.stream().start().await.unwrap(), 0, Vec::new());
+    while let Some(lines) = next_lines(&mut stream).await.unwrap() {
+        joined += 100 * lines.len() as u64;
+        waiting.push(query.progress().records().saturating_sub(2 * joined));
+    }
+    assert!(
+        joined == 200_000 && waiting.len() > 5 && waiting.iter().all(|rows| *rows < 70_000),
+        "{joined} {waiting:?}"
+    );
+}
