@@ -12,7 +12,7 @@ use super::shape::{Shape, Timing, arrow_schema};
 use super::{Input, meaning};
 use crate::operators::stateless::Pick;
 use crate::operators::{Clock, Counted, Sharded};
-use crate::table::{Meaning, POSITION_COLUMNS, schema_of, spelled};
+use crate::table::{Meaning, schema_of, spelled};
 
 /// One mention of a table in a query.
 pub(super) struct Use {
@@ -107,7 +107,7 @@ impl Planner<'_> {
         let is_timed =
             |step: &super::Step| step.clock == Some(Clock::Event) && group.iter().any(|own| step.uses.contains(own));
         let scan = uses[0].provider.open(&places, self.steps.iter().any(is_timed))?;
-        let positions = places.len()..scan.schema().fields().len().min(places.len() + POSITION_COLUMNS);
+        let positions = places.len()..scan.schema().fields().len();
         for own in &uses {
             let columns = own.columns.iter().map(|column| places.partition_point(|place| place < column));
             let columns: Vec<_> = columns.chain(positions.clone()).collect();

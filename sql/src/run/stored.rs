@@ -39,6 +39,12 @@ struct EngineState {
     is_delivered: bool,
 }
 
+impl EngineState {
+    fn fits(&self, keeps: &[&Keeps]) -> bool {
+        keeps.iter().map(|own| &own.layout).eq(self.steps.iter().map(|(layout, ..)| layout))
+    }
+}
+
 impl Versioned for EngineState {
     const KIND: &'static str = "sql-engine";
 }
@@ -115,10 +121,9 @@ impl QueryState {
         }
         let engine = self.0.engine.decode::<EngineState>()?;
         let keeps = keeps_of(plan);
-        let has_layouts = keeps.iter().map(|own| &own.layout).eq(engine.steps.iter().map(|(layout, ..)| layout));
         if engine.meaning.is_none()
             || engine.output != output
-            || !has_layouts
+            || !engine.fits(&keeps)
             || self.0.tables.len() != graph.inputs.len()
         {
             return Ok(false);
@@ -154,7 +159,7 @@ impl QueryState {
             });
         }
         let engine = self.0.engine.decode::<EngineState>()?;
-        if !keeps.iter().map(|own| &own.layout).eq(engine.steps.iter().map(|(layout, ..)| layout)) {
+        if !engine.fits(&keeps) {
             return Err(misfit());
         }
         let earlier = earlier(plan, &engine).map(Arc::new);

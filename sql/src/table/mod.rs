@@ -17,7 +17,7 @@ use hybrid_source_connectors::{Records, ValueOptions};
 pub(crate) use keys::KeyFormat;
 pub(crate) use needs::EventTime;
 use options::Options;
-pub(crate) use scan::{POSITION_COLUMNS, Scan, schema_of};
+pub(crate) use scan::{Scan, schema_of};
 
 use crate::columns::MILLIS;
 use crate::syntax::{self, Column, Definition, Metadata, Origin};

@@ -18,7 +18,7 @@ use crate::changes::Place;
 use crate::syntax::{Column, Origin};
 
 /// How many columns say where a change stands among those of its row.
-pub(crate) const POSITION_COLUMNS: usize = 3;
+pub(super) const POSITION_COLUMNS: usize = 3;
 
 pub(crate) struct Scan {
     pub(crate) name: String,
