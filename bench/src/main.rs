@@ -13,6 +13,7 @@ mod python;
 #[cfg(feature = "sql")]
 mod sql;
 mod suite;
+mod tables;
 mod task;
 mod threads;
 mod topics;

@@ -36,11 +36,12 @@ pub(crate) fn command(task: &Task) -> Result<Command> {
             .arg(threads().to_string()),
         Side::Python => python(&mut command, "python/iterate.py", task)?,
         Side::SparkHybrid | Side::SparkParquet => python(&mut command, "python/in_spark.py", task)?,
+        Side::Deltalake | Side::DeltalakeByPyarrow | Side::Pyiceberg => python(&mut command, "python/tables.py", task)?,
     };
     Ok(command)
 }
 
-/// The interpreter must have our package, and PySpark.
+/// The interpreter must have our package, PySpark, deltalake and pyiceberg.
 fn python<'a>(command: &'a mut Command, script: &str, task: &Task) -> Result<&'a mut Command> {
     let interpreter = std::env::var_os("HYBRID_TEST_PYTHON").unwrap_or("python3".into());
     Ok(command.arg(interpreter).arg(source(script)).arg(serde_json::to_string(task)?))

@@ -54,6 +54,8 @@ pub(crate) enum Contest {
     ManyFiles,
     /// Going on from a checkpoint in a large archive, our own and another's
     Restart,
+    /// Delta and Iceberg tables, against their files alone and against deltalake and pyiceberg
+    Tables,
     /// Iterating from Python, against Rust
     Python,
     /// Our Spark source and Spark's Parquet reader, on one executor and on two
@@ -160,6 +162,7 @@ impl Suite {
             Contest::Live => self.live(),
             Contest::ManyFiles => self.many_files(),
             Contest::Restart => self.restart(),
+            Contest::Tables => self.tables(),
             Contest::Python => self.python(),
             Contest::Spark => self.spark(),
             #[cfg(feature = "sql")]

@@ -47,6 +47,10 @@ pub(crate) enum Side {
     Python,
     SparkHybrid,
     SparkParquet,
+    Deltalake,
+    /// The same package, with pyarrow's reader in place of DataFusion.
+    DeltalakeByPyarrow,
+    Pyiceberg,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

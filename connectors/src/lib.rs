@@ -23,6 +23,7 @@
 //! |---|---|
 //! | Read any files | [`FileSource`], [`ReadOptions`] |
 //! | Read what an archiver wrote | [`ArchiveSource`], [`Layout`] |
+//! | Read a Delta or Iceberg table | Either of those, with [`TableCatalog`] and [`TableVersion`] |
 //! | Read Kafka | [`KafkaSource`] |
 //! | Decode values, and use the records | [`ValueOptions`], [`Records`] |
 //! | Accept a gap, or hand off by time | [`Handoff`] |
@@ -36,7 +37,7 @@ pub use arrow;
 pub use hybrid_source_files::{
     ArchiveEnumerator, ArchiveSource, ArchiveSourceBuilder, ArchiveSplit, ArchiveStart, ArchiveState, ArchiveStop,
     CustomFormat, FileEnumerator, FileFormat, FileSink, FileSinkBuilder, FileSinkState, FileSource, FileSourceBuilder,
-    FileSplit, FileStart, FileState, Layout, OffsetRange, ReadOptions, TimeFolders,
+    FileSplit, FileStart, FileState, Layout, OffsetRange, ReadOptions, TableCatalog, TableVersion, TimeFolders,
 };
 pub use hybrid_source_handoff as handoff;
 pub use hybrid_source_handoff::{Cut, Gap, Handoff, OnAborted, OnGap, OnOverlap};

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import table_writers
 from project import Project
 from shop import BUILD, Shop
 
@@ -37,6 +38,13 @@ def target(brokers, tmp_path):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def writers(tmp_path_factory):
+    """A Spark that writes Delta and Iceberg tables."""
+    with table_writers.spark(tmp_path_factory.mktemp("tables")) as spark:
+        yield spark
 
 
 @pytest.fixture(scope="session")

@@ -16,11 +16,7 @@ pub use archive::{
 };
 pub use file::{FileEnumerator, FileSource, FileSourceBuilder, FileSplit, FileStart, FileState, OffsetRange};
 pub use format::{CustomFormat, FileFormat, ReadOptions};
+use hybrid_source_records::blocking::cores;
+pub use hybrid_source_tables::{TableCatalog, TableVersion};
 pub use sink::{FileSink, FileSinkBuilder, FileSinkState, TimeFolders};
 pub use store::open_cloud;
-
-fn cores() -> usize {
-    static CORES: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
-}

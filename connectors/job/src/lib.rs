@@ -26,6 +26,7 @@ mod spec;
 mod state;
 pub mod stdout;
 mod switch;
+mod table;
 
 pub use check::{CheckReport, PartitionReport};
 pub use job::{Job, JobBuilder, checkpoints_at};

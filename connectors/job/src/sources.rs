@@ -7,11 +7,15 @@ use hybrid_source_records::TopicPartition;
 use toml::Value;
 
 use crate::settings::time;
+use crate::table::{Address, address};
 use crate::{JobSource, Keys, Section, Shared};
 
 pub(crate) const FILES_KEYS: Keys = Keys {
     all: &[
         "url",
+        "table",
+        "version",
+        "accept_updates",
         "options",
         "format",
         "columns",
@@ -31,6 +35,9 @@ pub(crate) const FILES_KEYS: Keys = Keys {
 pub(crate) const ARCHIVE_KEYS: Keys = Keys {
     all: &[
         "url",
+        "table",
+        "version",
+        "accept_updates",
         "options",
         "format",
         "columns",
@@ -74,9 +81,12 @@ enum Position {
 }
 
 pub(crate) fn files(section: &mut Section, shared: &Shared<'_>) -> Result<JobSource> {
-    let mut builder =
-        FileSource::builder(section.required_string("url")?).read(read_options(section)?).value(shared.value.clone());
-    builder = builder.base(shared.base);
+    let Address { url, catalog, version, accepts_updates } = address(section)?;
+    let mut builder = FileSource::builder(url).read(read_options(section)?).value(shared.value.clone());
+    builder = builder.base(shared.base).version(version).accept_updates(accepts_updates);
+    if let Some(catalog) = catalog {
+        builder = builder.catalog(catalog);
+    }
     for (key, value) in section.options()? {
         builder = builder.option(key, value);
     }
@@ -105,12 +115,16 @@ pub(crate) fn archive(section: &mut Section, shared: &Shared<'_>) -> Result<JobS
         }
         Some(_) => return Err(section.error("layout", "must be a name, or { pattern = '...' }")),
     };
-    let builder = ArchiveSource::builder(section.required_string("url")?, layout).read(read_options(section)?);
+    let Address { url, catalog, version, accepts_updates } = address(section)?;
+    let builder = ArchiveSource::builder(url, layout).read(read_options(section)?);
     let mut builder = builder
         .value(shared.value.clone())
         .handoff(shared.handoff.clone())
         .sparse(section.flag("sparse")?.unwrap_or(false));
-    builder = builder.base(shared.base);
+    builder = builder.base(shared.base).version(version).accept_updates(accepts_updates);
+    if let Some(catalog) = catalog {
+        builder = builder.catalog(catalog);
+    }
     for (key, value) in section.options()? {
         builder = builder.option(key, value);
     }

@@ -184,6 +184,19 @@ impl Records {
         concat_batches(&batches[0].0.schema(), batches.iter().map(|batch| &batch.0)).map(Self).map_err(arrow_bug)
     }
 
+    /// As an Arrow stream, for the same process to read back.
+    pub fn to_ipc(&self) -> Result<Vec<u8>> {
+        let mut writer =
+            arrow::ipc::writer::StreamWriter::try_new(Vec::new(), self.0.schema_ref()).map_err(arrow_bug)?;
+        writer.write(&self.0).and_then(|()| writer.into_inner()).map_err(arrow_bug)
+    }
+
+    /// Reads what [`to_ipc`](Self::to_ipc) wrote.
+    pub fn from_ipc(bytes: &[u8]) -> Result<Self> {
+        let batch = arrow::ipc::reader::StreamReader::try_new(bytes, None).map_err(arrow_bug)?.next();
+        batch.ok_or_else(|| Error::failed("a stream of records is empty"))?.map(Self).map_err(arrow_bug)
+    }
+
     /// Whether the two have the very same timestamps, keys, values and headers, row by row. It is quick, and
     /// false also where only their types or their spelling differ.
     pub fn has_identical_messages(&self, other: &Self) -> bool {

@@ -10,6 +10,12 @@ pub fn guarded<T, E: std::fmt::Display>(decode: impl FnOnce() -> Result<T, E>) -
     }
 }
 
+/// The same for work whose errors are already worded. `what` is the input that it decodes.
+pub fn without_panics<T>(what: &str, work: impl FnOnce() -> hybrid_source::Result<T>) -> hybrid_source::Result<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    outcome.unwrap_or_else(|_| Err(hybrid_source::Error::data(format!("{what} is damaged"))))
+}
+
 /// The error, and its root cause if the text lacks that.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
     let root = std::iter::successors(error.source(), |cause| cause.source()).last().map(ToString::to_string);

@@ -6,8 +6,8 @@ use hybrid_source_records::ValueOptions;
 use object_store::ObjectStore;
 
 use super::{Archive, ArchiveSource, ArchiveStart, ArchiveStop, Layout};
-use crate::ReadOptions;
 use crate::store::{Location, Store};
+use crate::{ReadOptions, TableCatalog, TableVersion};
 
 /// The settings of an [`ArchiveSource`].
 #[must_use = "call `build` to get the source"]
@@ -69,6 +69,24 @@ impl ArchiveSourceBuilder {
     /// Reads from this store. The URL is then a path in it.
     pub fn store(mut self, store: Arc<dyn ObjectStore>) -> Self {
         self.location.objects = Some(store);
+        self
+    }
+
+    /// Reads an Iceberg table of this catalog. The URL is then the table's name, such as `db.orders`.
+    pub fn catalog(mut self, catalog: TableCatalog) -> Self {
+        self.location.table.catalog = Some(catalog);
+        self
+    }
+
+    /// Which snapshot of a Delta or Iceberg table to read. The default is the newest when the job begins.
+    pub fn version(mut self, version: TableVersion) -> Self {
+        self.location.table.version = version;
+        self
+    }
+
+    /// Takes a table's rows as they are, though its history shows that some were updated in place.
+    pub fn accept_updates(mut self, accept: bool) -> Self {
+        self.location.table.accepts_updates = accept;
         self
     }
 

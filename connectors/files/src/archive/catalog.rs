@@ -10,6 +10,8 @@ use hybrid_source_records::{RecordSchema, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::scan::{self, Scans};
+use super::skipping::{Scanned, scan_wanted};
+use super::table::{Scope, TableFiles};
 use super::{Archive, Layout};
 use crate::format::{FileReader, Request, Role};
 use crate::index::{Checksums, Covered, Index, Share};
@@ -37,6 +39,7 @@ pub(super) struct Catalog {
     pub(super) origins: BTreeMap<String, Origin>,
     /// The topics of which some partition has a file that begins at offset 0.
     pub(super) begun_at_zero: BTreeSet<String>,
+    pub(super) table: Option<TableFiles>,
     /// Only a slice has any.
     pub(super) assumed_ends: BTreeMap<TopicPartition, AssumedEnd>,
 }
@@ -67,7 +70,7 @@ pub(super) struct Log {
     pub(super) covered: Covered,
     /// Where the index says that the archiver began.
     pub(super) beginning: Option<i64>,
-    /// It is a slice's part of a longer one.
+    /// It is a slice's part of a longer one, or a table's from a start time on.
     pub(super) has_earlier_files: bool,
 }
 
@@ -139,7 +142,10 @@ impl Log {
 
 impl Catalog {
     /// Sorts the files by their names alone. Blocks.
-    pub(super) fn list(archive: &Archive, schema: &RecordSchema) -> Result<Self> {
+    pub(super) fn list(archive: &Archive, schema: &RecordSchema, scope: &Scope) -> Result<Self> {
+        if let Some(catalog) = archive.list_table(schema, scope)? {
+            return Ok(catalog);
+        }
         let (files, index) = archive.list_with_index()?;
         let mut catalog = Self { files, index, ..Self::default() };
         if archive.layout.has_side_files() {
@@ -290,20 +296,27 @@ impl Catalog {
             |file: &FileId| !is_indexed[*file as usize] && (!archive.layout.has_names() || owners.contains_key(file));
         let wanted: Vec<FileId> = (0..listed).filter(is_wanted).collect();
         let with_owner = |file: &FileId| (&self.files[*file as usize], owners.get(file).copied());
-        let scans = scan::scan_all(archive, schema, wanted.iter().map(with_owner).collect(), earlier)?;
+        let Scanned { files: wanted, scans, begun_late, has_more } = match &mut self.table {
+            Some(table) => scan_wanted(archive, schema, (&self.files, table), earlier)?,
+            None => {
+                let scans = scan::scan_all(archive, schema, wanted.iter().map(with_owner).collect(), earlier)?;
+                Scanned { files: wanted, scans, begun_late: BTreeSet::new(), has_more: false }
+            }
+        };
 
         let mut logs: BTreeMap<TopicPartition, Log> = BTreeMap::new();
         for file in wanted {
             for (partition, share) in scans.of(&self.files[file as usize]) {
                 let log = logs.entry(partition.clone()).or_default();
                 log.unbroken = self.logs.get(partition).is_some_and(|named| named.unbroken);
+                log.has_earlier_files = begun_late.contains(partition);
                 log.segments.push(Segment::of(file, share, archive, schema));
             }
         }
         self.add_index(archive, schema, &mut logs, (&places, listed));
 
         let others: BTreeMap<_, _> = logs.extract_if(.., |partition, _| !archive.selects(partition.topic())).collect();
-        archive.require_a_topic(logs.is_empty(), others.keys().map(TopicPartition::topic))?;
+        archive.require_a_topic(logs.is_empty() && !has_more, others.keys().map(TopicPartition::topic))?;
         let empty_end = |(partition, log): (&TopicPartition, &Log)| Some((partition.clone(), log.empty_end()?));
         self.empty_ends = logs.iter().filter_map(empty_end).collect();
         logs.retain(|_, log| !log.segments.is_empty());

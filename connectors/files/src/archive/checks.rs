@@ -85,7 +85,7 @@ impl Checks {
             covered: own.map(|own| own.covered.clone()).unwrap_or_default(),
             beginning: own.and_then(|own| own.beginning),
             others_begin_at_zero: archive.start.is_none() && catalog.begun_at_zero.contains(partition.topic()),
-            has_accepted_risk: false,
+            has_accepted_risk: catalog.table.is_some() && archive.store.table_settings().accepts_updates,
             may_have_transactions: archive.sparse || own.is_some_and(Log::has_a_hole_between_files),
             began_at: None,
             wholly_given: 0..0,

@@ -14,6 +14,7 @@ use super::Archive;
 use super::catalog::Catalog;
 use super::position::Start;
 use super::split::{ArchiveSplit, Cursor};
+use super::table::TableState;
 
 /// Gives each reader that asks the next partition. With watermarks, it deals them all at once.
 pub struct ArchiveEnumerator {
@@ -40,6 +41,7 @@ pub struct ArchiveState {
     pub(super) is_indexed: bool,
     /// The offsets that finished splits have given without a gap.
     pub(super) finished: Vec<(TopicPartition, Range<i64>)>,
+    pub(super) table: Option<TableState>,
 }
 
 impl Versioned for ArchiveState {
@@ -49,7 +51,7 @@ impl Versioned for ArchiveState {
     fn migrate(stored: &Encoded) -> Result<Self, StateError> {
         let StateV1 { queue, carried, is_restored, live_from } = stored.decode()?;
         let (landmarks, finished) = Default::default();
-        Ok(Self { queue, carried, is_restored, live_from, landmarks, is_indexed: false, finished })
+        Ok(Self { queue, carried, is_restored, live_from, landmarks, is_indexed: false, finished, table: None })
     }
 }
 
@@ -257,6 +259,7 @@ impl SplitEnumerator for ArchiveEnumerator {
             landmarks: self.carried.landmarks.clone(),
             is_indexed: self.archive.catalog().is_ok_and(|catalog| catalog.is_indexed),
             finished: self.finished.clone(),
+            table: self.archive.table_state(),
         })
     }
 

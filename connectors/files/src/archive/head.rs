@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use arrow::array::BooleanArray;
 use hybrid_source::{Batch, Error, Result};
 use hybrid_source_records::Records;
 
@@ -9,6 +10,7 @@ use super::catalog::Segment;
 use super::loader::Files;
 use super::pieces::PlacedFault;
 use super::repeats::{Row, require_same, require_same_as_earlier};
+use super::sorter::{Sorter, weight};
 
 pub(super) struct Head {
     pub(super) segment: Segment,
@@ -18,8 +20,8 @@ pub(super) struct Head {
     /// No row that has yet to be read has a lower offset.
     bound: i64,
     last_row: Option<Records>,
-    /// Rows out of order wait here until the file's end.
-    unsorted: Vec<Records>,
+    /// Rows out of order wait here. After the file's end, it gives the next chunk whenever there is none.
+    pub(super) sorter: Option<Sorter>,
     pub(super) faults: BTreeMap<i64, PlacedFault>,
     /// The rows of its chunks, sorted or not.
     pub(super) held_rows: usize,
@@ -36,7 +38,7 @@ impl Head {
             row: 0,
             bound,
             last_row: None,
-            unsorted: Vec::new(),
+            sorter: (!segment.ascending).then(Sorter::default),
             faults: BTreeMap::new(),
             held_rows: 0,
             is_exhausted: false,
@@ -66,7 +68,10 @@ impl Head {
     }
 
     pub(super) fn held_bytes(&self) -> usize {
-        self.chunks.iter().chain(&self.unsorted).map(Batch::memory_size).sum()
+        match &self.sorter {
+            Some(sorter) => sorter.held_bytes() + self.chunks.iter().map(weight).sum::<usize>(),
+            None => self.chunks.iter().map(Batch::memory_size).sum(),
+        }
     }
 
     pub(super) fn is_spent(&self) -> bool {
@@ -74,7 +79,7 @@ impl Head {
     }
 
     /// Drops the rows below `offset`, which have been delivered from here or from another file.
-    pub(super) fn pass_below(&mut self, offset: i64) {
+    pub(super) fn pass_below(&mut self, offset: i64, files: &Files) -> Result<()> {
         while let Some(records) = self.chunks.front() {
             let passed = records.offsets().values()[self.row..].partition_point(|&own| own < offset);
             (self.row, self.is_under_way) = (self.row + passed, self.is_under_way || passed > 0);
@@ -84,15 +89,25 @@ impl Head {
             self.held_rows -= records.len();
             self.chunks.pop_front();
             self.row = 0;
+            self.refill(files)?;
         }
+        Ok(())
     }
 
-    pub(super) fn push(&mut self, records: Records, files: &Files) -> Result<()> {
-        self.held_rows += records.len();
-        if !self.segment.ascending {
-            self.unsorted.push(records);
-            return Ok(());
-        }
+    /// The rows below `given` are not wanted, and are not worth sorting.
+    pub(super) fn push(&mut self, records: Records, given: i64, files: &Files) -> Result<()> {
+        let Some(sorter) = &mut self.sorter else {
+            self.held_rows += records.len();
+            return self.push_in_order(records, files);
+        };
+        let wanted = records.filter(&BooleanArray::from_unary(records.offsets(), |offset| offset >= given))?;
+        self.is_under_way |= wanted.len() < records.len();
+        self.held_rows += wanted.len();
+        sorter.push(wanted);
+        Ok(())
+    }
+
+    fn push_in_order(&mut self, records: Records, files: &Files) -> Result<()> {
         if self.segment.first.is_none() {
             require_same_as_earlier(files, self.segment.file, &records)?;
         }
@@ -134,16 +149,11 @@ impl Head {
     /// Its file has ended.
     pub(super) fn end(&mut self, files: &Files) -> Result<()> {
         self.is_exhausted = true;
-        if self.unsorted.is_empty() {
-            return Ok(());
-        }
-        let all = Records::concat(std::mem::take(&mut self.unsorted), &files.schema)?;
-        self.held_rows -= all.len();
-        let mut order: Vec<u32> = (0..all.len() as u32).collect();
-        order.sort_by_key(|&row| all.offsets().value(row as usize));
-        self.segment.ascending = true;
-        order
-            .chunks(hybrid_source_records::limits::BATCH_ROWS)
-            .try_for_each(|rows| self.push(all.take(rows.to_vec())?, files))
+        self.refill(files)
+    }
+
+    fn refill(&mut self, files: &Files) -> Result<()> {
+        let Some(sorter) = self.sorter.as_mut().filter(|_| self.chunks.is_empty()) else { return Ok(()) };
+        sorter.next(&files.schema)?.map_or(Ok(()), |records| self.push_in_order(records, files))
     }
 }

@@ -2,8 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use hybrid_source::Result;
+
 use super::catalog::FileId;
 use super::head::Head;
+use super::loader::Files;
+use super::sorter::Sorter;
 
 /// At one offset, a head that must first be read comes before those that have their row.
 type Rank = (i64, bool, FileId);
@@ -49,11 +53,16 @@ impl Heads {
     }
 
     /// Drops every row below `offset`.
-    pub(super) fn pass_below(&mut self, offset: i64) {
+    pub(super) fn pass_below(&mut self, offset: i64, files: &Files) -> Result<()> {
         let behind: Vec<_> = self.by_offset.range(..(offset, false, 0)).map(|(.., file)| *file).collect();
         for file in behind {
-            self.change(file, |head| head.pass_below(offset));
+            self.change(file, |head| head.pass_below(offset, files)).transpose()?;
         }
+        Ok(())
+    }
+
+    pub(super) fn sorters(&mut self) -> impl Iterator<Item = &mut Sorter> {
+        self.by_file.values_mut().filter_map(|head| head.sorter.as_mut())
     }
 
     /// Those whose next offset is `offset` or higher, lowest first.

@@ -139,7 +139,7 @@ fn try_to_read_index(store: &Store, folder: &str) -> Result<Index> {
         Commits::chain(objects.iter().map(|(commits, _)| *commits).collect()).map_err(|Commits { first, last }| {
             let index = store.name(&format!("{folder}{FOLDER}"));
             Error::data(format!("the index {index} is damaged: it lacks the commits {first} to {last}"))
-                .with_payload(Gone)
+                .with_payload(Gone(index))
         })?;
     objects.retain(|(commits, _)| chain.contains(commits));
 

@@ -104,7 +104,7 @@ impl Lane {
     }
 
     fn pick(&mut self, cursor: &mut Cursor, picks: &mut Picks, files: &Files) -> Result<Option<FileId>> {
-        self.heads.pass_below(cursor.cut.offset);
+        self.heads.pass_below(cursor.cut.offset, files)?;
         while self.waiting.pop_front_if(|(_, segment)| self.opened_early.remove(&segment.file)).is_some() {}
         let best = self.heads.iter().next().map(|head| (head.lowest(), head.records().is_some(), head.segment.file));
         let (lowest, unopened) = (best.map(|(lowest, ..)| lowest), self.waiting.front().copied());
@@ -175,7 +175,7 @@ impl Lane {
         let ends =
             self.heads.iter().filter_map(|head| Some((head.segment.file, self.checks.assumed_end(&head.segment)?)));
         for (file, end) in Vec::from_iter(ends) {
-            self.heads.change(file, |head| head.pass_below(end));
+            self.heads.change(file, |head| head.pass_below(end, files)).transpose()?;
             match self.heads.get(file) {
                 Some(head) if head.records().is_some() => {
                     return Err(self.checks.past_assumed_end(end, &files.name(file)));

@@ -12,10 +12,13 @@ use super::head::Head;
 use super::lane::Lane;
 use super::loader::{Files, Loader};
 use super::pieces::Piece;
+use super::sorter::SpillFile;
 use super::split::ArchiveSplit;
 
 /// Rows that wait for their turn, because files are out of order within or among themselves.
 const MOST_HELD_BYTES: usize = 1 << 30;
+/// When the rows that wait to be sorted take more than this, they go to disk.
+const SPILL_BYTES: usize = 128 << 20;
 
 /// Weighing the waiting rows takes time, so it is done only after this many bytes have been read.
 const WEIGH_EVERY: usize = 16 << 20;
@@ -34,6 +37,7 @@ pub(super) struct Merger {
     next_sweep: usize,
     /// Bytes read since the waiting rows were last weighed.
     unweighed: usize,
+    spill: SpillFile,
 }
 
 impl Merger {
@@ -49,7 +53,16 @@ impl Merger {
         turns.sort_unstable();
         let places = lanes.iter().enumerate().map(|(place, lane)| (lane.checks.partition.clone(), place)).collect();
         let loader = Loader::new(files, executor, turns.into_iter().map(|(_, file)| file).collect());
-        Self { loader, lanes, places, unopened, open: HashMap::new(), next_sweep: 0, unweighed: 0 }
+        Self {
+            loader,
+            lanes,
+            places,
+            unopened,
+            open: HashMap::new(),
+            next_sweep: 0,
+            unweighed: 0,
+            spill: SpillFile::default(),
+        }
     }
 
     /// Emits what each lane can give, or else reads the piece that holds up the fullest lane.
@@ -96,7 +109,7 @@ impl Merger {
         }
         flush(split, ready)?;
         let Some(&(_, std::cmp::Reverse(file))) = needs.iter().max().filter(|_| !can_go_on) else { return Ok(()) };
-        if self.holds_too_much() {
+        if self.holds_too_much()? {
             return Err(Error::data(format!(
                 "{} and the files around it are too far out of order to merge within the limit of {} GiB",
                 self.loader.files.name(file),
@@ -107,12 +120,17 @@ impl Merger {
         self.read(file, split)
     }
 
-    fn holds_too_much(&mut self) -> bool {
+    /// Even after a spill.
+    fn holds_too_much(&mut self) -> Result<bool> {
         if self.unweighed < WEIGH_EVERY {
-            return false;
+            return Ok(false);
         }
         self.unweighed = 0;
-        self.lanes.iter().flat_map(|lane| lane.heads.iter()).map(Head::held_bytes).sum::<usize>() > MOST_HELD_BYTES
+        let sorters: Vec<_> = self.lanes.iter_mut().flat_map(|lane| lane.heads.sorters()).collect();
+        if sorters.iter().map(|sorter| sorter.spillable_bytes()).sum::<usize>() > SPILL_BYTES {
+            sorters.into_iter().try_for_each(|sorter| sorter.spill(&mut self.spill, &self.loader.files.schema))?;
+        }
+        Ok(self.lanes.iter().flat_map(|lane| lane.heads.iter()).map(Head::held_bytes).sum::<usize>() > MOST_HELD_BYTES)
     }
 
     /// Closes the files that no lane wants any more, such as those past a cut.
@@ -124,6 +142,10 @@ impl Merger {
         }
         self.loader.files.digests.retain(|file| self.open.contains_key(&file));
         self.next_sweep = self.open.len() + self.open.len() / 8;
+    }
+
+    pub(super) fn files(&self) -> &Files {
+        &self.loader.files
     }
 
     pub(super) fn checks(&self) -> impl Iterator<Item = &Checks> {
@@ -147,7 +169,7 @@ impl Merger {
         let has_ended = piece.is_none() || (open.is_whole() && open.ready.is_empty());
         if let Some(piece) = piece {
             self.unweighed += piece.records.memory_size();
-            self.deal(file, &piece)?;
+            self.deal(file, &piece, split)?;
         }
         if has_ended {
             for &place in self.open.get(&file).into_iter().flatten() {
@@ -159,7 +181,7 @@ impl Merger {
         Ok(())
     }
 
-    fn deal(&mut self, file: FileId, Piece { records, faults }: &Piece) -> Result<()> {
+    fn deal(&mut self, file: FileId, Piece { records, faults }: &Piece, split: &ArchiveSplit) -> Result<()> {
         let files = &self.loader.files;
         // A scan has already named these.
         for row in records.unplaced_rows().filter(|_| files.catalog.scans.is_none()) {
@@ -191,7 +213,8 @@ impl Merger {
                 for placed in faults.iter().filter(|placed| is_own(placed.fault.row)) {
                     head.faults.insert(records.offsets().value(placed.fault.row), placed.clone());
                 }
-                head.push(rows.map_or_else(|| Ok(records.clone()), |rows| records.take(rows))?, files)
+                let own = rows.map_or_else(|| Ok(records.clone()), |rows| records.take(rows))?;
+                head.push(own, split.cursors[place].cut.offset, files)
             };
             self.lanes[place].heads.change(file, give).transpose()?;
         }

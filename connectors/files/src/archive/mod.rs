@@ -3,6 +3,7 @@
 //! `catalog` sorts a listing by partition. Where rows have offsets, `merge` and `lane` put them in
 //! order; where they do not, `counted` walks the names. Both bring every hole, through `checks`, before the judge.
 //! `slices` divides an archive among machines, and `window` is what each of them reads.
+//! `table` chooses a table's snapshot, and `skipping` those of its files that matter.
 
 mod builder;
 mod catalog;
@@ -24,8 +25,11 @@ mod reader;
 mod recall;
 mod repeats;
 mod scan;
+mod skipping;
 mod slices;
+mod sorter;
 mod split;
+mod table;
 mod values;
 mod window;
 
@@ -43,19 +47,24 @@ use hybrid_source::{
 use hybrid_source_handoff::{Cut, Handoff, Handover, LiveLog};
 use hybrid_source_records::blocking::unblock;
 use hybrid_source_records::{RecordSchema, Records, TopicPartition, ValueOptions};
+use hybrid_source_tables::Choice;
 pub use layout::Layout;
 pub use position::{ArchiveStart, ArchiveStop};
 use scan::Scans;
 pub use slices::Listing;
 pub use split::ArchiveSplit;
 use split::Until;
+use table::{Scope, TableState};
 pub use window::{Span, Window};
 
 use crate::ReadOptions;
 use crate::file::sample_files;
 use crate::store::Store;
 
-/// Reads the files that an archiver wrote of some topics: each offset once, in order within its
+/// A table may be compacted and vacuumed again while its newest snapshot is listed.
+const TABLE_TRIES: usize = 4;
+
+/// Reads the files or the Delta or Iceberg table that an archiver wrote of some topics: each offset once, in order within its
 /// partition, through holes, overlaps and half-written flushes. Where it cannot show that, it stops.
 ///
 /// ```no_run
@@ -174,13 +183,32 @@ impl Archive {
 
     /// Blocks.
     fn relist(&self, schema: &RecordSchema) -> Result<Arc<Catalog>> {
-        self.list_with(schema, None, false)
+        let scope = self.table_state().map_or_else(|| self.scope_from(None), |table| table.scope());
+        self.list_with(schema, &scope, None, false)
     }
 
     /// `needs_ends` also scans the files that a reader could not otherwise pass over. Blocks.
     fn list_with(
         &self,
         schema: &RecordSchema,
+        scope: &Scope,
+        cache: Option<&CheckpointStore>,
+        needs_ends: bool,
+    ) -> Result<Arc<Catalog>> {
+        let mut scope = scope.clone();
+        for _ in 1..TABLE_TRIES {
+            match self.list_once(schema, &scope, cache, needs_ends) {
+                Err(error) if let Some(newer) = self.scope_after(&scope, &error) => scope = newer,
+                outcome => return outcome,
+            }
+        }
+        self.list_once(schema, &scope, cache, needs_ends)
+    }
+
+    fn list_once(
+        &self,
+        schema: &RecordSchema,
+        scope: &Scope,
         cache: Option<&CheckpointStore>,
         needs_ends: bool,
     ) -> Result<Arc<Catalog>> {
@@ -188,7 +216,12 @@ impl Archive {
             let mut listed = self.listed();
             (listed.sampled.take(), listed.current.clone())
         };
-        let mut catalog = sampled.map_or_else(|| Catalog::list(self, schema), Ok)?;
+        let is_first = matches!(scope.snapshot, Choice::Version(_));
+        let sampled = sampled.filter(|sampled| sampled.table.is_none() || is_first);
+        let mut catalog = sampled.map_or_else(|| Catalog::list(self, schema, scope), Ok)?;
+        if let Some(table) = &mut catalog.table {
+            table.state.wanted = scope.wanted.clone();
+        }
         let kept = if current.is_none() { cache.and_then(|cache| Scans::load(self, cache)) } else { None };
         let earlier = current.as_ref().and_then(|current| current.scans.as_ref()).or(kept.as_ref());
         catalog.complete(self, schema, earlier, needs_ends)?;
@@ -199,12 +232,13 @@ impl Archive {
     }
 
     /// An index that had every file at the last listing stands for the next. Blocks.
-    fn list_again(&self, was_indexed: bool, run: &SourceContext<Records>) -> Result<()> {
+    fn list_again(&self, was_indexed: bool, table: Option<TableState>, run: &SourceContext<Records>) -> Result<()> {
         if was_indexed && let Some(catalog) = Catalog::of_index(self, run.schema())? {
             self.listed().set(Arc::new(catalog));
             return Ok(());
         }
-        self.list_with(run.schema(), run.cache(), false).map(drop)
+        let scope = table.map_or_else(|| self.scope_from(None), |table| table.scope());
+        self.list_with(run.schema(), &scope, run.cache(), false).map(drop)
     }
 
     fn live_for(&self, partition: &TopicPartition) -> Option<&(dyn LiveLog + 'static)> {
@@ -294,7 +328,7 @@ impl Source for ArchiveSource {
         if schema.is_open() {
             let (archive, mut sampled) = (self.0.clone(), schema.clone());
             *schema = unblock(move || {
-                let catalog = Catalog::list(&archive, &sampled)?;
+                let catalog = Catalog::list(&archive, &sampled, &archive.scope_from(None))?;
                 let owner = catalog.logs.keys().next();
                 sample_files(
                     &archive.store,
@@ -318,6 +352,7 @@ impl Source for ArchiveSource {
     ) -> Result<ArchiveEnumerator> {
         let (archive, run) = (self.0.clone(), context.clone());
         let plan = move || {
+            let scope = archive.scope_from(start.as_ref().map(|told| &told.0));
             let start = start.or_else(|| archive.start.clone()).unwrap_or_default().0;
             if matches!(start, position::Start::Returning(_)) {
                 archive.listed().sampled = None;
@@ -325,8 +360,8 @@ impl Source for ArchiveSource {
                 archive.listed().set(window.clone());
                 return ArchiveEnumerator::plan(&archive, window, start, &run);
             }
-            let catalog = archive.list_with(run.schema(), run.cache(), false)?;
-            if catalog.logs.is_empty() {
+            let catalog = archive.list_with(run.schema(), &scope, run.cache(), false)?;
+            if catalog.logs.is_empty() && (catalog.table.is_none() || catalog.files.is_empty()) {
                 tracing::warn!("there are no files to read in {}", archive.store.name(""));
             }
             ArchiveEnumerator::plan(&archive, &catalog, start, &run)
@@ -346,8 +381,8 @@ impl Source for ArchiveSource {
             );
         }
         let (archive, run) = (self.0.clone(), context.clone());
-        let was_indexed = state.is_indexed;
-        context.executor().spawn_blocking(move || archive.list_again(was_indexed, &run)).await?;
+        let (was_indexed, table) = (state.is_indexed, state.table.clone());
+        context.executor().spawn_blocking(move || archive.list_again(was_indexed, table, &run)).await?;
         ArchiveEnumerator::restore(&self.0, state, context)
     }
 

@@ -58,6 +58,10 @@ pub struct ArchiveStop {
 }
 
 impl ArchiveStop {
+    pub(super) fn is_set(&self) -> bool {
+        self.time.is_some() || !self.offsets.is_empty()
+    }
+
     /// Each partition's first record stamped at or after this time, in milliseconds since 1970.
     pub fn time(millis: i64) -> Self {
         Self { time: Some(millis), ..Self::default() }

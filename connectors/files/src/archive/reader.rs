@@ -4,7 +4,7 @@ use hybrid_source::{BlockingSplitReader, Error, FetchContext, Result, SourceCont
 use hybrid_source_records::Records;
 
 use super::Archive;
-use super::catalog::Segment;
+use super::catalog::{Log, Segment};
 use super::checks::Checks;
 use super::lane::Lane;
 use super::loader::Files;
@@ -54,7 +54,12 @@ impl ArchiveSplitReader {
     }
 
     /// An index knows what a file held that has gone since the listing, so a new reader can bring that before the judge.
-    fn after_a_new_listing(&self, error: Error) -> Error {
+    fn after_a_new_listing(&self, error: Error, work: &Work) -> Error {
+        if let Work::Offsets(merger) = work
+            && let Some(table) = &merger.files().catalog.table
+        {
+            return self.archive.move_past(error, &table.state, self.run.schema()).unwrap_or_else(|other| other);
+        }
         let is_indexed =
             self.archive.window.is_none() && self.archive.catalog().is_ok_and(|catalog| catalog.is_indexed);
         if error.payload::<Gone>().is_none() || !is_indexed {
@@ -76,6 +81,7 @@ impl ArchiveSplitReader {
             if reach.as_ref().is_none_or(|(offset, _)| *offset < cursor.reach)
                 && cursor.cut.offset <= cursor.reach
                 && !cursor.is_done
+                && catalog.table.as_ref().is_none_or(|table| !table.cut_short.contains(partition))
                 && archive.live_for(partition).is_none()
             {
                 return Err(Error::failed(format!(
@@ -86,7 +92,8 @@ impl ArchiveSplitReader {
             }
             let mut checks = Checks::new(archive.clone(), &catalog, partition.clone(), self.run.schema(), reach)?;
             checks.resume_after(&cursor.cut);
-            let oldest_now = log.and_then(|log| log.segments.first()).map(Segment::key);
+            let is_whole = |log: &&Log| catalog.table.is_none() || !log.has_earlier_files;
+            let oldest_now = log.filter(is_whole).and_then(|log| log.segments.first()).map(Segment::key);
             if let Some(now) = oldest_now.filter(|&now| now > cursor.oldest.1 && !cursor.is_started && !cursor.is_done)
             {
                 checks.deleted(cursor.oldest.0..now)?;
@@ -153,7 +160,7 @@ impl BlockingSplitReader for ArchiveSplitReader {
                 context.emit(after, records);
                 emitted = true;
             }
-            stepped.map_err(|error| self.after_a_new_listing(error))?;
+            stepped.map_err(|error| self.after_a_new_listing(error, &work))?;
             if context.is_woken() {
                 break;
             }

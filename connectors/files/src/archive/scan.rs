@@ -43,6 +43,12 @@ impl Scans {
         self.files.get(entry).map_or(&[], |scan| &scan.shares)
     }
 
+    /// Adds those of other files, under the same settings.
+    pub(super) fn absorb(&mut self, more: Self) {
+        (self.settings, self.has_news) = (more.settings, self.has_news || more.has_news);
+        self.files.extend(more.files);
+    }
+
     /// What an earlier run has kept. A cache that cannot be read only costs a scan.
     pub(super) fn load(archive: &Archive, cache: &CheckpointStore) -> Option<Self> {
         let bytes = block_on(cache.read_cache(&cache_name(archive))).ok()?.ok()??;

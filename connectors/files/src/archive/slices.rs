@@ -8,10 +8,12 @@ use futures::TryStreamExt;
 use hybrid_source::{Error, Result, Source};
 use hybrid_source_handoff::Cut;
 use hybrid_source_records::{RecordSchema, TopicPartition};
+use hybrid_source_tables::Choice;
 
 use super::catalog::{AssumedEnd, Catalog, FileId, Log, RESTARTS, Segment, lowest};
 use super::checks::Checks;
 use super::position::Start;
+use super::table::{Scope, Wanted};
 use super::window::{Span, Window};
 use super::{ArchiveSource, ArchiveStart};
 
@@ -41,7 +43,18 @@ struct Front<'a> {
 impl ArchiveSource {
     /// Lists the archive, to divide it among machines. Blocks.
     pub fn listing(&self, schema: &RecordSchema) -> Result<Listing> {
-        let catalog = self.0.list_with(schema, None, true)?;
+        self.listing_of(self.0.store.first_snapshot(), schema)
+    }
+
+    /// The same once Kafka has handed back, when a table is read at its newest snapshot.
+    pub fn newest_listing(&self, schema: &RecordSchema) -> Result<Listing> {
+        self.listing_of(self.0.newest_snapshot(), schema)
+    }
+
+    fn listing_of(&self, snapshot: Choice, schema: &RecordSchema) -> Result<Listing> {
+        // After Kafka has handed back, slices go past the archive's own stop.
+        let wanted = Wanted { is_stopped: self.0.live.is_none(), ..self.0.scope_from(None).wanted };
+        let catalog = self.0.list_with(schema, &Scope { snapshot, wanted }, None, true)?;
         let highest = |reach: &mut i64, segment: &Segment| {
             *reach = segment.last.unwrap_or(segment.key()).max(*reach);
             Some(*reach)
@@ -69,6 +82,10 @@ impl Listing {
     /// The files as they were when the span was planned.
     fn segments(&self, span: &Span) -> (usize, &[Segment]) {
         let all = self.catalog.logs.get(&span.partition).map_or(&[][..], |log| &log.segments);
+        // A compaction may have put the span's rows into any file.
+        if self.catalog.table.is_some() {
+            return (0, all);
+        }
         let end = all.partition_point(|segment| Some(segment.key()) <= span.newest_file);
         let start = all[..end].partition_point(|segment| Some(segment.key()) < span.oldest_file);
         (start, &all[start..end])

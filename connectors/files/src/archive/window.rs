@@ -7,9 +7,11 @@ use std::sync::Arc;
 use hybrid_source::{HybridSource, Result};
 use hybrid_source_handoff::{Cut, Gap, Handover};
 use hybrid_source_records::{Records, TopicPartition};
+use hybrid_source_tables::{Column, DataFile, Pin};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{AssumedEnd, Catalog, FileId, Log, Segment, Sides};
+use super::table::{TableFiles, TableState, Wanted};
 use super::{Archive, ArchiveSource, ArchiveStart, ArchiveStop};
 use crate::index::Checksums;
 use crate::store::Entry;
@@ -42,6 +44,15 @@ pub struct Window {
     is_scanned: bool,
     empty_ends: Vec<(TopicPartition, Range<i64>)>,
     pub(super) assumed_ends: Vec<(TopicPartition, AssumedEnd)>,
+    table: Option<TablePart>,
+}
+
+/// What a table says of a window's files, so that a slice need not load its snapshot.
+#[derive(Serialize, Deserialize)]
+struct TablePart {
+    pin: Pin,
+    columns: Arc<[Column]>,
+    files: Vec<DataFile>,
 }
 
 impl Window {
@@ -58,7 +69,14 @@ impl Window {
         let empty_end = |(partition, _): &(TopicPartition, Log)| {
             Some((partition.clone(), catalog.empty_ends.get(partition)?.clone()))
         };
+        let in_table = || files.iter().filter_map(|(entry, _)| entry.table.as_deref());
+        let table = catalog.table.as_ref().map(|table| TablePart {
+            pin: table.state.pin.clone(),
+            columns: in_table().next().map(|own| own.columns.clone()).unwrap_or_default(),
+            files: in_table().map(|own| own.file.clone()).collect(),
+        });
         Self {
+            table,
             files,
             checksums: places
                 .iter()
@@ -72,10 +90,17 @@ impl Window {
         }
     }
 
-    fn into_catalog(self) -> Catalog {
-        let (files, sides): (Vec<_>, Vec<_>) = self.files.into_iter().unzip();
+    fn into_catalog(self, spans: &[Span]) -> Catalog {
+        let (mut files, sides): (Vec<_>, Vec<_>) = self.files.into_iter().unzip();
+        let mut table = None;
+        if let Some(TablePart { pin, columns, files: own }) = self.table {
+            files = own.into_iter().map(|file| Entry::in_table(&columns, file)).collect();
+            let wanted = Wanted::only(spans.iter().map(|span| (span.partition.clone(), span.from)).collect());
+            table = Some(TableFiles::new(TableState { pin, wanted }));
+        }
         Catalog {
             files,
+            table,
             sides: (0..).zip(sides).filter_map(|(file, sides)| Some((file, sides?))).collect(),
             checksums: self.checksums.into_iter().collect(),
             logs: self.logs.into_iter().collect(),
@@ -92,7 +117,7 @@ impl Window {
 impl ArchiveSource {
     /// Reads only `spans`, and from the files of `window` unless Kafka hands back.
     pub fn sliced(&self, spans: &[Span], window: Window, topic_ids: BTreeMap<String, u128>) -> Self {
-        let catalog = window.into_catalog();
+        let catalog = window.into_catalog(spans);
         // History may begin anywhere in its oldest file, but only while that is there.
         let is_started = |span: &&Span| {
             let oldest = catalog.logs.get(&span.partition).map(|log| log.segments[0].key());

@@ -7,8 +7,8 @@ use object_store::ObjectStore;
 
 use super::watch::Watch;
 use super::{Ending, FileSource, Files};
-use crate::ReadOptions;
 use crate::store::{Location, Store};
+use crate::{ReadOptions, TableCatalog, TableVersion};
 
 /// The settings of a [`FileSource`].
 #[must_use = "call `build` to get the source"]
@@ -67,6 +67,24 @@ impl FileSourceBuilder {
         self
     }
 
+    /// Reads an Iceberg table of this catalog. The URL is then the table's name, such as `db.orders`.
+    pub fn catalog(mut self, catalog: TableCatalog) -> Self {
+        self.location.table.catalog = Some(catalog);
+        self
+    }
+
+    /// Which snapshot of a Delta or Iceberg table to read. The default is the newest when the job begins.
+    pub fn version(mut self, version: TableVersion) -> Self {
+        self.location.table.version = version;
+        self
+    }
+
+    /// Takes a table's rows as they are, though its history shows that some were updated in place.
+    pub fn accept_updates(mut self, accept: bool) -> Self {
+        self.location.table.accepts_updates = accept;
+        self
+    }
+
     /// Parquet and plain lines are read in parts of about this many bytes. The default is 64 MiB.
     pub fn split_size(mut self, bytes: u64) -> Self {
         self.split_size = bytes;
@@ -116,7 +134,7 @@ impl FileSourceBuilder {
             _ => {}
         }
         let watch = watch.map(|interval| Watch { interval, forget_after });
-        let (store, identity) = (Store::open(&location)?, location.identity().to_owned());
+        let (store, identity) = (Store::open(&location)?, location.identity());
         let files = Files {
             identity,
             location,

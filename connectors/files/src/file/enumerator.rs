@@ -8,6 +8,7 @@ use hybrid_source::{
     SourceSwitchContext, SplitEnumerator, SplitId, StateError, Unread, Versioned,
 };
 use hybrid_source_records::{Records, TopicPartition};
+use hybrid_source_tables::Pin;
 use serde::{Deserialize, Serialize};
 
 use super::watch::{Memory, MemoryV1};
@@ -56,7 +57,7 @@ impl FileStart {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FileState {
     queue: QueueState,
-    /// Every file that was ever planned, encoded once. It is kept only where another source follows.
+    /// A table's snapshot. Or else every file that was ever planned, encoded once, where another source follows.
     known: Option<Encoded>,
     earlier: FileStart,
     /// How early the records may be that Kafka gives after the switch.
@@ -122,7 +123,20 @@ impl FileEnumerator {
     }
 
     pub(super) fn known_paths(&self) -> Result<Option<BTreeSet<Arc<str>>>> {
-        Ok(self.known.as_ref().map(Encoded::decode).transpose()?.map(|Paths(paths)| paths))
+        Ok(self.known_as()?.map(|Paths(paths)| paths))
+    }
+
+    pub(super) fn pin(&self) -> Result<Option<Pin>> {
+        self.known_as()
+    }
+
+    fn known_as<T: Versioned>(&self) -> Result<Option<T>> {
+        Ok(self.known.as_ref().filter(|known| known.kind() == T::KIND).map(Encoded::decode).transpose()?)
+    }
+
+    pub(super) fn keep_to(&mut self, pin: &Pin) -> Result<()> {
+        self.known = Some(Encoded::new(pin)?);
+        Ok(())
     }
 
     pub(super) fn extend(&mut self, splits: Vec<FileSplit>) -> Result<()> {

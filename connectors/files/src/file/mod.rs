@@ -3,6 +3,7 @@
 mod builder;
 mod enumerator;
 mod handoff;
+mod listing;
 mod reader;
 mod recall;
 mod sampling;
@@ -28,7 +29,7 @@ use crate::store::{Entry, Location, Store};
 pub(crate) const NO_PARTITION: &str = "name its column in the source's `columns`; or, if it is in the files' paths, \
     set type = \"archive\" and a pattern such as layout = { pattern = '/(?P<partition>[0-9]+)/' }";
 
-/// Reads the files under a folder, a prefix or a pattern. Each row comes once, in order within its split.
+/// Reads the files under a folder, a prefix or a pattern, or a Delta or Iceberg table. Each row comes once, in order within its split.
 ///
 /// ```no_run
 /// use hybrid_source_connectors::FileSource;
@@ -60,7 +61,7 @@ struct Files {
     time_ordered: bool,
     watch: Option<watch::Watch>,
     /// What `prepare` listed, so that a first run lists once.
-    listed: Mutex<Option<Vec<Entry>>>,
+    listed: Mutex<Option<listing::Listing>>,
 }
 
 /// What the next source needs of the rows.
@@ -147,7 +148,11 @@ impl FileSource {
                 live.partitions()?.into_iter().map(oldest).map(|(time, partition)| (partition, time)).collect();
         }
         let Files { store, read, listed, .. } = &*self.files;
-        let entries = listed.lock().unwrap_or_else(PoisonError::into_inner).take().map_or_else(|| store.list(), Ok)?;
+        let sampled = listed.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let listing::Listing { entries, pin } = sampled.map_or_else(|| self.files.list(), Ok)?;
+        if let Some(pin) = &pin {
+            enumerator.keep_to(pin)?;
+        }
         if self.files.watch.is_some() {
             if entries.is_empty() && !schema.has_declared_format() && !schema.is_decoded() {
                 tracing::warn!(
@@ -189,7 +194,11 @@ impl FileSource {
     }
 
     /// Lets restored or newly archived files close a gap. If a file has gone, a new one may hold its rows.
+    /// A table keeps to its snapshot.
     fn add_new_files(&self, enumerator: &mut FileEnumerator, run: &SourceContext<Records>) -> Result<()> {
+        if let Some(pin) = enumerator.pin()? {
+            return self.files.return_to(pin);
+        }
         let Some(mut known) = enumerator.known_paths()? else { return Ok(()) };
         let mut entries = match self.files.store.list() {
             Err(error) if error.kind() != ErrorKind::Unavailable => return Ok(()),
@@ -249,9 +258,9 @@ impl Source for FileSource {
         if schema.is_open() {
             let (files, mut sampled) = (self.files.clone(), schema.clone());
             *schema = unblock(move || {
-                let entries = files.store.list()?;
-                sample_files(&files.store, &entries.iter().collect::<Vec<_>>(), &files.read, &mut sampled, None)?;
-                *files.listed.lock().unwrap_or_else(PoisonError::into_inner) = Some(entries);
+                let listing = files.list()?;
+                sample_files(&files.store, &Vec::from_iter(&listing.entries), &files.read, &mut sampled, None)?;
+                *files.listed.lock().unwrap_or_else(PoisonError::into_inner) = Some(listing);
                 Ok(sampled)
             })
             .await?;

@@ -67,7 +67,8 @@ impl FileSplitReader {
     /// Lets the user correct the file, as long as what was delivered stays as it is.
     fn allow_mending(&self, split: &mut FileSplit) -> Option<()> {
         let delivered = if split.position.rows == 0 { 0 } else { split.position.mark.byte };
-        if !split.is_whole() || (delivered == 0 && split.position.rows > 0) {
+        if self.source.files.store.is_known_table() || !split.is_whole() || (delivered == 0 && split.position.rows > 0)
+        {
             return None;
         }
         split.mendable = Some(prefix_checksum(&self.source.files.store.object(&split.entry).ok()?, delivered).ok()?);

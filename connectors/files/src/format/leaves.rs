@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, GenericListArray, MapArray, OffsetSizeTrait, StringArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, GenericListArray, MapArray, OffsetSizeTrait, StructArray};
 use arrow::datatypes::{DataType, Date32Type, FieldRef, Int64Type, TimeUnit};
 use chrono::NaiveDate;
 use hybrid_source_records::conform::{built, cast};
+use hybrid_source_tables::uuids_as_text;
 
 /// 1582-10-15, in days since 1970. Before it, the Julian calendar has other dates.
 const GREGORIAN_START: i64 = -141_427;
@@ -113,7 +114,7 @@ fn correct_field(
         _ => match corrections.next().unwrap_or(Correction::None) {
             Correction::None => column.clone(),
             Correction::Symbol => cast(column, &DataType::Utf8)?,
-            Correction::Uuid => uuids(column),
+            Correction::Uuid => uuids_as_text(column),
             Correction::OldCalendar(calendar) => calendar.correct(column)?,
         },
     };
@@ -131,15 +132,4 @@ fn correct_list<O: OffsetSizeTrait>(
 
 fn retyped(field: &FieldRef, column: &dyn Array) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(column.data_type().clone()))
-}
-
-fn uuids(column: &ArrayRef) -> ArrayRef {
-    let Some(bytes) = column.as_fixed_size_binary_opt().filter(|bytes| bytes.value_length() == 16) else {
-        return column.clone();
-    };
-    let text = |bytes: &[u8]| {
-        let digits = format!("{:032x}", bytes.iter().fold(0_u128, |high, low| high << 8 | u128::from(*low)));
-        [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]).join("-")
-    };
-    Arc::new(bytes.iter().map(|bytes| bytes.map(text)).collect::<StringArray>())
 }

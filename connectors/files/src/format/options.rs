@@ -19,6 +19,8 @@ pub struct ReadOptions {
     pub(crate) delimiter: Option<u8>,
     pub(crate) encodes: bool,
     pub(crate) wrapping: Wrapping,
+    /// The timestamp column is that of a known writer of tables, whose numbers are milliseconds.
+    pub(super) counts_millis: bool,
 }
 
 /// What an archiver's layout says of its files.

@@ -1,30 +1,34 @@
 //! Parquet files, a few row groups at a time.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 
-use arrow::array::{RecordBatch, RecordBatchReader, StructArray};
+use arrow::array::{Array, RecordBatch, RecordBatchReader, StructArray};
 use arrow::datatypes::DataType;
 use hybrid_source::Result;
 use hybrid_source_records::RecordSchema;
 use hybrid_source_records::explain::guarded;
 use hybrid_source_records::limits::BATCH_ROWS;
 use hybrid_source_records::sample::Sample;
-use hybrid_source_records::types::{BatchSize, Field};
+use hybrid_source_records::types::{BatchSize, Field, FieldType};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 
+use super::in_table::{InTable, View};
 use super::leaves::{self, Correction};
 use super::parquet_windows::Windows;
 use super::shape::{Role, Shape};
+use super::statistics::Footer;
 use super::{Position, Request, Table, Tables, Want, envelope, parquet_footer, parquet_sizes};
-use crate::store::Object;
+use crate::store::{Object, Store, TableFile};
 
 pub(super) struct ParquetFile {
     object: Object,
     source: Windows,
     shape: Shape,
+    table: Option<InTable>,
     metadata: ArrowReaderMetadata,
     groups: Vec<usize>,
     /// The leaf columns that are read, and what each needs. The second is empty if none needs anything.
@@ -38,29 +42,48 @@ pub(super) struct ParquetFile {
     rows_left: u64,
 }
 
-/// A part holds the row groups that begin in it.
-pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile> {
+/// A part holds the row groups that begin in it. Its positions count only the rows that are not deleted.
+pub(super) fn open(object: &Object, request: &Request<'_>, table: Option<(&Store, &TableFile)>) -> Result<ParquetFile> {
     let mut source = Windows::new(object)?;
-    let metadata = guarded(|| parquet_footer::load(&source))
+    let metadata = guarded(|| parquet_footer::load(&source, table.is_some()))
         .map_err(|reason| object.io_error(format!("it is not a whole Parquet file that can be read ({reason})")))?;
-    let columns: Vec<_> = metadata.schema().fields().iter().map(|field| Field::of_arrow(field)).collect();
-    let shape = request.shape(object, &columns, false)?;
-    let (mut rows_before, mut rows, mut skip, mut groups) = (0, 0, request.from.rows, Vec::new());
+    let (shape, table) = match table {
+        Some((store, file)) => {
+            let view = View::of(&file.columns, request.options, request.schema);
+            let table = InTable::new(store, file, &view, metadata.schema().fields())?;
+            let request = Request { options: &view.options, ..request.clone() };
+            (request.shape(object, &table.projection.fields(), false)?, Some(table))
+        }
+        None => {
+            let columns: Vec<_> = metadata.schema().fields().iter().map(|field| Field::of_arrow(field)).collect();
+            (request.shape(object, &columns, false)?, None)
+        }
+    };
     let all = metadata.metadata().clone();
+    let (mut rows_before, mut rows, mut groups) = (0, 0, VecDeque::new());
     for (index, group) in all.row_groups().iter().enumerate() {
         let (start, length) = (start_of(group).min(object.size() - 1), group.num_rows() as u64);
         if start < request.part.start {
             rows_before = length.saturating_add(rows_before);
         } else if request.part.contains(&start) {
             rows = length.saturating_add(rows);
-            if groups.is_empty() && skip >= length { skip -= length } else { groups.push(index) }
+            groups.push_back(index);
         }
     }
+    if table.as_ref().is_some_and(|table| table.has_deletes_from(all.file_metadata().num_rows() as u64)) {
+        return Err(object.io_error("its table deletes rows that it does not have"));
+    }
+    let passed = table.as_ref().map_or(request.from.rows, |table| table.rows_with(request.from.rows, rows_before));
+    let mut skip = passed;
+    while let Some(index) = groups.pop_front_if(|index| skip >= all.row_group(*index).num_rows() as u64) {
+        skip -= all.row_group(index).num_rows() as u64;
+    }
+    let groups = Vec::from(groups);
     let own: Vec<_> = groups.iter().map(|&index| all.row_group(index)).collect();
     source.plan(own.iter().copied());
     let metadata = guarded(|| parquet_footer::with_int96_units(metadata, &source, &own));
     let metadata = metadata.map_err(|reason| object.io_error(reason))?;
-    let leaves = projection(&metadata, &shape, request);
+    let leaves = projection(&metadata, &shape, request, table.as_ref());
     let correction = |&leaf: &usize| parquet_footer::correction(&metadata, &metadata.parquet_schema().column(leaf));
     let mut corrections: Vec<_> = leaves.iter().map(correction).collect();
     if corrections.iter().all(|correction| *correction == Correction::None) {
@@ -70,6 +93,7 @@ pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile
         object: object.clone(),
         source,
         shape,
+        table,
         metadata,
         leaves: (leaves, corrections),
         unread: (groups.iter().copied().collect(), skip),
@@ -77,16 +101,31 @@ pub(super) fn open(object: &Object, request: &Request<'_>) -> Result<ParquetFile
         batches: None,
         rows_before,
         rows,
-        rows_left: rows.saturating_sub(request.from.rows),
+        rows_left: rows.saturating_sub(passed),
     })
 }
 
-fn projection(metadata: &ArrowReaderMetadata, shape: &Shape, request: &Request<'_>) -> Vec<usize> {
-    let is_struct = |name: &&str| {
-        metadata.schema().field_with_name(name).is_ok_and(|field| matches!(field.data_type(), DataType::Struct(_)))
+/// Each leaf column's path, as the job knows it. It is empty for one that its table has dropped.
+fn leaf_paths<'a>(metadata: &'a ArrowReaderMetadata, table: Option<&InTable>) -> Vec<Cow<'a, [String]>> {
+    let own = metadata.parquet_schema().columns().iter().map(|column| column.path().parts());
+    own.map(|path| table.map_or(path.into(), |table| table.projection.path_in_table(path).into())).collect()
+}
+
+fn projection(
+    metadata: &ArrowReaderMetadata,
+    shape: &Shape,
+    request: &Request<'_>,
+    table: Option<&InTable>,
+) -> Vec<usize> {
+    let is_struct = |name: &&str| match table {
+        Some(table) => {
+            table.projection.fields().iter().any(|own| own.name == *name && matches!(own.kind, FieldType::Struct(_)))
+        }
+        None => {
+            metadata.schema().field_with_name(name).is_ok_and(|field| matches!(field.data_type(), DataType::Struct(_)))
+        }
     };
-    let (columns, value) = (metadata.parquet_schema(), shape.column(Role::Value).filter(is_struct));
-    let paths: Vec<_> = columns.columns().iter().map(|column| column.path().parts()).collect();
+    let (paths, value) = (leaf_paths(metadata, table), shape.column(Role::Value).filter(is_struct));
     let roles_of = |root: &str| {
         let own = shape.roles.iter().filter(|(_, column)| column.starts_with(root));
         own.map(|(role, _)| *role).collect::<Vec<_>>()
@@ -108,7 +147,7 @@ fn projection(metadata: &ArrowReaderMetadata, shape: &Shape, request: &Request<'
         Want::Records => has_role(path) || !(may_leave_out && is_left_out(path)),
         Want::Positions => path.first().is_some_and(|root| roles_of(root).into_iter().any(Role::locates)),
     };
-    (0..paths.len()).filter(|&leaf| is_wanted(paths[leaf])).collect()
+    (0..paths.len()).filter(|&leaf| !paths[leaf].is_empty() && is_wanted(&paths[leaf])).collect()
 }
 
 fn start_of(group: &RowGroupMetaData) -> u64 {
@@ -151,12 +190,31 @@ impl ParquetFile {
         }
     }
 
-    fn corrected(&self, batch: RecordBatch) -> Result<StructArray> {
-        if self.leaves.1.is_empty() {
-            return Ok(batch.into());
+    /// `start` is the place in the file of the batch's first row.
+    fn corrected(&self, batch: RecordBatch, start: u64) -> Result<StructArray> {
+        let mut rows = Ok(batch.into());
+        if !self.leaves.1.is_empty() {
+            rows = rows.and_then(|rows| leaves::correct(&rows, &mut self.leaves.1.iter().copied()));
         }
-        leaves::correct(&batch.into(), &mut self.leaves.1.iter().copied())
-            .map_err(|reason| self.object.io_error(reason))
+        if let Some(table) = &self.table {
+            rows = rows.and_then(|rows| table.rows_of(&rows, start));
+        }
+        rows.map_err(|reason| self.object.io_error(reason))
+    }
+
+    /// They may all be deleted, which leaves none.
+    fn next_rows(&mut self, schema: &RecordSchema) -> Result<Option<StructArray>> {
+        let start = self.rows_before.saturating_add(self.rows - self.rows_left);
+        let (batch, row) = (guarded(|| self.next_batch(schema)), start.saturating_add(1));
+        let damaged =
+            |reason| self.object.io_error(format!("it is damaged or too large at row {row} or soon after ({reason})"));
+        let batch = batch.map_err(damaged)?;
+        match batch.as_ref().map(|batch| self.rows_left.checked_sub(batch.num_rows() as u64)) {
+            Some(Some(left)) => self.rows_left = left,
+            None if self.rows_left == 0 => {}
+            _ => return Err(damaged("its pages and its footer disagree on the number of rows".into())),
+        }
+        batch.map(|batch| self.corrected(batch, start)).transpose()
     }
 }
 
@@ -166,17 +224,12 @@ impl Tables for ParquetFile {
     }
 
     fn next(&mut self, schema: &RecordSchema) -> Result<Option<Table>> {
-        let row = self.rows_before.saturating_add(self.rows - self.rows_left).saturating_add(1);
-        let batch = guarded(|| self.next_batch(schema));
-        let damaged =
-            |reason| self.object.io_error(format!("it is damaged or too large at row {row} or soon after ({reason})"));
-        let batch = batch.map_err(damaged)?;
-        match batch.as_ref().map(|batch| self.rows_left.checked_sub(batch.num_rows() as u64)) {
-            Some(Some(left)) => self.rows_left = left,
-            None if self.rows_left == 0 => {}
-            _ => return Err(damaged("its pages and its footer disagree on the number of rows".into())),
+        loop {
+            match self.next_rows(schema)? {
+                Some(rows) if rows.is_empty() => {}
+                rows => return Ok(rows.map(Table::from)),
+            }
         }
-        batch.map(|batch| self.corrected(batch).map(Table::from)).transpose()
     }
 
     /// A file with no rows still has columns.
@@ -186,15 +239,16 @@ impl Tables for ParquetFile {
             None => {
                 let empty =
                     guarded(|| self.reader(Vec::new()).build().map(|none| RecordBatch::new_empty(none.schema())));
-                self.corrected(empty.map_err(|reason| self.object.io_error(reason))?)?
+                self.corrected(empty.map_err(|reason| self.object.io_error(reason))?, 0)?
             }
         };
         envelope::sample_table(&columns, &self.shape, sample, schema)
     }
 
     fn least_time(&self, schema: &RecordSchema) -> Option<i64> {
-        let least =
-            || Ok::<_, String>(super::statistics::least_time(&self.metadata, &self.groups, &self.shape, schema));
+        let paths = leaf_paths(&self.metadata, self.table.as_ref());
+        let footer = Footer { metadata: &self.metadata, groups: &self.groups, paths: &paths };
+        let least = || Ok::<_, String>(footer.least_time(&self.shape, schema));
         guarded(least).ok()?
     }
 

@@ -29,7 +29,8 @@ fn too_deep() -> ParquetError {
     refusal(format!("its columns are nested deeper than the limit of {MOST_NESTING} levels"))
 }
 
-pub(super) fn load(source: &Windows) -> Result<ArrowReaderMetadata> {
+/// A table goes by the Parquet schema and its field ids, and not by what an Arrow writer has noted beside it.
+pub(super) fn load(source: &Windows, is_in_table: bool) -> Result<ArrowReaderMetadata> {
     let tail = source.get_bytes(source.len().saturating_sub(8), 8)?;
     let length = u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]);
     let start = source.len().checked_sub(u64::from(length) + 8).filter(|_| tail.ends_with(b"PAR1"));
@@ -42,7 +43,8 @@ pub(super) fn load(source: &Windows) -> Result<ArrowReaderMetadata> {
         return Err(too_deep());
     }
     let metadata = with_total(ParquetMetaDataReader::decode_metadata(&footer)?)?;
-    let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), ArrowReaderOptions::new())?;
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(is_in_table);
+    let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options)?;
     if metadata.schema().fields().iter().any(|field| depth(&OurField::of_arrow(field).kind) > MOST_NESTING) {
         return Err(too_deep());
     }

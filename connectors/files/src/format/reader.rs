@@ -135,11 +135,14 @@ pub(crate) struct FileReader {
 
 impl FileReader {
     pub(crate) fn open(store: &Store, entry: &Entry, request: &Request<'_>) -> Result<Self> {
-        let object = store.object(entry)?;
+        let (object, in_table) = (store.object(entry)?, store.table_file(entry)?);
         let (mut rows_before_part, mut tables) = (0, None::<Box<dyn Tables>>);
         let is_first_read = request.want == Want::Records && request.from.rows == 0;
         let mut unchecked = Unchecked { checksum: false, rows: is_first_read, folders: request.want == Want::Records };
-        let found = (entry.size > 0).then(|| detect(&object, request.options)).transpose()?;
+        let found = match in_table {
+            Some(_) => Some((Kind::Parquet, None)),
+            None => (entry.size > 0).then(|| detect(&object, request.options)).transpose()?,
+        };
         // A file's name may have promised that it can be read in parts.
         if let Some((kind, mut input)) = found.filter(|(kind, _)| request.part.start == 0 || kind.is_splittable()) {
             if let Some(input) = input.as_mut().filter(|_| is_first_read) {
@@ -148,7 +151,8 @@ impl FileReader {
             let input = || input.map_or_else(|| Input::open(&object), Ok);
             tables = Some(match &kind {
                 Kind::Parquet => {
-                    Box::new(parquet::open(&object, request).inspect(|file| rows_before_part = file.rows_before)?)
+                    let file = parquet::open(&object, request, in_table.as_deref().map(|file| (store, file)));
+                    Box::new(file.inspect(|file| rows_before_part = file.rows_before)?)
                 }
                 Kind::JsonLines => Box::new(json::open(input()?, request, true)?),
                 Kind::Json => Box::new(json::open(input()?, request, false)?),
@@ -165,6 +169,8 @@ impl FileReader {
         let folder = |key: &str| around.iter().rfind(|(name, _)| name == key).and_then(|(_, value)| value.clone());
         let has_offsets = tables.as_ref().is_some_and(|tables| tables.shape().column(Role::Offset).is_some());
         let mut constants = match request.owner {
+            // A table's folders are for show: its metadata has the values.
+            _ if in_table.is_some() => Constants::default(),
             Some(owner) => {
                 Constants { topic: Some(owner.topic().into()), partition: Some(owner.partition()), folders: Vec::new() }
             }
@@ -304,6 +310,7 @@ fn has_folder_fields(shape: &Shape) -> bool {
 /// A file's format, by the settings or its name, and only failing those by its first bytes.
 pub(crate) fn kind_of(store: &Store, entry: &Entry, options: &ReadOptions) -> Result<Kind> {
     match options.format.clone().map(|format| format.0).or_else(|| Kind::of_name(&store.name(&entry.path))) {
+        _ if entry.table.is_some() => Ok(Kind::Parquet),
         Some(kind) => Ok(kind),
         None => Ok(detect(&store.object(entry)?, options)?.0),
     }

@@ -225,7 +225,7 @@ impl Shape {
         let mut shape = Self {
             roles,
             has_value: false,
-            counts_millis: matches!(rows, Rows::Kcat | Rows::Lenses) || is_ours,
+            counts_millis: matches!(rows, Rows::Kcat | Rows::Lenses) || is_ours || options.counts_millis,
             doubts_topic: rows == Rows::Amended && options.given(Role::Topic).is_none(),
             is_kcat: rows == Rows::Kcat,
             own_fields: Vec::new(),

@@ -8,10 +8,10 @@ use hybrid_source_records::blocking::block_on;
 use object_store::path::Path as ObjectPath;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use super::cloud::{UNREADABLE, store_error};
 use super::object::{join, local_version, remote_version};
-use super::{Backend, Entry, OWNER, Store, manifests, tables};
+use super::{Backend, Entry, OWNER, Store, logs, manifests};
 use crate::index;
+use hybrid_source_stores::{UNREADABLE, store_error};
 
 const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
 
@@ -29,13 +29,13 @@ impl Store {
             Backend::Objects(store, prefix) => block_on(list_objects(store, prefix))?,
         }
         .map_err(|error| error.context(format!("cannot list {}", self.name(""))))?;
-        let indexed = entries.iter().filter_map(|entry| Some(tables::around(&entry.path, index::FOLDER)?.0));
+        let indexed = entries.iter().filter_map(|entry| Some(logs::around(&entry.path, index::FOLDER)?.0));
         let indexed = indexed.filter(|folder| is_data(folder)).map(str::to_owned).collect();
         if self.only.is_none() {
             let is_wanted = |entry: &Entry| is_data(&entry.path) && self.is_selected(&entry.path);
-            tables::refuse_tables(self, &entries, is_wanted)?;
+            logs::refuse_tables(self, &entries, is_wanted)?;
             self.refuse_own_output(&entries, is_wanted)?;
-            tables::keep_committed(self, &mut entries)?;
+            logs::keep_committed(self, &mut entries)?;
             entries.retain(is_wanted);
             self.refuse_unreadable(&entries)?;
             manifests::leave_out(self, &mut entries)?;
@@ -108,11 +108,7 @@ impl Store {
         }
         let enter = |found: &walkdir::DirEntry| {
             let name = found.file_name().to_string_lossy();
-            found.depth() == 0
-                || !is_hidden(&name)
-                || tables::is_marker(&name)
-                || name == OWNER
-                || name == index::FOLDER
+            found.depth() == 0 || !is_hidden(&name) || logs::is_marker(&name) || name == OWNER || name == index::FOLDER
         };
         let mut entries = Vec::new();
         for found in walkdir::WalkDir::new(start).follow_links(true).into_iter().filter_entry(enter) {
@@ -124,14 +120,20 @@ impl Store {
             };
             *has_links |= found.path_is_symlink();
             // A log counts even while it is empty.
-            let is_log = found.depth() > 0 && tables::is_marker(&found.file_name().to_string_lossy());
+            let is_log = found.depth() > 0 && logs::is_marker(&found.file_name().to_string_lossy());
             if metadata.is_file() || is_log {
                 let relative = found.path().strip_prefix(&root).ok().and_then(Path::to_str);
                 let path = relative
                     .ok_or_else(|| Error::failed(format!("the name of {} is not UTF-8", found.path().display())))?;
                 let path = path.replace(std::path::MAIN_SEPARATOR, "/").into();
                 let modified = metadata.modified().map_or(0, |time| DateTime::<Utc>::from(time).timestamp_millis());
-                entries.push(Entry { path, size: metadata.len(), version: local_version(&metadata), modified });
+                entries.push(Entry {
+                    path,
+                    size: metadata.len(),
+                    version: local_version(&metadata),
+                    modified,
+                    table: None,
+                });
             }
         }
         Ok(entries)
@@ -160,6 +162,7 @@ async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath) -> Result<Ve
             size: meta.size,
             version: remote_version(&meta),
             modified: meta.last_modified.timestamp_millis(),
+            table: None,
         }
     };
     let listed = store.list(Some(prefix)).map_ok(entry).try_filter(|entry| std::future::ready(!entry.path.is_empty()));

@@ -1,44 +1,45 @@
 //! Where files are: a local folder or an object store. Every call here blocks.
 
-#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
-mod answers;
-mod cloud;
 mod listing;
+mod logs;
 mod manifests;
 mod object;
 mod own_output;
-#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
-mod settings;
-mod tables;
+mod table;
 
-use std::collections::BTreeMap;
-use std::panic::resume_unwind;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
-pub use cloud::open_cloud;
-pub(crate) use cloud::{parse_path, store_error};
 use globset::{GlobBuilder, GlobMatcher};
 use hybrid_source::{Address, Error, Result};
-pub(crate) use object::{Gone, Object, ObjectReader, changed};
+use hybrid_source_records::blocking::in_parallel;
+pub use hybrid_source_stores::open_cloud;
+pub(crate) use hybrid_source_stores::{Gone, parse_path, store_error};
+use hybrid_source_tables::{Table, TableVersion};
+pub(crate) use object::{Object, ObjectReader, changed};
 use object_store::ObjectStore;
 use object_store::path::Path as ObjectPath;
 pub(crate) use own_output::{OWNER, owner_text};
 use serde::{Deserialize, Serialize};
+pub(crate) use table::{TableFile, TableListing, TableSettings};
 
 const REMOTE_THREADS: usize = 16;
 
 /// A listed file, pinned to the content that it had then.
-#[derive(Debug, Clone, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
     /// Below the store's root, with `/` between folders.
     pub(crate) path: Arc<str>,
     pub(crate) size: u64,
-    /// The local modification time, or a hash of the ETag.
+    /// The local modification time, or a hash of the ETag. For a table's file, it tells which rows are deleted.
     pub(crate) version: u64,
     /// In milliseconds, as a listing gave it. It is no part of the pin.
     #[serde(skip)]
     pub(crate) modified: i64,
+    /// What its table says of it.
+    #[serde(skip)]
+    pub(crate) table: Option<Arc<TableFile>>,
 }
 
 impl Entry {
@@ -46,7 +47,7 @@ impl Entry {
 
     /// A file that an index lists. Only its size pins it, since a copy of the folder has other versions.
     pub(crate) fn unlisted(path: Arc<str>, size: u64) -> Self {
-        Self { path, size, version: Self::ANY_VERSION, modified: 0 }
+        Self { path, size, version: Self::ANY_VERSION, modified: 0, table: None }
     }
 
     fn is_still(&self, size: u64, version: u64) -> bool {
@@ -59,6 +60,8 @@ impl PartialEq for Entry {
         (&self.path, self.size, self.version) == (&other.path, other.size, other.version)
     }
 }
+
+impl Eq for Entry {}
 
 impl std::hash::Hash for Entry {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
@@ -74,6 +77,7 @@ pub(crate) struct Location {
     pub(crate) base: PathBuf,
     pub(crate) options: BTreeMap<String, String>,
     pub(crate) objects: Option<Arc<dyn ObjectStore>>,
+    pub(crate) table: TableSettings,
 }
 
 pub(crate) struct Store {
@@ -86,6 +90,10 @@ pub(crate) struct Store {
     only: Option<String>,
     /// The job that reads it, if that has a sink.
     job: Mutex<Option<u128>>,
+    /// Set once the location is found to be one.
+    table: OnceLock<Arc<Table>>,
+    /// A table's files by their paths, where they are read as splits.
+    table_files: Mutex<Option<HashMap<Arc<str>, Entry>>>,
 }
 
 #[derive(Clone)]
@@ -98,6 +106,7 @@ impl Backend {
     /// The root's, which is the same however `location` spells it. Its path is empty or ends in `/`.
     pub(crate) fn address(&self, location: &Location) -> Address {
         let (system, mut path) = match self {
+            _ if let Some(catalog) = &location.table.catalog => (catalog.url().to_owned(), location.url.clone()),
             Self::Local(root) => ("this machine".into(), resolved(root).to_string_lossy().into_owned()),
             Self::Objects(store, prefix) if location.objects.is_some() => {
                 (format!("{:p}", Arc::as_ptr(store).cast::<()>()), prefix.to_string())
@@ -121,9 +130,14 @@ fn resolved(path: &Path) -> PathBuf {
 }
 
 impl Location {
-    pub(crate) fn identity(&self) -> &str {
+    pub(crate) fn identity(&self) -> String {
         let url = self.url.strip_prefix("./").unwrap_or(&self.url);
-        if url.len() > 1 { url.trim_end_matches('/') } else { url }
+        let url = if url.len() > 1 { url.trim_end_matches('/') } else { url };
+        let kind = if self.table.catalog.is_some() { "table " } else { "" };
+        match self.table.version {
+            TableVersion::Newest => format!("{kind}{url}"),
+            version => format!("{kind}{url} at {version}"),
+        }
     }
 }
 
@@ -134,28 +148,37 @@ impl Store {
         if self.location.objects.is_some() { path } else { format!("{system} {path}") }
     }
 
+    fn new(location: &Location, root: &str, pattern: Option<GlobMatcher>) -> Self {
+        Self {
+            backend: Backend::Local(location.base.join(root)),
+            location: location.clone(),
+            shown: root.to_owned(),
+            pattern,
+            only: None,
+            job: Mutex::default(),
+            table: OnceLock::new(),
+            table_files: Mutex::default(),
+        }
+    }
+
     pub(crate) fn open(location: &Location) -> Result<Self> {
+        if let Some(catalog) = &location.table.catalog {
+            let table = Arc::new(Table::in_catalog(catalog.clone(), &location.url, &location.options)?);
+            return Ok(Self { table: table.into(), ..Self::new(location, &location.url, None) });
+        }
         let url = location.url.strip_prefix("file://").unwrap_or(&location.url);
         if url.is_empty() && location.objects.is_none() {
             return Err(Error::config("the url is empty"));
         }
         let is_local = location.objects.is_none() && !url.contains("://");
         if !is_local && location.objects.is_none() {
-            cloud::refuse_secrets(url)?;
+            hybrid_source_stores::refuse_secrets(url)?;
         }
         let is_literal = is_local && location.base.join(url).exists();
         let (root, pattern) = if is_literal { (url, None) } else { split_pattern(url)? };
-        let backend = Backend::Local(location.base.join(root));
-        let mut store = Self {
-            backend,
-            location: location.clone(),
-            shown: root.to_owned(),
-            pattern,
-            only: None,
-            job: Mutex::default(),
-        };
+        let mut store = Self::new(location, root, pattern);
         match &location.objects {
-            Some(objects) => store.backend = Backend::Objects(objects.clone(), cloud::parse_path(root)?),
+            Some(objects) => store.backend = Backend::Objects(objects.clone(), parse_path(root)?),
             None if !is_local => {
                 let (objects, prefix) = open_cloud(root, &location.options)?;
                 store.backend = Backend::Objects(objects, prefix);
@@ -175,6 +198,9 @@ impl Store {
 
     /// A file's name for messages. An empty path is the root itself.
     pub(crate) fn name(&self, path: &str) -> String {
+        if let Some(table) = self.table.get() {
+            return table.name_of(path);
+        }
         match self.shown.is_empty() || path.is_empty() || self.shown.ends_with('/') {
             true => format!("{}{path}", self.shown),
             false => format!("{}/{path}", self.shown),
@@ -182,7 +208,11 @@ impl Store {
     }
 
     pub(crate) fn is_remote(&self) -> bool {
-        matches!(self.backend, Backend::Objects(..))
+        matches!(self.backend, Backend::Objects(..)) || self.location.table.catalog.is_some()
+    }
+
+    pub(crate) fn is_known_table(&self) -> bool {
+        self.table.get().is_some()
     }
 
     /// Shares `items` out among as many threads as suit the store. `worker` gives each thread its work.
@@ -191,18 +221,7 @@ impl Store {
         items: impl ExactSizeIterator<Item = T> + Send,
         worker: impl Fn() -> Result<W> + Sync,
     ) -> Result<()> {
-        let threads = if self.is_remote() { REMOTE_THREADS } else { crate::cores() }.min(items.len());
-        let items = Mutex::new(Some(items));
-        let rest = || items.lock().unwrap_or_else(PoisonError::into_inner);
-        let span = tracing::Span::current();
-        let work = || {
-            let _inside = span.enter();
-            std::iter::from_fn(|| rest().as_mut()?.next()).try_for_each(worker()?).inspect_err(|_| *rest() = None)
-        };
-        std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)))
-        })
+        in_parallel(if self.is_remote() { REMOTE_THREADS } else { crate::cores() }, items, worker)
     }
 }
 

@@ -12,8 +12,10 @@ use hybrid_source_records::blocking::block_on;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::cloud::{parse_path, store_error};
-use super::{Backend, Entry, Store};
+use super::table::KEEP_SNAPSHOTS;
+use super::{Backend, Entry, Gone, Store};
+use hybrid_source_stores::{parse_path, store_error};
+use hybrid_source_tables::{Place, Table};
 
 /// Each range is a request of its own, so a slow consumer holds no connection open.
 const REMOTE_RANGE: u64 = 8 << 20;
@@ -37,20 +39,32 @@ struct Inner {
 enum Handle {
     Local(Mutex<File>),
     Remote(Arc<dyn ObjectStore>, Path),
+    /// A catalog's credentials may expire while a file is open, so each read asks the table for its store.
+    InTable(Arc<Table>),
 }
 
 impl Store {
     pub(crate) fn object(&self, entry: &Entry) -> Result<Object> {
+        if self.table_file(entry)?.is_some() {
+            return self.object_in_table(entry);
+        }
         let name = self.name(&entry.path);
         let handle = match &self.backend {
             Backend::Objects(store, prefix) => Handle::Remote(store.clone(), join(prefix, &entry.path)?),
-            Backend::Local(root) => {
-                let file = File::open(root.join(&*entry.path)).map_err(|error| local_error(&name, &error))?;
-                check_local(&file, entry, &name)?;
-                Handle::Local(Mutex::new(file))
-            }
+            Backend::Local(root) => open_local(&root.join(&*entry.path), entry, &name)?,
         };
-        Ok(Object(Arc::new(Inner { name, entry: entry.clone(), handle, failure: Mutex::default() })))
+        Ok(Object::new(name, entry.clone(), handle))
+    }
+
+    /// A table never changes a file, and keeps only its size.
+    fn object_in_table(&self, entry: &Entry) -> Result<Object> {
+        let (table, entry) = (self.required_table()?, Entry::unlisted(entry.path.clone(), entry.size));
+        let (place, name) = (table.place(&entry.path)?, self.name(&entry.path));
+        let handle = match place {
+            Place::Local(path) => open_local(&path, &entry, &name).map_err(for_a_table)?,
+            Place::Objects(..) => Handle::InTable(table.clone()),
+        };
+        Ok(Object::new(name, entry, handle))
     }
 
     /// The file as it is now, if it is still there.
@@ -71,7 +85,21 @@ impl Store {
     }
 }
 
+fn open_local(path: &std::path::Path, entry: &Entry, name: &str) -> Result<Handle> {
+    let file = File::open(path).map_err(|error| local_error(name, &error))?;
+    check_local(&file, entry, name)?;
+    Ok(Handle::Local(Mutex::new(file)))
+}
+
+fn for_a_table(error: Error) -> Error {
+    if error.payload::<Gone>().is_some() { error.with_help(KEEP_SNAPSHOTS) } else { error }
+}
+
 impl Object {
+    fn new(name: String, entry: Entry, handle: Handle) -> Self {
+        Self(Arc::new(Inner { name, entry, handle, failure: Mutex::default() }))
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.0.name
     }
@@ -81,7 +109,7 @@ impl Object {
     }
 
     pub(crate) fn is_remote(&self) -> bool {
-        matches!(self.0.handle, Handle::Remote(..))
+        !matches!(self.0.handle, Handle::Local(_))
     }
 
     /// Exactly these bytes.
@@ -101,6 +129,10 @@ impl Object {
                 if is_whole { Ok(bytes.into()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
             }),
             Handle::Remote(store, path) => block_on(self.read_remote(store, path, range))?,
+            Handle::InTable(table) => table.place(&self.0.entry.path).and_then(|place| match place {
+                Place::Objects(store, path) => block_on(self.read_remote(&store, &path, range))?.map_err(for_a_table),
+                Place::Local(_) => Err(changed(self.name())),
+            }),
         }
         .inspect_err(|error| self.remember(error))
     }
@@ -227,11 +259,10 @@ fn local_error(name: &str, error: &io::Error) -> Error {
     }
 }
 
-/// The payload of the error for a file that was listed, and is no longer there.
-pub(crate) struct Gone;
-
 fn gone(name: &str) -> Error {
-    Error::failed(format!("{name} was deleted before it was read to its end")).with_help(PUT_BACK).with_payload(Gone)
+    Error::failed(format!("{name} was deleted before it was read to its end"))
+        .with_help(PUT_BACK)
+        .with_payload(Gone(name.to_owned()))
 }
 
 pub(crate) fn changed(name: &str) -> Error {

@@ -271,7 +271,7 @@ impl<Live: SlicedSource> Planner<Live> {
     /// Kafka has expired what these need next, so their cuts move up to the archive's new end.
     fn hand_back(&mut self, mut places: Vec<&mut Place>) -> Result<()> {
         places.sort_by(|a, b| a.partition.cmp(&b.partition));
-        self.listing = None;
+        self.listing = self.job.archive.as_ref().map(|archive| archive.newest_listing(&self.job.schema)).transpose()?;
         let listing = self.listing()?;
         places.iter_mut().for_each(|place| place.newest_file = listing.newest_file(&place.partition));
         let spans: Vec<_> = places.iter().map(|place| place.span_to(place.stop.unwrap_or(i64::MAX))).collect();

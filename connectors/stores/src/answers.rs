@@ -11,7 +11,7 @@ use object_store::client::{
 };
 use regex::bytes::{Captures, Regex};
 
-use super::cloud::{UNREADABLE, code_in};
+use crate::{UNREADABLE, code_in};
 
 /// A store answers a copy only when it has made it, and may give it up if the client does.
 const COPY_TIMEOUT: Duration = Duration::from_secs(15 * 60);

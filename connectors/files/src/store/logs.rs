@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{BufRead, BufReader};
 
 use hybrid_source::{Error, Result};
+use hybrid_source_tables::is_iceberg_metadata;
 
 use super::{Entry, Store};
 
@@ -23,11 +24,7 @@ pub(super) fn around<'a>(path: &'a str, name: &str) -> Option<(&'a str, &'a str)
     parts.into_iter().find(is_whole)
 }
 
-fn is_iceberg_metadata(name: &str) -> bool {
-    name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz")
-}
-
-/// Refuses a table that any wanted file is part of, even if the root is one of the table's own folders.
+/// A table is read only by its own url. This refuses one that any wanted file is part of, even if the root is one of the table's own folders.
 pub(super) fn refuse_tables(store: &Store, entries: &[Entry], is_wanted: impl Fn(&Entry) -> bool) -> Result<()> {
     let mut tables = BTreeMap::new();
     for Entry { path, .. } in entries {
@@ -51,7 +48,11 @@ pub(super) fn refuse_tables(store: &Store, entries: &[Entry], is_wanted: impl Fn
     let Some((folder, kind)) = tables.pop_first() else { return Ok(()) };
     let message =
         format!("{} is part of a table in the {kind} format, whose dead files would repeat rows", store.name(folder));
-    Err(Error::config(message).with_help("export the table to plain Parquet, and read that"))
+    let help = match kind {
+        "Hudi" => "export the table to plain Parquet, and read that",
+        _ => "give the table's own folder as the url, with no wildcard and no `watch`",
+    };
+    Err(Error::config(message).with_help(help))
 }
 
 pub(super) fn keep_committed(store: &Store, entries: &mut Vec<Entry>) -> Result<()> {

@@ -1,4 +1,9 @@
-//! Cloud URLs, and the runtime on which blocking code makes its requests.
+//! Opens cloud stores by their URLs, and words their errors without their secrets.
+
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+mod answers;
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+mod settings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,14 +14,18 @@ use object_store::ObjectStore;
 use object_store::path::Path;
 
 /// Stands in a listed path for a part that no request can name, such as the nothing in `a//b`.
-pub(super) const UNREADABLE: &str = "\u{fffd}";
+pub const UNREADABLE: &str = "\u{fffd}";
 
-pub(crate) fn parse_path(path: &str) -> Result<Path> {
+/// The payload of the error for a file that was listed, and is no longer there. It has the file's name.
+pub struct Gone(pub String);
+
+/// A path that is taken literally.
+pub fn parse_path(path: &str) -> Result<Path> {
     Path::parse(path).map_err(Error::config)
 }
 
 /// A URL is shown in messages and kept in checkpoints. Azure's `container@account` is no secret.
-pub(super) fn refuse_secrets(url: &str) -> Result<()> {
+pub fn refuse_secrets(url: &str) -> Result<()> {
     let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
     let has_password =
         rest.split_once('@').is_some_and(|(login, _)| login.split('/').next().is_some_and(|l| l.contains(':')));
@@ -32,20 +41,31 @@ pub(super) fn refuse_secrets(url: &str) -> Result<()> {
 }
 
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
-macro_rules! build {
+macro_rules! configured {
     ($builder:ty, $cloud:expr, $bucket:expr, $options:expr) => {{
         // Past this the driver takes over, and says that it is waiting.
         let retry =
             object_store::RetryConfig { retry_timeout: std::time::Duration::from_secs(10), ..Default::default() };
         let mut builder =
-            <$builder>::new().with_url($bucket).with_retry(retry).with_http_connector(super::answers::Connector);
+            <$builder>::new().with_url($bucket).with_retry(retry).with_http_connector(crate::answers::Connector);
         let environment =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
         for (key, value) in $cloud.settings(environment, $options)? {
             builder = builder.with_config(key, value);
         }
-        Arc::new(builder.build().map_err(|error| wrong_setting(&error).context($bucket))?)
+        builder
     }};
+}
+
+#[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
+macro_rules! build {
+    ($builder:ty, $cloud:expr, $bucket:expr, $options:expr) => {
+        Arc::new(
+            configured!($builder, $cloud, $bucket, $options)
+                .build()
+                .map_err(|error| wrong_setting(&error).context($bucket))?,
+        )
+    };
 }
 
 /// A key that was given in place of a path, or quoted twice, would be shown in the client's own error.
@@ -61,6 +81,17 @@ fn wrong_setting(error: &object_store::Error) -> Error {
     }
 }
 
+/// The credentials and the region that S3's client would use with these options, for another of Amazon's services.
+#[cfg(feature = "s3")]
+pub fn aws_login(
+    options: &BTreeMap<String, String>,
+) -> Result<(object_store::aws::AwsCredentialProvider, Option<String>)> {
+    use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+    let builder = configured!(AmazonS3Builder, settings::S3, "s3://any", options);
+    let region = builder.get_config_value(&AmazonS3ConfigKey::Region);
+    Ok((builder.build().map_err(|error| wrong_setting(&error))?.credentials().clone(), region))
+}
+
 /// The store and the prefix in it. The prefix is taken literally, with no percent decoding.
 #[cfg_attr(not(any(feature = "s3", feature = "gcs", feature = "azure")), allow(unused, unreachable_code))]
 pub fn open_cloud(url: &str, options: &BTreeMap<String, String>) -> Result<(Arc<dyn ObjectStore>, Path)> {
@@ -74,12 +105,12 @@ pub fn open_cloud(url: &str, options: &BTreeMap<String, String>) -> Result<(Arc<
     };
     let store: Arc<dyn ObjectStore> = match scheme.to_lowercase().as_str() {
         #[cfg(feature = "s3")]
-        "s3" | "s3a" => build!(object_store::aws::AmazonS3Builder, super::settings::S3, &bucket, options),
+        "s3" | "s3a" => build!(object_store::aws::AmazonS3Builder, crate::settings::S3, &bucket, options),
         #[cfg(feature = "gcs")]
-        "gs" => build!(object_store::gcp::GoogleCloudStorageBuilder, super::settings::GCS, &bucket, options),
+        "gs" => build!(object_store::gcp::GoogleCloudStorageBuilder, crate::settings::GCS, &bucket, options),
         #[cfg(feature = "azure")]
         "az" | "azure" | "abfs" | "abfss" => {
-            build!(object_store::azure::MicrosoftAzureBuilder, super::settings::AZURE, &bucket, options)
+            build!(object_store::azure::MicrosoftAzureBuilder, crate::settings::AZURE, &bucket, options)
         }
         other => {
             return Err(match other {
@@ -93,7 +124,8 @@ pub fn open_cloud(url: &str, options: &BTreeMap<String, String>) -> Result<(Arc<
     Ok((store, parse_path(prefix)?))
 }
 
-pub(crate) fn store_error(error: &object_store::Error) -> Error {
+/// A store's error, without the body of its answer or a URL's query.
+pub fn store_error(error: &object_store::Error) -> Error {
     let text = without_body(&with_causes(error));
     // Signed URLs carry their secret in the query.
     let hide = |word: &'_ str| {
@@ -115,7 +147,7 @@ fn without_body(text: &str) -> String {
 }
 
 /// The code in the body of an error, or else nothing.
-pub(super) fn code_in(body: &str) -> String {
+fn code_in(body: &str) -> String {
     let rest = ["<Code>", "\"error\":"].into_iter().find_map(|label| Some(body.split_once(label)?.1));
     let is_word = |letter: &char| letter.is_ascii_alphanumeric() || *letter == '_';
     rest.unwrap_or_default().trim_start_matches([' ', '"']).chars().take_while(is_word).collect()
