@@ -22,6 +22,7 @@ pub struct Table {
 }
 
 pub(crate) trait Format: Send + Sync {
+    fn name(&self) -> &'static str;
     /// It changes when a catalog's credentials do.
     fn storage(&self) -> Result<Arc<Storage>>;
     /// The same, where no catalog has to be asked for it.
@@ -75,7 +76,7 @@ impl Table {
     ) -> Result<Snapshot> {
         let refuses_updates = !accepts_updates && !matches!(choice, Choice::Pinned(_));
         let snapshot = self.format.snapshot(&Request { choice, refuses_updates, locate: &locate });
-        snapshot.map_err(|error| error.context(format!("the table {}", self.name)))
+        snapshot.map_err(|error| error.context(format!("the {} table {}", self.format.name(), self.name)))
     }
 
     /// Where a file is. Its store may serve for only some minutes, so ask again for each read.

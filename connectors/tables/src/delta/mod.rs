@@ -99,6 +99,10 @@ impl Delta {
 }
 
 impl Format for Delta {
+    fn name(&self) -> &'static str {
+        "Delta"
+    }
+
     fn storage(&self) -> Result<Arc<Storage>> {
         Ok(self.storage.clone())
     }

@@ -99,6 +99,10 @@ impl Iceberg {
 }
 
 impl Format for Iceberg {
+    fn name(&self) -> &'static str {
+        "Iceberg"
+    }
+
     fn storage(&self) -> Result<Arc<Storage>> {
         let (catalog, name, options) = match &self.pointer {
             Pointer::Hint(storage) | Pointer::File(storage, _) => return Ok(storage.clone()),
