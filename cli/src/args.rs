@@ -56,7 +56,7 @@ pub(crate) enum Command {
 
 #[derive(Args)]
 pub(crate) struct Cat {
-    /// A path or URL of files, kafka://HOST:PORT/TOPIC, or the one and then the other
+    /// A path or URL of files or of a Delta or Iceberg table, kafka://HOST:PORT/TOPIC, or the one and then the other
     #[arg(required = true, value_name = "SOURCE")]
     pub(crate) sources: Vec<String>,
     /// Read the files as an archive: columns, confluent, aiven, lenses, secor, kcat or console

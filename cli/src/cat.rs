@@ -6,6 +6,7 @@ use toml::{Table, Value};
 
 use crate::args::Cat;
 
+/// Blocks.
 pub(crate) fn job(cat: Cat) -> Result<Job> {
     let mut sources: Vec<Table> = cat
         .sources
@@ -40,7 +41,13 @@ pub(crate) fn job(cat: Cat) -> Result<Job> {
         job.insert("value".into(), Table::from_iter([("format".to_owned(), format.as_str().into())]).into());
     }
     cat.settings.iter().try_for_each(|setting| set(setting, &mut job, &mut sources))?;
-    Job::builder(JobSpec { sources, sink: None, settings: job }).build()
+    let mut spec = JobSpec { sources, sink: None, settings: job };
+    let job = Job::builder(spec.clone()).build()?;
+    if !job.reads_an_archive_as_files() {
+        return Ok(job);
+    }
+    spec.sources[0].insert("type".into(), "archive".into());
+    Job::builder(spec).build()
 }
 
 fn set(setting: &str, job: &mut Table, sources: &mut [Table]) -> Result<()> {
@@ -117,7 +124,11 @@ fn offsets(position: &str, topics: &[String]) -> Result<Option<Table>> {
         let topic = match (topic, topics) {
             (Some(topic), _) => topic,
             (None, [topic]) => topic,
-            (None, _) => return Err(Error::config(format!("`{part}` does not say which topic; write TOPIC/{part}"))),
+            (None, _) => {
+                return Err(Error::config(format!(
+                    "`{part}` does not say which topic; write TOPIC/{part}, or /{part} if the files name none"
+                )));
+            }
         };
         if let Value::Table(partitions) = by_topic.entry(topic).or_insert(Table::new().into()) {
             partitions.insert(partition.into(), offset.into());

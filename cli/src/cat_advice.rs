@@ -3,9 +3,8 @@
 use hybrid_source::Error;
 use regex::{Captures, Regex};
 
-const SOURCE_KEYS: &str =
-    "type|layout|format|bytes|sparse|encode|header|delimiter|null|interleaved|unordered|start|columns|compacted";
-const VALUE: &str = r#""[^"]*"|true|false|\[[^\]]*\]|\{[^}]*\}"#;
+const SOURCE_KEYS: &str = "type|layout|format|bytes|sparse|encode|header|delimiter|null|interleaved|unordered|start|columns|compacted|version|accept_updates|table";
+const VALUE: &str = r#""[^"]*"|true|false|[0-9]+|\[[^\]]*\]|\{[^}]*\}"#;
 
 pub(crate) fn with_flags(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref::<Error>().and_then(|own| Some((own, own.help()?))) {
@@ -36,7 +35,7 @@ fn flag(key: &str, value: &str) -> String {
         ("value.format", Some(name)) => format!("--value-format {name}"),
         ("start", Some(name)) => format!("--start {name}"),
         ("bytes", Some(name)) => format!("--bytes {name}"),
-        ("type", Some("files")) => "no --layout".into(),
+        ("type", Some("files")) => "no --layout, --start or --stop".into(),
         ("type", Some("archive")) => "the --layout of its archiver".into(),
         ("sparse", _) => "--sparse".into(),
         _ => format!("--set '{key} = {}'", value.replace('\'', r"'\''")),

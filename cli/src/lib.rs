@@ -52,7 +52,8 @@ async fn execute(command: Command, connectors: Connectors, bar: &indicatif::Prog
         }
         Command::Cat(cat) => {
             let options = run::Options { limit: cat.count, ..Default::default() };
-            let outcome = async { run::run(&cat::job(cat)?, options, bar).await };
+            let outcome =
+                async { run::run(&tokio::task::spawn_blocking(|| cat::job(cat)).await??, options, bar).await };
             outcome.await.map_err(cat_advice::with_flags)
         }
         Command::Check { job, json } => check::run(&Job::load_with(job, connectors)?, json).await,

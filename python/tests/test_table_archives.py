@@ -169,6 +169,7 @@ def test_statistics_spare_files_but_hide_no_hole(lake, project):
     assert offsets(project.run(lake.source(start=time_of(35), stop=time_of(55)))) == list(range(35, 55))
     project.run(lake.source(start=time_of(35), stop={"t": {0: 65}})).expect(3, "60", "64")
     project.run(lake.source(start=time_of(65), stop=time_of(75))).expect(3, "60", "69")
+    project.run(lake.source(start=time_of(35), stop={"t": {0: 55}, "gone": {0: 1}})).expect(0)
     project.run(lake.source(topics=["other"])).expect(3, "holds the topic `t`")
 
 
@@ -200,6 +201,18 @@ def test_statistics_change_no_result(project, seed):
         assert ours.code or sorted(ours.stdout.split()) == sorted(plain.stdout.split()), settings
 
 
+def test_a_job_that_begins_on_an_empty_table_has_its_fields(lake, topic, project):
+    lake.append(rows_of([0]))
+    lake.delete("o = 0")
+    topic.produce(5)
+    first = project.run(lake.source(), topic.live(), checkpoint=STATE).values()
+    topic.produce(5)
+    fill(lake, 0, 10, partitions=[0])
+    topic.expire(8)
+    second = project.run(lake.source(), topic.live(stop={topic.topic: {0: 10}}), checkpoint=STATE).values()
+    assert [value["o"] for value in first + second] == list(range(10))
+
+
 def test_a_table_with_no_offsets_hands_off_by_time(lake, topic, project):
     topic.send(*({"id": number, "at": START_MILLIS + number} for number in range(20)), timestamp=START_MILLIS + 15)
     lake.append(pa.table({"id": range(12), "at": [START_MILLIS + number for number in range(12)]}))
@@ -211,12 +224,13 @@ def test_a_table_with_no_offsets_hands_off_by_time(lake, topic, project):
 def test_in_cat_sql_and_python(lake, shop, project):
     shop.produce(300)
     fill(lake, 0, 200)
+    lake.delete("o = 150")
     shop.expire(120)
     printed = project.hybrid(f"cat {lake.folder} kafka://{shop.brokers}/{shop.topic} --stop latest")
     assert found(printed.values()) == orders(300, 300)
     with hybrid_source.read({"source": [lake.source(), shop.live()]}) as reader:
         assert found_in(reader) == orders(300, 300)
-    table = f"CREATE TABLE t (p INT, o BIGINT) WITH ('type' = 'archive', 'url' = '{lake.folder}', 'version' = '{lake.version()}');"
+    table = f"CREATE TABLE t (p INT, o BIGINT) WITH ('type' = 'files', 'url' = '{lake.folder}', 'version' = '{lake.version()}');"
     changes = project.sql(f"{table} SELECT p, o FROM t WHERE o < 100;").expect(0).rows()
     assert found(change["row"] for change in changes) == orders(100, 100)
 

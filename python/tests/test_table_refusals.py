@@ -33,6 +33,10 @@ UPDATES = {
     "update": "UPDATE {} SET note = 'b' WHERE id = 1",
     "merge": "MERGE INTO {} t USING (SELECT id FROM range(8, 12)) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET note = 'b'",
     "overwrite": "INSERT OVERWRITE {} SELECT id, 'b' FROM range(12)",
+    "shorter overwrite": "INSERT OVERWRITE {} SELECT id, 'b' FROM range(9)",
+    "replace": "REPLACE TABLE {} {} AS SELECT id, 'b' AS note FROM range(9)",
+    "merge anew": """MERGE INTO {} t USING (SELECT id FROM range(1, 4)) s ON t.id = s.id AND s.id > 1
+        WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT (id, note) VALUES (2, 'b')""",
 }
 
 
@@ -40,7 +44,7 @@ UPDATES = {
     "settings",
     [
         "USING delta TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')",
-        "TBLPROPERTIES ('write.update.mode' = 'copy-on-write')",
+        "TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')",
         "TBLPROPERTIES ('write.update.mode' = 'merge-on-read', 'write.merge.mode' = 'merge-on-read')",
     ],
 )
@@ -52,8 +56,34 @@ def test_sparks_updates_are_refused_and_its_deletes_are_not(writers, project, se
     if update == "update":
         writers.sql(f"DELETE FROM {name} WHERE id = 5", f"INSERT INTO {name} VALUES (20, 'a')")
     assert {value["note"] for value in project.run(files(folder)).values()} == {"a"}
-    writers.sql(UPDATES[update].format(name))
+    writers.sql(UPDATES[update].format(name, settings))
     project.run(files(folder)).expect(2, "updated in place")
+
+
+def test_equality_deletes_are_refused_under_any_setting(writers, project):
+    writers.sql("CREATE TABLE ice.db.upserted AS SELECT id FROM range(3)")
+    project.write_parquet("deletes.parquet", {"id": [1]})
+    writers.ask(equality_deletes=["ice.db.upserted", str(project.path("deletes.parquet"))])
+    project.run(files(writers.warehouse / "db/upserted", accept_updates=True)).expect(2, "equality deletes")
+
+
+def test_a_folder_with_both_formats_must_say_which_counts(project):
+    delta, iceberg = DeltaLake(project.folder), IcebergLake(project.folder)
+    iceberg.folder = delta.folder
+    delta.append(rows_of(range(3)))
+    iceberg.append(rows_of(range(6)))
+    project.run(delta.source()).expect(2, "both a Delta and an Iceberg table")
+    for log, end in [("_delta_log", 3), ("metadata/", 6)]:
+        assert found(project.run(delta.source(url=f"delta/{log}")).values()) == orders(end)
+
+
+def test_two_columns_that_could_be_the_offset(project):
+    lake = DeltaLake(project.folder)
+    lake.append(rows_of([7]).append_column("partition", pa.array([1])).append_column("offset", pa.array([2])))
+    project.run(lake.source()).expect(2, "could be the record's offset")
+    for column, place in [("offset", (1, 2)), ("_kafka_metadata_offset", (0, 7))]:
+        [row] = project.run(lake.source(columns={"offset": column})).expect(0).rows()
+        assert (row["partition"], row["offset"]) == place
 
 
 def test_sparks_other_formats_and_types_are_refused_by_name(writers, project):
@@ -104,8 +134,12 @@ def test_an_iceberg_folder_needs_a_hint_that_is_current(project):
 
 def test_settings_that_do_not_apply(lake, project):
     project.run(lake.source("files", watch="1s")).expect(2, "cannot be watched")
-    project.run(lake.source(layout="confluent")).expect(2, "takes no `layout`")
+    project.run(lake.source(layout="confluent")).expect(2, "can only be")
     project.run(files(f"{lake.folder}/**/*.parquet")).expect(2, "the table's own folder")
+    project.run(lake.source(format="csv")).expect(2, "no other `format`")
+    project.run(lake.source(start={"orders": {0: 2}})).expect(2, "`orders`", "rows that name no topic")
+    assert found(project.run(lake.source(stop={"": {0: 2}})).values()) == orders(2)
+    project.run(lake.source(version=-1)).expect(1, "version -1")
     project.run(lake.source(version=99)).expect(1, "version 99", f"version {lake.version()}")
     project.run(lake.source(version="2001-01-01")).expect(1, "2001-01-01")
     project.write_parquet("plain/a.parquet", pa.table({"id": [1]}))

@@ -1,5 +1,6 @@
 """A table's rows, beside what deltalake, pyiceberg and Spark read of it."""
 
+import json
 import shutil
 import uuid
 from datetime import UTC, date, datetime, time
@@ -98,7 +99,7 @@ def test_files_that_were_added_to_an_iceberg_table_match_by_name(tmp_path, versi
 
 ROWS = """SELECT cast(id AS int) AS id, concat('t ', id % 3) AS text, cast(id / 4 AS float) AS ratio,
     cast(id AS decimal(6, 1)) AS price, date '2026-01-01' + cast(id % 2 AS int) AS day,
-    timestamp '2026-01-01 10:00:00.5' AS at, named_struct('a', cast(id AS int), 'b', array('x')) AS nested,
+    timestamp '2026-01-01 10:00:00.5' AS at, cast(id % 2 AS decimal(4, 1)) AS size, named_struct('a', cast(id AS int), 'b', array('x')) AS nested,
     array(named_struct('n', id)) AS items, map('k', named_struct('v', id)) AS tags FROM range({}, {}, 1, 1)"""
 
 
@@ -118,7 +119,7 @@ def test_delta_with_deletion_vectors_renamed_columns_and_wider_types(writers, tm
         'delta.feature.timestampNtz' = 'supported',
         'delta.checkpointPolicy' = '{"v2" if mapping == "id" else "classic"}'"""
     writers.sql(
-        f"CREATE TABLE {name} USING delta PARTITIONED BY (text, at) TBLPROPERTIES ({settings}) AS {ROWS.format(0, 30000)}",
+        f"CREATE TABLE {name} USING delta PARTITIONED BY (text, at, size) TBLPROPERTIES ({settings}) AS {ROWS.format(0, 30000)}",
         f"DELETE FROM {name} WHERE id % 11 = 2 OR id BETWEEN 100 AND 26000",
         f"INSERT INTO {name} {ROWS.format(30000, 30100)}",
         f"DELETE FROM {name} WHERE id % 13 = 0",
@@ -128,6 +129,7 @@ def test_delta_with_deletion_vectors_renamed_columns_and_wider_types(writers, tm
         f"ALTER TABLE {name} ADD COLUMNS (ratio string, nested.a string)",
         f"ALTER TABLE {name} ALTER COLUMN id TYPE bigint",
         f"ALTER TABLE {name} ALTER COLUMN price TYPE decimal(12, 3)",
+        f"ALTER TABLE {name} ALTER COLUMN size TYPE decimal(8, 3)",
         f"ALTER TABLE {name} ALTER COLUMN day TYPE timestamp_ntz",
         f"ALTER TABLE {name} ALTER COLUMN nested.c TYPE double",
     )
@@ -166,12 +168,48 @@ def test_iceberg_with_deletes_renamed_columns_and_evolved_partitions(writers, tm
 
 
 def test_a_partitions_value_stands_for_a_column_that_an_imported_file_lacks(writers, tmp_path):
+    """Avro has other spellings for these names."""
+    rows = f"SELECT *, text AS `sales-région` FROM ({ROWS})"
+    partitions = "PARTITIONED BY (day, price, `sales-région`)"
     writers.sql(
-        f"CREATE TABLE hive USING parquet PARTITIONED BY (text, day) LOCATION '{tmp_path}/hive' AS {ROWS.format(0, 20)}",
-        f"CREATE TABLE ice.db.imported PARTITIONED BY (text, day) AS {ROWS.format(0, 5)}",
+        f"CREATE TABLE hive USING parquet {partitions} LOCATION '{tmp_path}/hive' AS {rows.format(0, 6)}",
+        f"CREATE TABLE ice.db.imported {partitions} AS {rows.format(0, 5)}",
         f"CALL ice.system.add_files('db.imported', '`parquet`.`{tmp_path}/hive`')",
     )
     assert_as_in_spark(writers, "ice.db.imported", writers.warehouse / "db/imported", tmp_path)
+
+
+def test_an_iceberg_table_that_began_in_version_1(writers, tmp_path):
+    name, folder = "ice.db.old", writers.warehouse / "db/old"
+    writers.sql(
+        f"CREATE TABLE {name} PARTITIONED BY (text) TBLPROPERTIES ('format-version' = '1') AS {ROWS.format(0, 9)}",
+        f"ALTER TABLE {name} DROP PARTITION FIELD text",
+        f"INSERT INTO {name} {ROWS.format(9, 20)}",
+        f"ALTER TABLE {name} CREATE BRANCH audit",
+        f"DELETE FROM {name}.branch_audit WHERE id = 12",
+        f"INSERT INTO {name}.branch_audit {ROWS.format(20, 25)}",
+    )
+    assert_as_in_spark(writers, name, folder, tmp_path)
+    writers.sql(
+        "CALL ice.system.fast_forward('db.old', 'main', 'audit')",
+        f"ALTER TABLE {name} SET TBLPROPERTIES ('format-version' = '3', 'write.delete.mode' = 'merge-on-read')",
+        f"DELETE FROM {name} WHERE id % 4 = 1",
+    )
+    assert_as_in_spark(writers, name, folder, tmp_path)
+
+
+def test_icebergs_defaults_fill_older_files(tmp_path):
+    lake = IcebergLake(tmp_path)
+    lake.append(pa.table({"id": [1]}))
+    defaults = [("int", 7), ("double", 0.1), ("decimal(9, 2)", "1.50"), ("boolean", True), ("string", "x")]
+    defaults += [("date", "2026-01-05"), ("timestamptz", "2026-01-05T10:00:00.123456+00:00"), ("binary", "00FF")]
+    path = max(lake.folder.glob("metadata/*.json"))
+    metadata = json.loads(path.read_text())
+    for number, (kind, value) in enumerate(defaults, 2):
+        field = {"id": number, "name": f"c{number}", "type": kind, "required": False, "initial-default": value}
+        metadata["schemas"][0]["fields"].append(field)
+    path.write_text(json.dumps(metadata))
+    assert_same_rows(lake.source("files"), lake.read())
 
 
 AT = pa.array([START_MILLIS], pa.timestamp("ms", "UTC")).cast(pa.timestamp("us", "UTC"))
@@ -226,3 +264,20 @@ def test_a_job_that_knows_a_columns_former_name_gets_its_values(project):
         table.update_schema().rename_column("user", "customer").commit()
     outcome = project.run(lake.source(), value={"fields": {"o": "int64", "user": "string"}})
     assert outcome.values() == [{"o": 0, "user": "u0"}, {"o": 1, "user": "u1"}]
+
+
+@pytest.mark.parametrize("renamed", ["key", "timestamp", "value", "value.a", "offset"])
+def test_a_job_that_moves_past_a_rename_gives_the_same_records(project, renamed):
+    lake = IcebergLake(project.folder)
+    for start in (0, 10):
+        columns = {"partition": [0] * 10, "offset": range(start, start + 10), "timestamp": [AT[0].as_py()] * 10}
+        lake.append(pa.table(columns | {"key": [b"k"] * 10, "value": [{"a": 1, "b": 2}] * 10}))
+    whole = project.run(lake.source()).expect(0).stdout
+    with project.running(lake.source(), checkpoint={"url": "state"}, rate="1B/s") as process:
+        assert len(project.stop_after_its_first_values(process)) < 20
+    with lake.changing() as table:
+        table.update_schema().rename_column(renamed, "other").commit()
+    lake.append(lake.read().slice(0, 0))
+    lake.expire()
+    rest = project.run(lake.source(), checkpoint={"url": "state"}).expect(0).stdout
+    assert project.path("printed").read_text() + rest == whole

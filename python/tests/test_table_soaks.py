@@ -25,7 +25,8 @@ class ConnectSink:
         self.name, self.folder = f"ice.{self.table}", writers.warehouse / self.table.replace(".", "/")
 
     def running(self):
-        self.shop.admin.create_topics([NewTopic(f"control-{self.shop.topic}", 1)]).popitem()[1].result()
+        control = f"control-{self.shop.topic}"
+        self.shop.admin.create_topics([NewTopic(control, 1)])[control].result()
         settings = {"iceberg.tables": self.table}
         shop = self.shop
         return table_writers.connect_sink(shop.brokers, shop.topic, self.writers.warehouse, shop.folder, **settings)
@@ -59,6 +60,7 @@ class SparkDelta:
         self.name = f"delta.`{self.folder}`"
         columns = "topic string, partition int, offset long, timestamp timestamp, key binary, value binary"
         settings = "'delta.checkpointInterval' = '2', 'delta.logRetentionDuration' = 'interval 0 seconds'"
+        settings += ", 'delta.deletedFileRetentionDuration' = 'interval 0 seconds'"
         writers.sql(f"CREATE TABLE {self.name} ({columns}) USING delta TBLPROPERTIES ({settings})")
 
     def running(self):
@@ -82,7 +84,7 @@ def delivered(project):
         return []
     rows = ds.dataset(sorted(project.path("out").glob("*.parquet"))).to_table().to_pylist()
     for row in rows:
-        value = json.loads(row["value"]) if "value" in row else {name: row[name] for name in ("p", "o", "user")}
+        value = row["value"] if isinstance(row["value"], dict) else json.loads(row["value"])
         assert value == json.loads(order(row["partition"], row["offset"]))
         assert round(row["timestamp"].timestamp() * 1000) == START_MILLIS + row["offset"]
     return sorted((row["partition"], row["offset"]) for row in rows)

@@ -197,8 +197,7 @@ impl Gap {
     /// The help for files that are missing.
     pub const RESTORE: &str = "restore the missing files";
     /// The help for a hole that may be a missing file.
-    pub const RESTORE_OR_SPARSE: &str =
-        "restore the missing files, or set `sparse = true` if transactions, compaction or a filter leave holes";
+    pub const RESTORE_OR_SPARSE: &str = "restore the missing files, or set `sparse = true` if transactions, compaction or a filter leave holes, or a table lacks tombstones or deleted rows";
 
     /// `reason` says why the offsets are missing, and `mend` begins the help.
     pub fn new(partition: &TopicPartition, offsets: Range<i64>, reason: String, mend: &'static str) -> Self {

@@ -190,6 +190,14 @@ impl Job {
         self.checkpoints.is_some() || kafka.any(KafkaSource::commits_a_group)
     }
 
+    /// Whether it reads a table with offsets as plain files before Kafka, which an archive does better. Blocks.
+    pub fn reads_an_archive_as_files(&self) -> bool {
+        let [history, live] = &self.sources[..] else { return false };
+        let hands_off_by_offsets = self.handoff.at.is_none() && live.0.sequel().is_some_and(|live| !live.has_own_start);
+        hands_off_by_offsets
+            && history.get::<hybrid_source_files::FileSource>().is_some_and(|files| files.is_a_table_with_offsets())
+    }
+
     /// What its log lines call it.
     pub fn name(&self) -> &str {
         &self.name

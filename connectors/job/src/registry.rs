@@ -144,6 +144,10 @@ fn keys_of<F: ?Sized>(factories: &[Factory<F>], name: &str) -> Option<Keys> {
 }
 
 fn choose<'a, F: ?Sized>(factories: &'a [Factory<F>], section: &mut Section) -> Result<&'a Factory<F>> {
-    let chosen = section.choice("type", &Vec::from_iter(factories.iter().map(|factory| (factory.name, factory))))?;
+    let is_a_table = |name: &str| ["delta", "iceberg"].iter().any(|own| own.eq_ignore_ascii_case(name));
+    let means_a_table = section.peek("type").is_some_and(is_a_table) && keys_of(factories, "archive").is_some();
+    let chosen = section.choice("type", &Vec::from_iter(factories.iter().map(|factory| (factory.name, factory))));
+    let help = "a table is known by its url: read it as an archive if its rows have offsets, and else as files";
+    let chosen = chosen.map_err(|error| if means_a_table { error.with_help(help) } else { error })?;
     section.required("type", chosen)
 }

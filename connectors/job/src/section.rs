@@ -38,6 +38,10 @@ impl Section {
         self.table.contains_key(key)
     }
 
+    pub(crate) fn peek(&self, key: &str) -> Option<&str> {
+        self.table.get(key)?.as_str()
+    }
+
     /// Says that `key` cannot be as it is. `reason` follows its name.
     pub fn error(&self, key: &str, reason: impl std::fmt::Display) -> Error {
         Error::config(format!("{}{key} {reason}", self.prefix))

@@ -156,7 +156,8 @@ impl<'a> View<'a> {
         }
     }
 
-    pub(crate) fn write_json(&self, row: usize, out: &mut Vec<u8>) {
+    /// Adds the row to `out` as JSON.
+    pub fn write_json(&self, row: usize, out: &mut Vec<u8>) {
         match self.cell(row) {
             Cell::Null => out.extend(b"null"),
             Cell::Bool(value) => write_scalar(&value, out),

@@ -11,6 +11,8 @@ use hybrid_source_records::conform::{cast, conform};
 use hybrid_source_records::types::{Field, FieldType};
 use serde::{Deserialize, Serialize};
 
+use crate::projection::uuid_text;
+
 /// A column, or a member of a struct.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Column {
@@ -50,6 +52,7 @@ pub(crate) enum Literal {
     Float(u64),
     /// A decimal's digits.
     Unscaled(i128),
+    /// Text, or how any plain value is spelled.
     Text(Arc<str>),
     Bytes(Vec<u8>),
 }
@@ -58,6 +61,23 @@ impl Column {
     /// Its name and type.
     pub fn field(&self) -> Field {
         Field::new(&self.name, self.kind.field_type())
+    }
+
+    /// Goes back to a former name if `known` has that and not its present one. So do its members.
+    pub fn rename_for(&mut self, known: &[Field]) {
+        let named = |name: &String| known.iter().find(|field| field.name.eq_ignore_ascii_case(name));
+        if let Some(former) = self.former_names.iter().find(|name| named(&self.name).is_none() && named(name).is_some())
+        {
+            self.name = former.clone();
+        }
+        if let Some(field) = named(&self.name) {
+            self.rename_members_for(&field.kind);
+        }
+    }
+
+    /// The same for only what is inside it, which is known as `known`.
+    pub fn rename_members_for(&mut self, known: &FieldType) {
+        self.kind.rename_for(known);
     }
 
     /// The columns from the outermost to the one that a name such as `kafka.offset` means.
@@ -79,6 +99,18 @@ impl Column {
 }
 
 impl Kind {
+    fn rename_for(&mut self, known: &FieldType) {
+        match (self, known) {
+            (Self::Struct(members), FieldType::Struct(fields)) => {
+                members.iter_mut().for_each(|own| own.rename_for(fields))
+            }
+            (Self::List(item) | Self::Map(_, item), FieldType::List(known) | FieldType::Map(_, known)) => {
+                item.rename_for(known)
+            }
+            _ => {}
+        }
+    }
+
     pub(crate) fn field_type(&self) -> FieldType {
         match self {
             Self::Plain(kind) => kind.clone(),
@@ -92,8 +124,12 @@ impl Kind {
 
 impl Literal {
     /// An array of one row.
-    pub(crate) fn to_array(&self, kind: &FieldType) -> Result<ArrayRef, String> {
+    pub(crate) fn to_array(&self, of: &Kind) -> Result<ArrayRef, String> {
+        let kind = &of.field_type();
         let own: ArrayRef = match self {
+            Self::Bytes(bytes) if let (Kind::Uuid, Ok(uuid)) = (of, bytes[..].try_into()) => {
+                Arc::new(StringArray::from(vec![uuid_text(u128::from_be_bytes(uuid))]))
+            }
             Self::Null => return Ok(new_null_array(&kind.arrow(), 1)),
             Self::Count(count) => {
                 let counts: ArrayRef = Arc::new(Int64Array::from(vec![*count]));

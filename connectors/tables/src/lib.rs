@@ -16,6 +16,7 @@ mod file;
 #[cfg(feature = "iceberg")]
 mod iceberg;
 mod projection;
+mod row;
 mod snapshot;
 mod storage;
 mod table;

@@ -61,13 +61,13 @@ impl Matcher<'_> {
     }
 
     fn members(&self, columns: &[Column], fields: &Fields) -> Result<Projection, String> {
-        let source = |column: &Column, kind: &FieldType| match self.stored(column, fields) {
+        let source = |column: &Column| match self.stored(column, fields) {
             Some(own) => Ok(Source::Stored(own.name().clone(), self.conversion(&column.kind, own.data_type())?)),
-            None => self.file.constant(column).unwrap_or(&column.default).to_array(kind).map(Source::Constant),
+            None => self.file.constant(column).unwrap_or(&column.default).to_array(&column.kind).map(Source::Constant),
         };
         let member = |column: &Column| {
             let field = column.field();
-            let source = source(column, &field.kind).map_err(|reason| format!("column `{}`: {reason}", column.name))?;
+            let source = source(column).map_err(|reason| format!("column `{}`: {reason}", column.name))?;
             Ok(Member { field, source })
         };
         columns.iter().map(member).collect::<Result<_, String>>().map(Projection)

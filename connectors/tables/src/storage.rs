@@ -114,7 +114,7 @@ impl Storage {
                 folder.read_dir().and_then(|all| all.take(most).map(name).collect()).map_err(Error::failed)
             }
             Place::Objects(store, prefix) => {
-                let below = prefix.as_ref().len() + 1;
+                let below = prefix.as_ref().len() + usize::from(!prefix.as_ref().is_empty());
                 let name = |found: object_store::ObjectMeta| found.location.as_ref().get(below..).map(str::to_owned);
                 let names = store.list(Some(&prefix)).map_ok(|found| name(found).unwrap_or_default()).take(most);
                 block_on(names.try_collect())?.map_err(|error| store_error(&error))
@@ -130,19 +130,11 @@ impl Storage {
         work: impl Fn(&T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
         let threads = if matches!(self.root, Place::Local(_)) { cores() } else { REMOTE_THREADS };
-        map_in_parallel(threads, items, work)
+        let mut results: Vec<_> = items.iter().map(|_| None).collect();
+        let worker = || Ok(|(item, result): (&T, &mut Option<R>)| work(item).map(|own| *result = Some(own)));
+        in_parallel(threads, items.iter().zip(&mut results), worker)?;
+        Ok(results.into_iter().flatten().collect())
     }
-}
-
-pub(crate) fn map_in_parallel<T: Sync, R: Send>(
-    threads: usize,
-    items: &[T],
-    work: impl Fn(&T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let mut results: Vec<_> = items.iter().map(|_| None).collect();
-    let worker = || Ok(|(item, result): (&T, &mut Option<R>)| work(item).map(|own| *result = Some(own)));
-    in_parallel(threads, items.iter().zip(&mut results), worker)?;
-    Ok(results.into_iter().flatten().collect())
 }
 
 fn read_local(path: PathBuf, range: Option<Range<u64>>) -> io::Result<Bytes> {

@@ -49,12 +49,16 @@ pub fn is_iceberg_metadata(name: &str) -> bool {
 impl Table {
     /// The table whose folder or metadata file is at `place`, if any. `url` is how the user wrote that.
     pub fn at(place: Place, url: &str, options: &BTreeMap<String, String>) -> Result<Option<Self>> {
-        let format = match is_iceberg_metadata(url) {
-            true => Some(iceberg(around_metadata_file(place, url, options)?)),
-            false => in_folder(Storage::new(place, url, options.clone()))?,
-        };
         let name = url.trim_end_matches('/').to_owned();
-        Ok(format.transpose().map_err(|error| error.context(&name))?.map(|format| Self { name, format }))
+        let format = match name.rsplit('/').next().unwrap_or_default() {
+            file if is_iceberg_metadata(file) => around_metadata_file(place, url, options).and_then(iceberg).map(Some),
+            DELTA_LOG => in_folder(above(place, &name, 1, options)?, &[DELTA_LOG]),
+            ICEBERG_FOLDER if has_iceberg_metadata(&Storage::new(place.clone(), url, options.clone()), "")? => {
+                in_folder(above(place, &name, 1, options)?, &[ICEBERG_FOLDER])
+            }
+            _ => in_folder(Storage::new(place, url, options.clone()), &[DELTA_LOG, ICEBERG_FOLDER]),
+        };
+        Ok(format?.map(|format| Self { name, format }))
     }
 
     /// The Iceberg table that a REST catalog has under a name such as `db.orders`. Nothing is asked yet.
@@ -100,44 +104,67 @@ impl Table {
 }
 
 /// A folder that cannot be looked into is left for the listing of its files to report.
-fn in_folder(storage: Storage) -> Result<Option<Result<Box<dyn Format>>>> {
-    let names_in = |folder, most| match storage.names_in(folder, most) {
+fn names_in(storage: &Storage, folder: &str, most: usize) -> Result<Vec<String>> {
+    match storage.names_in(folder, most) {
         Err(error) if error.kind() != ErrorKind::Unavailable => Ok(Vec::new()),
         names => names,
-    };
-    // Where a table has both, Iceberg's metadata is usually made from Delta's log, and may be behind it.
-    if !names_in(DELTA_LOG, 1)?.is_empty() {
-        return Ok(Some(delta(storage)));
     }
-    let is_iceberg = names_in(ICEBERG_FOLDER, usize::MAX)?.iter().any(|name| is_iceberg_metadata(name));
-    Ok(is_iceberg.then(|| iceberg(Pointer::Hint(storage.into()))))
+}
+
+fn has_iceberg_metadata(storage: &Storage, folder: &str) -> Result<bool> {
+    Ok(names_in(storage, folder, usize::MAX)?.iter().any(|name| !name.contains('/') && is_iceberg_metadata(name)))
+}
+
+/// `logs` are the folders to look for.
+fn in_folder(storage: Storage, logs: &[&str]) -> Result<Option<Box<dyn Format>>> {
+    let is_delta = logs.contains(&DELTA_LOG) && !names_in(&storage, DELTA_LOG, 1)?.is_empty();
+    let is_iceberg = logs.contains(&ICEBERG_FOLDER) && has_iceberg_metadata(&storage, ICEBERG_FOLDER)?;
+    match (is_delta, is_iceberg) {
+        (true, true) => {
+            let (log, metadata) = (storage.name(DELTA_LOG), storage.name(ICEBERG_FOLDER));
+            Err(Error::config(format!(
+                "{} is both a Delta and an Iceberg table, and either may be behind",
+                storage.shown
+            ))
+            .with_help(format!("give the one that is written as the url: {log} or {metadata}")))
+        }
+        (true, false) => delta(storage).map(Some),
+        (false, true) => iceberg(Pointer::Hint(storage.into())).map(Some),
+        (false, false) => Ok(None),
+    }
+}
+
+/// The folder so many levels above `place`.
+fn above(place: Place, url: &str, levels: usize, options: &BTreeMap<String, String>) -> Result<Storage> {
+    let above = |path: &str| path.rsplitn(levels + 1, '/').nth(levels).unwrap_or_default().to_owned();
+    let root = match place {
+        Place::Local(path) => {
+            let path = std::path::absolute(path).map_err(Error::failed)?;
+            Place::Local(path.ancestors().nth(levels).unwrap_or(&path).into())
+        }
+        Place::Objects(store, key) => Place::Objects(store, parse_path(&above(key.as_ref()))?),
+    };
+    Ok(Storage::new(root, &above(url), options.clone()))
 }
 
 /// The root is the table's folder if the file is in its `metadata`, and else the file's own folder.
 fn around_metadata_file(file: Place, url: &str, options: &BTreeMap<String, String>) -> Result<Pointer> {
-    let (url, file) = match file {
-        Place::Local(file) => {
-            let file = std::path::absolute(file).map_err(Error::failed)?;
-            (file.to_string_lossy().into_owned(), Place::Local(file))
-        }
-        remote => (url.to_owned(), remote),
+    let url = match &file {
+        Place::Local(file) => std::path::absolute(file).map_err(Error::failed)?.to_string_lossy().into_owned(),
+        Place::Objects(..) => url.to_owned(),
     };
     let levels = if url.rsplit('/').nth(1) == Some(ICEBERG_FOLDER) { 2 } else { 1 };
-    let above = |path: &str| path.rsplitn(levels + 1, '/').nth(levels).unwrap_or_default().to_owned();
-    let shown = above(&url);
-    let root = match file {
-        Place::Local(_) => Place::Local(format!("{shown}/").into()),
-        Place::Objects(store, key) => Place::Objects(store, parse_path(&above(key.as_ref()))?),
-    };
-    let path = url[shown.len()..].trim_start_matches('/').to_owned();
-    Ok(Pointer::File(Storage::new(root, &shown, options.clone()).into(), path))
+    let storage = above(file, &url, levels, options)?;
+    let path = url[storage.shown.len()..].trim_start_matches('/').to_owned();
+    Ok(Pointer::File(storage.into(), path))
 }
 
 fn delta(storage: Storage) -> Result<Box<dyn Format>> {
     #[cfg(feature = "delta")]
     return Ok(Box::new(crate::delta::Delta::new(storage)?));
     #[cfg(not(feature = "delta"))]
-    Err(Error::config("this build cannot read Delta tables").with_help("build with the `delta` feature"))
+    Err(Error::config(format!("{} is a Delta table, which this build cannot read", storage.shown))
+        .with_help("build with the `delta` feature"))
 }
 
 fn iceberg(pointer: Pointer) -> Result<Box<dyn Format>> {

@@ -35,10 +35,18 @@ pub struct WriterColumns {
 }
 
 impl WriterColumns {
+    /// Whether a known writer would call one of its own columns this.
+    pub fn may_name(name: &str) -> bool {
+        let is_own = |writer: &Writer| name.starts_with(writer.prefix) || writer.prefix.strip_suffix('.') == Some(name);
+        WRITERS.iter().any(is_own) || AUTOMQ.iter().any(|(_, own)| *own == name)
+    }
+
     /// `None` unless a known writer's columns for the partition and the offset are among these.
     pub fn of(columns: &[Column]) -> Option<Self> {
         let writer = WRITERS.iter().find(|writer| {
-            writer.column(columns, "partition").is_some() && writer.column(columns, "offset").is_some()
+            // Messages too may have a struct called `kafka`.
+            let is_its_own = writer.prefix != "kafka." || Column::find(columns, "kafka.event_timestamp").is_some();
+            is_its_own && writer.column(columns, "partition").is_some() && writer.column(columns, "offset").is_some()
         })?;
         let is_own = |column: &&Column| {
             column.name.starts_with(writer.prefix)

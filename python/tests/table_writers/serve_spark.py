@@ -39,14 +39,28 @@ settings = {
     "spark.sql.sources.parallelPartitionDiscovery.parallelism": "2",
 }
 spark = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+
+
+def add_equality_deletes(name, file):
+    """No statement does, so this is Iceberg's own library. The file has values of the first column."""
+    iceberg = spark._jvm.org.apache.iceberg
+    table = iceberg.spark.Spark3Util.loadIcebergTable(spark._jsparkSession, name)
+    columns = spark.sparkContext._gateway.new_array(spark._jvm.int, 1)
+    columns[0] = 1
+    deletes = iceberg.FileMetadata.deleteFileBuilder(table.spec()).ofEqualityDeletes(columns).withPath(file)
+    deletes = deletes.withFileSizeInBytes(os.path.getsize(file)).withRecordCount(1).build()
+    table.newRowDelta().addDeletes(deletes).commit()
+
+
 for line in sys.stdin:
     request = json.loads(line)
     try:
-        result = spark.sql(request["sql"])
-        if "export" in request:
-            answer = {"rows": result.write.mode("overwrite").parquet(request["export"])}
+        if "equality_deletes" in request:
+            answer = {"rows": add_equality_deletes(*request["equality_deletes"])}
+        elif "export" in request:
+            answer = {"rows": spark.sql(request["sql"]).write.mode("overwrite").parquet(request["export"])}
         else:
-            answer = {"rows": [row.asDict(recursive=True) for row in result.collect()]}
+            answer = {"rows": [row.asDict(recursive=True) for row in spark.sql(request["sql"]).collect()]}
     except (PySparkException, Py4JJavaError) as error:
         answer = {"error": str(error)[:2000]}
     print(json.dumps(answer, default=str), file=answers, flush=True)

@@ -119,6 +119,11 @@ impl Connector {
                 self.set("type", "blackhole");
                 Ok(())
             }
+            "delta" | "iceberg" => Err(unsupported(
+                "connector",
+                &kind,
+                "filesystem with a table's folder as 'path', or 'type' = 'archive' with its 'url'",
+            )),
             _ => Err(unsupported("connector", &kind, "kafka, upsert-kafka, filesystem or blackhole")),
         }
     }

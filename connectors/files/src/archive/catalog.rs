@@ -40,6 +40,8 @@ pub(super) struct Catalog {
     /// The topics of which some partition has a file that begins at offset 0.
     pub(super) begun_at_zero: BTreeSet<String>,
     pub(super) table: Option<TableFiles>,
+    /// Topics of the job that a table's statistics spared some files of, so that `logs` may lack them.
+    pub(super) spared_topics: BTreeSet<String>,
     /// Only a slice has any.
     pub(super) assumed_ends: BTreeMap<TopicPartition, AssumedEnd>,
 }
@@ -296,11 +298,11 @@ impl Catalog {
             |file: &FileId| !is_indexed[*file as usize] && (!archive.layout.has_names() || owners.contains_key(file));
         let wanted: Vec<FileId> = (0..listed).filter(is_wanted).collect();
         let with_owner = |file: &FileId| (&self.files[*file as usize], owners.get(file).copied());
-        let Scanned { files: wanted, scans, begun_late, has_more } = match &mut self.table {
+        let Scanned { files: wanted, scans, begun_late, spared_topics } = match &mut self.table {
             Some(table) => scan_wanted(archive, schema, (&self.files, table), earlier)?,
             None => {
                 let scans = scan::scan_all(archive, schema, wanted.iter().map(with_owner).collect(), earlier)?;
-                Scanned { files: wanted, scans, begun_late: BTreeSet::new(), has_more: false }
+                Scanned { files: wanted, scans, begun_late: BTreeSet::new(), spared_topics: BTreeSet::new() }
             }
         };
 
@@ -316,11 +318,12 @@ impl Catalog {
         self.add_index(archive, schema, &mut logs, (&places, listed));
 
         let others: BTreeMap<_, _> = logs.extract_if(.., |partition, _| !archive.selects(partition.topic())).collect();
-        archive.require_a_topic(logs.is_empty() && !has_more, others.keys().map(TopicPartition::topic))?;
+        archive
+            .require_a_topic(logs.is_empty() && spared_topics.is_empty(), others.keys().map(TopicPartition::topic))?;
         let empty_end = |(partition, log): (&TopicPartition, &Log)| Some((partition.clone(), log.empty_end()?));
         self.empty_ends = logs.iter().filter_map(empty_end).collect();
         logs.retain(|_, log| !log.segments.is_empty());
-        (self.logs, self.scans) = (logs, Some(scans));
+        (self.logs, self.scans, self.spared_topics) = (logs, Some(scans), spared_topics);
         self.sort(archive);
         Ok(())
     }

@@ -59,6 +59,7 @@ pub use window::{Span, Window};
 
 use crate::ReadOptions;
 use crate::file::sample_files;
+use crate::format::sample_columns;
 use crate::store::Store;
 
 /// A table may be compacted and vacuumed again while its newest snapshot is listed.
@@ -199,10 +200,10 @@ impl Archive {
         for _ in 1..TABLE_TRIES {
             match self.list_once(schema, &scope, cache, needs_ends) {
                 Err(error) if let Some(newer) = self.scope_after(&scope, &error) => scope = newer,
-                outcome => return outcome,
+                outcome => return outcome.map_err(|error| self.with_help_for_a_table(error)),
             }
         }
-        self.list_once(schema, &scope, cache, needs_ends)
+        self.list_once(schema, &scope, cache, needs_ends).map_err(|error| self.with_help_for_a_table(error))
     }
 
     fn list_once(
@@ -225,6 +226,9 @@ impl Archive {
         let kept = if current.is_none() { cache.and_then(|cache| Scans::load(self, cache)) } else { None };
         let earlier = current.as_ref().and_then(|current| current.scans.as_ref()).or(kept.as_ref());
         catalog.complete(self, schema, earlier, needs_ends)?;
+        if self.window.is_none() && !scope.wanted.has_no_others {
+            self.require_named_topics(&catalog)?;
+        }
         if let Some((scans, cache)) = catalog.scans.as_ref().zip(cache) {
             scans.save(self, cache);
         }
@@ -275,6 +279,36 @@ impl Archive {
                 .with_help("correct `url` or `topics`; if the topic was renamed and kept its offsets, set columns = { topic = \"\" }")),
             None => Ok(()),
         }
+    }
+
+    /// Offsets under a mistyped topic would leave the one that was meant without its start or stop.
+    fn require_named_topics(&self, catalog: &Catalog) -> Result<()> {
+        let found = catalog.logs.keys().map(TopicPartition::topic);
+        let found: BTreeSet<_> = found.chain(catalog.spared_topics.iter().map(String::as_str)).collect();
+        let mut starts = BTreeSet::new();
+        if let Some(ArchiveStart(position::Start::After(given))) = &self.start {
+            starts.extend(given.cuts.iter().map(|cut| cut.partition.topic()));
+        }
+        for (key, named) in [("start", starts), ("stop", self.stop.offsets.keys().map(TopicPartition::topic).collect())]
+        {
+            let is_unknown = |topic: &&&str| !self.live.as_ref().is_some_and(|live| live.reads(topic));
+            let (Some(unknown), Some(&unnamed)) =
+                (named.difference(&found).find(is_unknown), found.difference(&named).next())
+            else {
+                continue;
+            };
+            let (has, help) = match unnamed {
+                "" => (
+                    "rows that name no topic".into(),
+                    "give their offsets under the empty name, as in { \"\" = { 0 = 1200 } } or /0:1200",
+                ),
+                _ => (format!("`{unnamed}`"), "correct the topic's name, or remove its offsets"),
+            };
+            let message =
+                format!("`{key}` has offsets of `{unknown}`, which {} lacks, and none for {has}", self.store.name(""));
+            return Err(Error::config(message).with_help(help));
+        }
+        Ok(())
     }
 
     /// The archive's own stop is where Kafka first takes over, so it does not bind a return.
@@ -336,7 +370,11 @@ impl Source for ArchiveSource {
                     &archive.read,
                     &mut sampled,
                     owner,
-                )?;
+                )
+                .map_err(|error| archive.with_help_for_a_table(error))?;
+                if let Some(table) = catalog.table.as_ref().filter(|_| sampled.is_open()) {
+                    sample_columns(&table.columns, &archive.read, &mut sampled)?;
+                }
                 archive.listed().sampled = Some(catalog);
                 Ok(sampled)
             })

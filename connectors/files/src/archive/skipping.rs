@@ -65,8 +65,8 @@ pub(super) struct Scanned {
     pub(super) scans: Scans,
     /// The partitions of which files before the start time were passed over.
     pub(super) begun_late: BTreeSet<TopicPartition>,
-    /// A file that was passed over may have a topic that the job reads.
-    pub(super) has_more: bool,
+    /// Those that the job reads, and that a file which was passed over may have.
+    pub(super) spared_topics: BTreeSet<String>,
 }
 
 impl<'a> Sorter<'a> {
@@ -164,7 +164,7 @@ pub(super) fn scan_wanted(
 ) -> Result<Scanned> {
     let bounds = std::mem::take(&mut table.bounds);
     let sorter = Sorter::new(archive, schema, table)?;
-    let (mut next, mut edges, mut has_more) = (BTreeSet::new(), BTreeMap::<_, Edges>::new(), false);
+    let (mut next, mut edges, mut spared_topics) = (BTreeSet::new(), BTreeMap::<_, Edges>::new(), BTreeSet::new());
     for (file, own) in (0..).zip(&bounds) {
         let is_wanted = |partition| sorter.side(own, &partition) == Side::Within;
         if sorter.partitions(own).is_none_or(|mut all| all.any(is_wanted)) {
@@ -172,7 +172,9 @@ pub(super) fn scan_wanted(
             continue;
         }
         for partition in sorter.partitions(own).into_iter().flatten() {
-            has_more = true;
+            if !spared_topics.contains(partition.topic()) {
+                spared_topics.insert(partition.topic().to_owned());
+            }
             match sorter.side(own, &partition) {
                 Side::Before => edges.entry(partition).or_default().before.push(file),
                 Side::After => edges.entry(partition).or_default().after.push(file),
@@ -181,7 +183,7 @@ pub(super) fn scan_wanted(
         }
     }
     // A table that has only other topics must not pass for an empty one.
-    if next.is_empty() && !has_more && !files.is_empty() && !sorter.wanted.has_no_others {
+    if next.is_empty() && spared_topics.is_empty() && !files.is_empty() && !sorter.wanted.has_no_others {
         next.insert(0);
     }
     for own in edges.values_mut() {
@@ -216,6 +218,6 @@ pub(super) fn scan_wanted(
         files: scanned.into_iter().collect(),
         scans,
         begun_late: with(|own| !own.before.is_empty()),
-        has_more,
+        spared_topics,
     })
 }

@@ -5,17 +5,18 @@
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use hybrid_source::{Error, Result};
 use hybrid_source_records::{RecordSchema, TopicPartition};
-use hybrid_source_tables::{Bounds, Choice, Pin, TableVersion};
+use hybrid_source_tables::{Bounds, Choice, Column, Pin, TableVersion};
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
 use super::catalog::Catalog;
 use super::position::Start;
 use crate::format::locate;
-use crate::store::Gone;
+use crate::store::{Gone, KEEP_SNAPSHOTS};
 
 /// What a listing is for. A folder's is always of all that it has.
 #[derive(Debug, Clone)]
@@ -45,6 +46,7 @@ pub(super) struct TableState {
 /// What a catalog knows of its table.
 pub(super) struct TableFiles {
     pub(super) state: TableState,
+    pub(super) columns: Arc<[Column]>,
     /// One for each file, until they are scanned.
     pub(super) bounds: Vec<Bounds>,
     /// A column names each row's topic.
@@ -67,8 +69,8 @@ impl TableState {
 }
 
 impl TableFiles {
-    pub(super) fn new(state: TableState) -> Self {
-        Self { state, bounds: Vec::new(), has_topics: false, cut_short: BTreeSet::new() }
+    pub(super) fn new(state: TableState, columns: Arc<[Column]>) -> Self {
+        Self { state, columns, bounds: Vec::new(), has_topics: false, cut_short: BTreeSet::new() }
     }
 }
 
@@ -103,15 +105,21 @@ impl Archive {
     /// `None` if the archive is no table. Blocks.
     pub(super) fn list_table(&self, schema: &RecordSchema, scope: &Scope) -> Result<Option<Catalog>> {
         let has_topics = Cell::new(false);
-        let locate = |columns: &[_]| match self.layout.is_columns() {
-            true => locate(columns, &self.read, schema).inspect(|located| has_topics.set(located.topic.is_some())),
-            false => {
-                Err(Error::config("its files' names say nothing, so it takes no `layout`").with_help("remove that key"))
+        let locate = |columns: &[_]| {
+            if !self.layout.is_columns() {
+                let message = "its files' names say nothing, so its `layout` can only be \"columns\"";
+                return Err(Error::config(message).with_help("set layout = \"columns\""));
             }
+            self.read.check_for_a_table()?;
+            locate(columns, &self.read, schema).inspect(|located| has_topics.set(located.topic.is_some()))
         };
         let Some(listing) = self.store.list_table(&scope.snapshot, locate)? else { return Ok(None) };
         let state = TableState { pin: listing.pin, wanted: scope.wanted.clone() };
-        let table = TableFiles { bounds: listing.bounds, has_topics: has_topics.get(), ..TableFiles::new(state) };
+        let table = TableFiles {
+            bounds: listing.bounds,
+            has_topics: has_topics.get(),
+            ..TableFiles::new(state, listing.columns)
+        };
         Ok(Some(Catalog { files: listing.entries, table: Some(table), ..Catalog::default() }))
     }
 
@@ -128,11 +136,19 @@ impl Archive {
         Some(Scope { snapshot, wanted: scope.wanted.clone() })
     }
 
+    /// The help of a file that has gone is for plain files.
+    pub(super) fn with_help_for_a_table(&self, error: Error) -> Error {
+        match error.payload::<Gone>().filter(|_| self.store.is_known_table() && error.help() == Some(KEEP_SNAPSHOTS)) {
+            Some(_) => error.with_help("restore it; or, if it was vacuumed, choose a newer `version` or none"),
+            None => error,
+        }
+    }
+
     /// What a reader's `error` comes to: if a newer snapshot does without the file that has gone, the reader must
     /// only begin again. Blocks.
     pub(super) fn move_past(&self, error: Error, read: &TableState, schema: &RecordSchema) -> Result<Error> {
         let (Some(newer), Some(Gone(name))) = (self.scope_after(&read.scope(), &error), error.payload()) else {
-            return Ok(error);
+            return Ok(self.with_help_for_a_table(error));
         };
         let is_there = |catalog: &Catalog| {
             catalog.table.as_ref().is_none_or(|own| own.state.pin == read.pin)

@@ -69,11 +69,11 @@ impl Window {
         let empty_end = |(partition, _): &(TopicPartition, Log)| {
             Some((partition.clone(), catalog.empty_ends.get(partition)?.clone()))
         };
-        let in_table = || files.iter().filter_map(|(entry, _)| entry.table.as_deref());
+        let in_table = files.iter().filter_map(|(entry, _)| entry.table.as_deref());
         let table = catalog.table.as_ref().map(|table| TablePart {
             pin: table.state.pin.clone(),
-            columns: in_table().next().map(|own| own.columns.clone()).unwrap_or_default(),
-            files: in_table().map(|own| own.file.clone()).collect(),
+            columns: table.columns.clone(),
+            files: in_table.map(|own| own.file.clone()).collect(),
         });
         Self {
             table,
@@ -96,7 +96,7 @@ impl Window {
         if let Some(TablePart { pin, columns, files: own }) = self.table {
             files = own.into_iter().map(|file| Entry::in_table(&columns, file)).collect();
             let wanted = Wanted::only(spans.iter().map(|span| (span.partition.clone(), span.from)).collect());
-            table = Some(TableFiles::new(TableState { pin, wanted }));
+            table = Some(TableFiles::new(TableState { pin, wanted }, columns));
         }
         Catalog {
             files,

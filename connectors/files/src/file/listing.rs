@@ -1,25 +1,45 @@
 //! The files of a source: those of its folder, or of one snapshot of its table.
 
-use hybrid_source::{Error, Result};
-use hybrid_source_tables::{Choice, Located, Pin};
+use std::cell::Cell;
+use std::sync::Arc;
 
-use super::Files;
+use hybrid_source::{Error, Result};
+use hybrid_source_tables::{Choice, Column, Located, Pin};
+
+use super::{FileSource, Files};
+use crate::format::locate;
 use crate::store::{Entry, Gone, TableListing};
+use hybrid_source_records::RecordSchema;
 
 pub(super) struct Listing {
     pub(super) entries: Vec<Entry>,
-    /// The snapshot, if they are a table's.
-    pub(super) pin: Option<Pin>,
+    /// The snapshot and its columns, if they are a table's.
+    pub(super) table: Option<(Pin, Arc<[Column]>)>,
+}
+
+impl FileSource {
+    /// Whether it names a Delta or Iceberg table whose rows have offsets. Any error is left for a run. Blocks.
+    pub fn is_a_table_with_offsets(&self) -> bool {
+        let (Files { store, read, .. }, has_offsets) = (&*self.files, Cell::new(false));
+        let look = |columns: &[Column]| {
+            has_offsets.set(locate(columns, read, &RecordSchema::default()).is_ok());
+            Err(Error::failed("its files are not needed"))
+        };
+        if let Ok(Some(table)) = store.table() {
+            drop(table.snapshot(&store.first_snapshot(), true, look));
+        }
+        has_offsets.get()
+    }
 }
 
 impl Files {
     /// Blocks.
     pub(super) fn list(&self) -> Result<Listing> {
-        let Some(TableListing { entries, pin, .. }) = self.list_table(&self.store.first_snapshot())? else {
-            return Ok(Listing { entries: self.store.list()?, pin: None });
+        let Some(TableListing { entries, pin, columns, .. }) = self.list_table(&self.store.first_snapshot())? else {
+            return Ok(Listing { entries: self.store.list()?, table: None });
         };
         self.store.keep_table_files(entries.clone());
-        Ok(Listing { entries, pin: Some(pin) })
+        Ok(Listing { entries, table: Some((pin, columns)) })
     }
 
     fn list_table(&self, choice: &Choice) -> Result<Option<TableListing>> {
@@ -32,7 +52,7 @@ impl Files {
                 return Err(Error::config("its files' names are in no order, so `time_ordered` does not apply")
                     .with_help("remove it: the files' statistics give their times"));
             }
-            Ok(Located::default())
+            self.read.check_for_a_table().map(|()| Located::default())
         })
     }
 

@@ -23,7 +23,7 @@ pub(crate) use sampling::sample_files;
 pub use split::{FileSplit, OffsetRange};
 
 use crate::ReadOptions;
-use crate::format::{FileReader, Kind, Request, Role, is_compressed, kind_of};
+use crate::format::{FileReader, Kind, Request, Role, is_compressed, kind_of, sample_columns};
 use crate::store::{Entry, Location, Store};
 
 pub(crate) const NO_PARTITION: &str = "name its column in the source's `columns`; or, if it is in the files' paths, \
@@ -149,8 +149,8 @@ impl FileSource {
         }
         let Files { store, read, listed, .. } = &*self.files;
         let sampled = listed.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let listing::Listing { entries, pin } = sampled.map_or_else(|| self.files.list(), Ok)?;
-        if let Some(pin) = &pin {
+        let listing::Listing { entries, table } = sampled.map_or_else(|| self.files.list(), Ok)?;
+        if let Some((pin, _)) = &table {
             enumerator.keep_to(pin)?;
         }
         if self.files.watch.is_some() {
@@ -260,6 +260,9 @@ impl Source for FileSource {
             *schema = unblock(move || {
                 let listing = files.list()?;
                 sample_files(&files.store, &Vec::from_iter(&listing.entries), &files.read, &mut sampled, None)?;
+                if let Some((_, columns)) = listing.table.as_ref().filter(|_| sampled.is_open()) {
+                    sample_columns(columns, &files.read, &mut sampled)?;
+                }
                 *files.listed.lock().unwrap_or_else(PoisonError::into_inner) = Some(listing);
                 Ok(sampled)
             })

@@ -6,11 +6,13 @@ use arrow::array::{Array, AsArray, BooleanArray, BooleanBufferBuilder, StructArr
 use arrow::datatypes::Fields;
 use hybrid_source::{Error, Result};
 use hybrid_source_records::RecordSchema;
-use hybrid_source_records::types::{Field, FieldType};
+use hybrid_source_records::sample::Sample;
+use hybrid_source_records::types::{Field, FieldType, arrow_fields};
 use hybrid_source_tables::{Column, Located, Projection, RoaringTreemap, WriterColumns};
 
 use super::ReadOptions;
-use super::shape::{Columns, ROLES, Role, Shape};
+use super::envelope::sample_table;
+use super::shape::{Columns, ROLES, Role, Shape, is_envelope};
 use crate::store::{Store, TableFile};
 
 pub(super) struct InTable {
@@ -25,35 +27,67 @@ pub(super) struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub(super) fn of(columns: &[Column], options: &'a ReadOptions, schema: &RecordSchema) -> Self {
+    pub(super) fn of(columns: &[Column], options: &'a ReadOptions, schema: &RecordSchema) -> Result<Self> {
         let (mut columns, mut options) = (columns.to_vec(), Cow::Borrowed(options));
-        if let Some(writer) = WriterColumns::of(&columns).filter(|writer| is_the_users_too(writer, &options)) {
-            let is_named = |name: &str| options.columns.iter().any(|(_, own)| own.split('.').next() == Some(name));
-            columns.retain(|column| {
-                !writer.bookkeeping.contains(&column.name) || is_named(&column.name) || schema.is_declared(&column.name)
-            });
-            // Beside a writer's own columns, one called `key` or `timestamp` is a field of the messages.
-            let none = ROLES.iter().map(|(_, role)| (role.to_string(), String::new()));
-            let own = writer.roles.into_iter().map(|(role, column)| (role.to_owned(), column));
-            let options = options.to_mut();
-            options.counts_millis = options.given(Role::Timestamp).is_none();
-            options.columns = none.chain(own).chain(std::mem::take(&mut options.columns)).collect();
+        restore_names(&mut columns, &options, schema);
+        let Some(writer) = WriterColumns::of(&columns).filter(|writer| is_the_users_too(writer, &options)) else {
+            return Ok(Self { columns, options });
+        };
+        let has_usual = ["partition", "offset"].into_iter().all(|name| Column::find(&columns, name).is_some());
+        if has_usual && options.given(Role::Offset).is_none() {
+            let own = writer.roles.iter().find(|(role, _)| *role == "offset").map_or("", |(_, column)| column);
+            return Err(Error::config(format!("both `offset` and `{own}` could be the record's offset")).with_help(format!(
+                "if `offset` is a field of the messages, set columns.offset = \"{own}\"; if not, set columns.offset = \"offset\""
+            )));
         }
-        // A job that knows a column only by the name that it once had must not get nulls for it.
-        let knows = |name: &String| !schema.value_fields().is_empty() && schema.knows_any([name.as_str()]);
-        for column in columns.iter_mut().filter(|column| !column.former_names.is_empty()) {
-            let has_role = options.columns.iter().any(|(_, own)| own.split('.').next() == Some(&column.name));
-            if let Some(former) =
-                column.former_names.iter().find(|name| !has_role && !knows(&column.name) && knows(name))
-            {
-                column.name = former.clone();
-            }
-        }
-        Self { columns, options }
+        columns.retain(|column| {
+            !writer.bookkeeping.contains(&column.name)
+                || options.names(&column.name)
+                || schema.is_declared(&column.name)
+        });
+        // Beside a writer's own columns, one called `key` or `timestamp` is a field of the messages.
+        let none = ROLES.iter().map(|(_, role)| (role.to_string(), String::new()));
+        let own = writer.roles.into_iter().map(|(role, column)| (role.to_owned(), column));
+        let changed = options.to_mut();
+        changed.counts_millis = changed.given(Role::Timestamp).is_none();
+        changed.columns = none.chain(own).chain(std::mem::take(&mut changed.columns)).collect();
+        Ok(Self { columns, options })
     }
 
     fn fields(&self) -> Vec<Field> {
         self.columns.iter().map(Column::field).collect()
+    }
+
+    fn shape(&self) -> Result<Shape> {
+        Shape::of(&Columns {
+            fields: &self.fields(),
+            may_grow: false,
+            has_partition_folder: false,
+            options: &self.options,
+        })
+    }
+}
+
+/// A job that knows a column only by the name that it once had must not get nulls for it, or lose its role.
+fn restore_names(columns: &mut [Column], options: &ReadOptions, schema: &RecordSchema) {
+    if schema.is_open() {
+        return;
+    }
+    let fields = schema.value_fields();
+    let has_role = |name: &String| is_envelope(name) || options.names(name) || WriterColumns::may_name(name);
+    for column in columns {
+        let is_known =
+            has_role(&column.name) || fields.iter().any(|field| field.name.eq_ignore_ascii_case(&column.name));
+        if let Some(former) = column.former_names.iter().find(|name| !is_known && has_role(name)) {
+            column.name = former.clone();
+        }
+        if column.name == options.given(Role::Value).unwrap_or("value")
+            && !fields.iter().any(|own| own.name == column.name)
+        {
+            column.rename_members_for(&FieldType::Struct(fields.to_vec()));
+        } else if !options.names(&column.name) {
+            column.rename_for(&fields);
+        }
     }
 }
 
@@ -69,14 +103,12 @@ fn is_the_users_too(writer: &WriterColumns, options: &ReadOptions) -> bool {
 
 /// The columns that say where and when each record was. An archive needs the offsets.
 pub(crate) fn locate(columns: &[Column], options: &ReadOptions, schema: &RecordSchema) -> Result<Located> {
-    let view = View::of(columns, options, schema);
-    let (fields, options) = (&view.fields(), &*view.options);
-    let shape = Shape::of(&Columns { fields, may_grow: false, has_partition_folder: false, options })?;
+    let shape = View::of(columns, options, schema)?.shape()?;
     let column = |role| shape.column(role).map(str::to_owned);
     if column(Role::Partition).and(column(Role::Offset)).is_none() {
         return Err(Error::config("it has no columns that are known to hold the partition and the offset").with_help(
             "name them, as in columns = { partition = \"kafka_partition\", offset = \"kafka_offset\" }; \
-             if it has none, use type = \"files\", which can hand off by time",
+             if it has none, use type = \"files\", which takes no start or stop but can hand off by time",
         ));
     }
     let is_a_time = |name: &&str| {
@@ -87,6 +119,14 @@ pub(crate) fn locate(columns: &[Column], options: &ReadOptions, schema: &RecordS
         None => column(Role::Timestamp),
     };
     Ok(Located { topic: column(Role::Topic), partition: column(Role::Partition), offset: column(Role::Offset), time })
+}
+
+/// Settles the schema of a table that has no file to sample.
+pub(crate) fn sample_columns(columns: &[Column], options: &ReadOptions, schema: &mut RecordSchema) -> Result<()> {
+    let view = View::of(columns, options, schema)?;
+    let (empty, mut sample) = (StructArray::new_null(arrow_fields(&view.fields()), 0), Sample::default());
+    sample_table(&empty, &view.shape()?, &mut sample, schema)?;
+    sample.settle(schema)
 }
 
 impl InTable {

@@ -32,7 +32,7 @@ use hybrid_source_records::RecordSchema;
 use hybrid_source_records::fault::Fault;
 use hybrid_source_records::fields::Fields;
 use hybrid_source_records::sample::Sample;
-pub(crate) use in_table::locate;
+pub(crate) use in_table::{locate, sample_columns};
 pub(crate) use input::prefix_checksum;
 pub use kinds::FileFormat;
 pub(crate) use kinds::{Kind, is_compressed};

@@ -120,6 +120,11 @@ impl ReadOptions {
         self.columns.iter().rfind(|(known, _)| known == role.name()).map(|(_, name)| name.as_str())
     }
 
+    /// Whether a role is given to this column, or to one inside it.
+    pub(super) fn names(&self, column: &str) -> bool {
+        self.columns.iter().any(|(_, own)| own.split('.').next() == Some(column))
+    }
+
     /// For one of Confluent's files of keys or of headers.
     pub(crate) fn for_side(&self, role: Role) -> Self {
         Self { spellings: self.spellings.clone(), wrapping: Wrapping::Side(role), ..Self::default() }
@@ -128,6 +133,15 @@ impl ReadOptions {
     /// Whether the user says that no column has this role.
     pub(crate) fn disowns(&self, role: &str) -> bool {
         self.columns.iter().any(|(known, name)| known == role && name.is_empty())
+    }
+
+    pub(crate) fn check_for_a_table(&self) -> Result<()> {
+        if self.format.as_ref().is_some_and(|format| !matches!(format.0, super::Kind::Parquet)) {
+            return Err(
+                Error::config("its files are Parquet, so it takes no other `format`").with_help("remove that key")
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn validate(&self) -> Result<()> {

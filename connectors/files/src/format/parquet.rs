@@ -49,7 +49,8 @@ pub(super) fn open(object: &Object, request: &Request<'_>, table: Option<(&Store
         .map_err(|reason| object.io_error(format!("it is not a whole Parquet file that can be read ({reason})")))?;
     let (shape, table) = match table {
         Some((store, file)) => {
-            let view = View::of(&file.columns, request.options, request.schema);
+            let view = View::of(&file.columns, request.options, request.schema)
+                .map_err(|error| error.context(store.name("")))?;
             let table = InTable::new(store, file, &view, metadata.schema().fields())?;
             let request = Request { options: &view.options, ..request.clone() };
             (request.shape(object, &table.projection.fields(), false)?, Some(table))

@@ -22,7 +22,7 @@ use object_store::ObjectStore;
 use object_store::path::Path as ObjectPath;
 pub(crate) use own_output::{OWNER, owner_text};
 use serde::{Deserialize, Serialize};
-pub(crate) use table::{TableFile, TableListing, TableSettings};
+pub(crate) use table::{KEEP_SNAPSHOTS, TableFile, TableListing, TableSettings};
 
 const REMOTE_THREADS: usize = 16;
 

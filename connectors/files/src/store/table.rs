@@ -27,6 +27,7 @@ pub(crate) struct TableFile {
 /// The files of one snapshot.
 pub(crate) struct TableListing {
     pub(crate) pin: Pin,
+    pub(crate) columns: Arc<[Column]>,
     pub(crate) entries: Vec<Entry>,
     /// One for each entry.
     pub(crate) bounds: Vec<Bounds>,
@@ -44,7 +45,7 @@ impl Store {
     pub(crate) fn table(&self) -> Result<Option<&Arc<Table>>> {
         if self.table.get().is_none() && self.pattern.is_none() {
             let place = match (&self.backend, &self.only) {
-                (Backend::Local(root), only) => Place::Local(root.join(only.as_deref().unwrap_or("."))),
+                (Backend::Local(root), only) => Place::Local(root.join(only.as_deref().unwrap_or_default())),
                 (Backend::Objects(store, prefix), _) => Place::Objects(store.clone(), prefix.clone()),
             };
             let url = self.name(self.only.as_deref().unwrap_or_default());
@@ -93,8 +94,10 @@ impl Store {
         let columns = snapshot.columns.into();
         let own = |(file, bounds)| (Entry::in_table(&columns, file), bounds);
         let (entries, bounds) = snapshot.files.into_iter().map(own).unzip();
-        tracing::debug!("{} is read at its version {:?}", self.name(""), snapshot.pin.version);
-        Ok(Some(TableListing { pin: snapshot.pin, entries, bounds }))
+        if let Some(version) = snapshot.pin.version {
+            tracing::debug!("{} is read at version {version}", self.name(""));
+        }
+        Ok(Some(TableListing { pin: snapshot.pin, columns, entries, bounds }))
     }
 
     /// An entry that has been encoded has lost what its table said of it, and is looked up among these.
@@ -121,5 +124,5 @@ impl Store {
     }
 }
 
-pub(super) const KEEP_SNAPSHOTS: &str = "restore it; or start over with a new checkpoint, and keep old snapshots for \
+pub(crate) const KEEP_SNAPSHOTS: &str = "restore it; or start over with a new checkpoint, and keep old snapshots for \
     as long as the job reads. If its rows have offsets, type = \"archive\" can go on from a newer snapshot";

@@ -12,10 +12,8 @@ use crate::columns::{Column, Kind, Literal, unsupported_type};
 pub(super) fn of(snapshot: &Snapshot, history: &History) -> Result<Vec<Column>> {
     let (schema, configuration) = (snapshot.schema(), snapshot.table_configuration());
     let mode = configuration.column_mapping_mode();
-    let mut columns = members(&schema, mode)?;
+    let mut columns = members(&schema, mode, history)?;
     for (place, column) in (0..).zip(&mut columns) {
-        let former_names = column.stored_names.iter().flat_map(|stored| history.names_of(stored));
-        column.former_names = former_names.filter(|name| schema.field(name).is_none()).cloned().collect();
         if !configuration.metadata().partition_columns().contains(&column.name) {
             continue;
         }
@@ -30,13 +28,14 @@ pub(super) fn of(snapshot: &Snapshot, history: &History) -> Result<Vec<Column>> 
     Ok(columns)
 }
 
-fn members(fields: &StructType, mode: ColumnMappingMode) -> Result<Vec<Column>> {
+fn members(fields: &StructType, mode: ColumnMappingMode, history: &History) -> Result<Vec<Column>> {
+    let is_free = |name: &&String| fields.field(name).is_none();
     let column = |field: &StructField| {
         let id = field.column_mapping_id().and_then(|id| i32::try_from(id).ok());
         Ok(Column {
             name: field.name.clone(),
-            former_names: Vec::new(),
-            kind: kind(&field.name, &field.data_type, mode)?,
+            former_names: history.names_of(field.physical_name(mode)).filter(is_free).cloned().collect(),
+            kind: kind(&field.name, &field.data_type, mode, history)?,
             id: id.unwrap_or(0),
             is_found_by_id: mode == ColumnMappingMode::Id && id.is_some(),
             stored_names: vec![field.physical_name(mode).to_owned()],
@@ -46,11 +45,11 @@ fn members(fields: &StructType, mode: ColumnMappingMode) -> Result<Vec<Column>> 
     fields.fields().map(column).collect()
 }
 
-fn kind(column: &str, own: &DataType, mode: ColumnMappingMode) -> Result<Kind> {
+fn kind(column: &str, own: &DataType, mode: ColumnMappingMode, history: &History) -> Result<Kind> {
     use PrimitiveType::*;
-    let inner = |own| kind(column, own, mode).map(Box::new);
+    let inner = |own| kind(column, own, mode, history).map(Box::new);
     let primitive = match own {
-        DataType::Struct(fields) => return members(fields, mode).map(Kind::Struct),
+        DataType::Struct(fields) => return members(fields, mode, history).map(Kind::Struct),
         DataType::Array(list) => return inner(list.element_type()).map(Kind::List),
         DataType::Map(map) => return Ok(Kind::Map(inner(map.key_type())?, inner(map.value_type())?)),
         DataType::Variant(_) => return Err(unsupported_type(column, "variant")),

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StructArray};
+use arrow::array::StructArray;
 use arrow::compute::kernels::cast_utils::string_to_timestamp_nanos;
-use arrow::datatypes::{Int32Type, Int64Type};
 use delta_kernel::SnapshotRef;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::expressions::Scalar;
@@ -17,6 +16,7 @@ use serde_json::Value;
 use super::{Delta, kernel_error};
 use crate::columns::{Column, Kind, Literal};
 use crate::file::{BoundedColumns, Deletes};
+use crate::row::Row;
 use crate::storage::plain_url;
 use crate::{Bounds, DataFile, Located};
 
@@ -50,13 +50,13 @@ pub(super) fn of(
         let batch = batch.and_then(|batch| batch.scan_files.apply_selection_vector()).map_err(kernel_error)?;
         let batch = ArrowEngineData::try_from_engine_data(batch).map_err(kernel_error)?;
         let rows = StructArray::from(batch.record_batch().clone());
-        for row in (0..rows.len()).map(|index| Row { rows: &rows, index }) {
+        for row in Row::all(&rows) {
             let Some(path) = row.text("path") else { continue };
             let file = row.file(path, &partition_columns).map_err(|error| error.context(table.storage.name(path)))?;
             let statistics = row.text("stats").filter(|_| !bounded.is_empty());
             let statistics = statistics.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
             let bounds = bounded.bounds(&file, |path| extremes(&statistics, path));
-            files.push((row.long("modificationTime"), file, bounds));
+            files.push((row.number("modificationTime"), file, bounds));
         }
     }
     files.sort_unstable_by(|a, b| (a.0, &a.1.path).cmp(&(b.0, &b.1.path)));
@@ -68,39 +68,12 @@ pub(super) fn decoded(path: &str) -> Result<Arc<str>> {
     Ok(percent_decode_str(&plain_url(path)).decode_utf8().map_err(Error::data)?.into())
 }
 
-#[derive(Clone, Copy)]
-struct Row<'a> {
-    rows: &'a StructArray,
-    index: usize,
-}
-
-impl<'a> Row<'a> {
-    /// `None` where this row has a null.
-    fn column(&self, name: &str) -> Option<&'a ArrayRef> {
-        self.rows.column_by_name(name).filter(|column| column.is_valid(self.index))
-    }
-
-    fn inner(&self, name: &str) -> Option<Self> {
-        Some(Self { rows: self.column(name)?.as_struct_opt()?, ..*self })
-    }
-
-    fn text(&self, name: &str) -> Option<&'a str> {
-        Some(self.column(name)?.as_string_opt::<i32>()?.value(self.index))
-    }
-
-    fn int(&self, name: &str) -> Option<i32> {
-        Some(self.column(name)?.as_primitive_opt::<Int32Type>()?.value(self.index))
-    }
-
-    fn long(&self, name: &str) -> Option<i64> {
-        Some(self.column(name)?.as_primitive_opt::<Int64Type>()?.value(self.index))
-    }
-
+impl Row<'_> {
     fn file(&self, path: &str, partition_columns: &[PartitionColumn]) -> Result<DataFile> {
         let incomplete =
             || Error::data("the log's entry for it is incomplete").with_help("restore the log from a backup");
         let path = decoded(path)?;
-        let size = self.long("size").and_then(|size| u64::try_from(size).ok()).ok_or_else(incomplete)?;
+        let size = self.number("size").and_then(|size| u64::try_from(size).ok()).ok_or_else(incomplete)?;
         let constant = |column: &PartitionColumn| Ok((column.id, self.partition_value(column)?));
         let deletes = self.inner("deletionVector").map(|vector| vector.deletes().map(Box::new).ok_or_else(incomplete));
         let constants = partition_columns.iter().map(constant).collect::<Result<_>>()?;
@@ -111,22 +84,22 @@ impl<'a> Row<'a> {
         Some(Deletes::Delta {
             storage: self.text("storageType")?.to_owned(),
             place: self.text("pathOrInlineDv")?.to_owned(),
-            offset: self.int("offset"),
-            size: self.int("sizeInBytes")?,
-            rows: self.long("cardinality")?,
+            offset: self.number("offset").map(i32::try_from).transpose().ok()?,
+            size: self.number("sizeInBytes")?.try_into().ok()?,
+            rows: self.number("cardinality")?,
         })
     }
 
     fn partition_value(&self, column: &PartitionColumn) -> Result<Literal> {
-        let values = self.inner("fileConstantValues").and_then(|constants| constants.column("partitionValues"));
-        let Some(values) = values.map(|values| values.as_map().value(self.index)) else { return Ok(Literal::Null) };
-        let (names, texts) = (values.column(0).as_string::<i32>(), values.column(1).as_string::<i32>());
-        let is_own = |name: Option<&str>| name.is_some_and(|name| name.eq_ignore_ascii_case(&column.stored_name));
-        let text = names.iter().zip(texts).find(|(name, _)| is_own(*name)).and_then(|(_, text)| text);
-        // A date that was widened to a time keeps its spelling.
-        let text = match (&column.kind, text.unwrap_or_default()) {
-            (PrimitiveType::TimestampNtz, day) if day.len() == "2026-01-05".len() => format!("{day} 00:00:00"),
-            (_, text) => text.to_owned(),
+        let mut values = self.inner("fileConstantValues").into_iter().flat_map(|own| own.items("partitionValues"));
+        let is_own =
+            |pair: &Row<'_>| pair.text("key").is_some_and(|name| name.eq_ignore_ascii_case(&column.stored_name));
+        let text = values.find(is_own).and_then(|pair| pair.text("value")).unwrap_or_default();
+        // A value that was written before its column was widened keeps its spelling.
+        let text = match column.kind {
+            PrimitiveType::Decimal(_) if !text.is_empty() => return Ok(Literal::Text(text.into())),
+            PrimitiveType::TimestampNtz if text.len() == "2026-01-05".len() => format!("{text} 00:00:00"),
+            _ => text.to_owned(),
         };
         Ok(match column.kind.parse_scalar(&text).map_err(kernel_error)? {
             Scalar::Null(_) => Literal::Null,
@@ -137,7 +110,6 @@ impl<'a> Row<'a> {
             Scalar::Long(number) | Scalar::Timestamp(number) | Scalar::TimestampNtz(number) => Literal::Count(number),
             Scalar::Float(number) => Literal::Float(f64::from(number).to_bits()),
             Scalar::Double(number) => Literal::Float(number.to_bits()),
-            Scalar::Decimal(decimal) => Literal::Unscaled(decimal.bits()),
             Scalar::String(text) => Literal::Text(text.into()),
             other => return Err(Error::new(ErrorKind::Bug, format!("{other} is no value of a partition"))),
         })

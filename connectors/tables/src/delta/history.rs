@@ -13,6 +13,10 @@ use crate::table::DELTA_LOG;
 
 /// These write rows again as they were.
 const REWRITES: [&str; 3] = ["DELETE", "RESTORE", "REORG"];
+/// A merge's counts, as Spark and deltalake name them.
+const UPDATED: [&str; 2] = ["numTargetRowsUpdated", "num_target_rows_updated"];
+const INSERTED: [&str; 2] = ["numTargetRowsInserted", "num_target_rows_inserted"];
+const DELETED: [&str; 2] = ["numTargetRowsDeleted", "num_target_rows_deleted"];
 
 #[derive(Default)]
 pub(super) struct History {
@@ -97,28 +101,30 @@ impl Commit {
             let changed = |change: Change| (change.data_change != Some(false)).then_some(change.path);
             added.extend(action.add.and_then(changed));
             removed.extend(action.remove.and_then(changed));
-            commit.names.extend(action.meta_data.as_ref().map(column_names).unwrap_or_default());
+            if let Some(schema) = action.meta_data.and_then(|own| own["schemaString"].as_str()?.parse().ok()) {
+                add_names(&schema, &mut commit.names);
+            }
             info = action.commit_info.unwrap_or(info);
         }
         // A file that is removed and added has only got another deletion vector.
         if !removed.is_empty() && !added.is_subset(&removed) {
             let operation = info["operation"].as_str().unwrap_or("an operation with no name");
             let metrics = &info["operationMetrics"];
-            let is_zero = |name: &str| metrics[name] == 0 || metrics[name] == "0";
-            let updates_none =
-                operation == "MERGE" && (is_zero("numTargetRowsUpdated") || is_zero("num_target_rows_updated"));
+            let is_zero = |names: [&str; 2]| names.iter().any(|name| metrics[name] == 0 || metrics[name] == "0");
+            let updates_none = operation == "MERGE" && is_zero(UPDATED) && (is_zero(INSERTED) || is_zero(DELETED));
             commit.update = (!REWRITES.contains(&operation) && !updates_none).then(|| operation.to_owned());
         }
         Ok(commit)
     }
 }
 
-fn column_names(metadata: &Value) -> Vec<(String, String)> {
-    let schema: Value = metadata["schemaString"].as_str().and_then(|text| text.parse().ok()).unwrap_or_default();
-    let names = |field: &Value| {
-        let name = field["name"].as_str()?;
+/// Those of a type's fields, at any depth.
+fn add_names(kind: &Value, names: &mut Vec<(String, String)>) {
+    for field in kind["fields"].as_array().into_iter().flatten() {
+        let Some(name) = field["name"].as_str() else { continue };
         let stored = field["metadata"]["delta.columnMapping.physicalName"].as_str().unwrap_or(name);
-        Some((stored.to_owned(), name.to_owned()))
-    };
-    schema["fields"].as_array().into_iter().flatten().filter_map(names).collect()
+        names.push((stored.to_owned(), name.to_owned()));
+        add_names(&field["type"], names);
+    }
+    ["elementType", "valueType"].into_iter().filter_map(|key| kind.get(key)).for_each(|inner| add_names(inner, names));
 }

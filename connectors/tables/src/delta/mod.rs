@@ -75,6 +75,9 @@ impl Delta {
         if version.cast_unsigned() == newest.version() {
             return Ok(newest);
         }
+        if version.cast_unsigned() > newest.version() {
+            return Err(not_there(TableVersion::Number(version), &newest, KernelError::generic("it is out of range")));
+        }
         let found = builder().at_version(version.cast_unsigned()).build(&*self.engine);
         found.map_err(|error| not_there(TableVersion::Number(version), &newest, error))
     }
@@ -144,7 +147,10 @@ fn not_there(version: TableVersion, newest: &SnapshotRef, error: KernelError) ->
         return error;
     }
     Error::failed(format!("its log does not have {version} ({})", error.message()))
-        .with_help(format!("its newest is version {}", newest.version()))
+        .with_help(format!(
+            "choose a version that it still has, or a time since then; the newest is version {}",
+            newest.version()
+        ))
         .with_payload(Gone(version.to_string()))
 }
 

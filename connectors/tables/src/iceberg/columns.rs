@@ -1,131 +1,131 @@
 //! An Iceberg schema as columns.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use hybrid_source::{Error, Result};
 use hybrid_source_records::types::{FieldType, Unit};
-use iceberg::spec::{self, MappedField, NestedFieldRef, PrimitiveLiteral, PrimitiveType, Schema, TableMetadata, Type};
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::metadata::{Field, Metadata, Schema, Type};
 use crate::columns::{Column, Kind, Literal, unsupported_type};
-use crate::projection::uuid_text;
 use crate::storage::damaged;
 
 const NAME_MAPPING: &str = "schema.name-mapping.default";
 
-/// For each field id, what the files that have no ids may call it.
-type StoredNames = HashMap<i32, Vec<String>>;
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct MappedField {
+    field_id: Option<i32>,
+    names: Vec<String>,
+    fields: Option<Vec<MappedField>>,
+}
 
-pub(super) fn of(metadata: &TableMetadata, schema: &Schema) -> Result<Vec<Column>> {
-    let mut names = StoredNames::new();
-    if let Some(mapping) = metadata.properties().get(NAME_MAPPING) {
-        let mapping: Vec<MappedField> = serde_json::from_str(mapping).map_err(|error| damaged(NAME_MAPPING, error))?;
-        mapping.iter().for_each(|field| add_names(field, &mut names));
+/// The other names of each field id.
+#[derive(Default)]
+struct Names {
+    /// In files that have no ids.
+    stored: HashMap<i32, Vec<String>>,
+    /// In any of the table's schemas.
+    former: HashMap<i32, BTreeSet<String>>,
+}
+
+pub(super) fn of(metadata: &Metadata, schema: &Schema) -> Result<Vec<Column>> {
+    let mut names = Names::default();
+    if let Some(mapping) = metadata.properties.get(NAME_MAPPING).and_then(Value::as_str) {
+        names.add_mapped(serde_json::from_str(mapping).map_err(|error| damaged(NAME_MAPPING, error))?);
     }
-    let mut columns = members(schema.as_struct().fields(), &names)?;
-    for column in &mut columns {
-        let former = metadata.schemas_iter().filter_map(|other| other.as_struct().field_by_id(column.id));
-        let former = former.map(|field| field.name.clone());
-        column.former_names = former.filter(|name| schema.as_struct().field_by_name(name).is_none()).collect();
-        column.former_names.sort();
-        column.former_names.dedup();
-    }
-    Ok(columns)
+    metadata.schemas.iter().for_each(|own| names.add_former(&own.fields));
+    names.members(&schema.fields)
 }
 
-fn add_names(field: &MappedField, names: &mut StoredNames) {
-    names.extend(field.field_id().map(|id| (id, field.names().to_vec())));
-    field.fields().iter().for_each(|inner| add_names(inner, names));
-}
-
-fn members(fields: &[NestedFieldRef], names: &StoredNames) -> Result<Vec<Column>> {
-    let column = |field: &NestedFieldRef| {
-        let unsupported = || {
-            Error::config(format!("its column `{}` has a nested default, which is not supported", field.name))
-                .with_help("rewrite the table's files, and add the column again without one")
-        };
-        Ok(Column {
-            name: field.name.clone(),
-            former_names: Vec::new(),
-            kind: kind(&field.name, &field.field_type, names)?,
-            id: field.id,
-            is_found_by_id: true,
-            stored_names: names.get(&field.id).cloned().unwrap_or_default(),
-            default: literal(field.initial_default.as_ref()).ok_or_else(unsupported)?,
-        })
-    };
-    fields.iter().map(column).collect()
-}
-
-fn kind(column: &str, own: &Type, names: &StoredNames) -> Result<Kind> {
-    use PrimitiveType::*;
-    let inner = |field: &NestedFieldRef| kind(column, &field.field_type, names).map(Box::new);
-    let primitive = match own {
-        Type::Struct(fields) => return members(fields.fields(), names).map(Kind::Struct),
-        Type::List(list) => return inner(&list.element_field).map(Kind::List),
-        Type::Map(map) => return Ok(Kind::Map(inner(&map.key_field)?, inner(&map.value_field)?)),
-        Type::Variant(_) => return Err(unsupported_type(column, "variant")),
-        Type::Primitive(primitive) => primitive,
-    };
-    Ok(Kind::Plain(match *primitive {
-        Boolean => FieldType::Bool,
-        Int => FieldType::Int32,
-        Long => FieldType::Int64,
-        Float => FieldType::Float32,
-        Double => FieldType::Float64,
-        Decimal { precision: precision @ 1..=38, scale: scale @ ..=38 } => {
-            FieldType::Decimal(precision as u8, scale as i8)
+impl Names {
+    fn add_mapped(&mut self, fields: Vec<MappedField>) {
+        for MappedField { field_id, names, fields } in fields {
+            self.stored.extend(field_id.map(|id| (id, names)));
+            self.add_mapped(fields.unwrap_or_default());
         }
-        Decimal { .. } => return Err(unsupported_type(column, primitive)),
-        Date => FieldType::Date,
-        Time => FieldType::Time,
-        Timestamp | Timestamptz => FieldType::Timestamp(None),
-        TimestampNs | TimestamptzNs => FieldType::Timestamp(Some(Unit::Nanos)),
-        String => FieldType::String,
-        Uuid => return Ok(Kind::Uuid),
-        Fixed(_) | Binary => FieldType::Bytes,
-    }))
-}
+    }
 
-/// `None` for a value that is not a plain one.
-pub(super) fn literal(own: Option<&spec::Literal>) -> Option<Literal> {
-    match own {
-        None => Some(Literal::Null),
-        Some(spec::Literal::Primitive(own)) => plain_literal(own),
-        Some(_) => None,
+    fn add_former(&mut self, fields: &[Field]) {
+        for field in fields {
+            self.former.entry(field.id).or_default().insert(field.name.clone());
+            let mut inner = &field.kind;
+            while let Type::List { element: item } | Type::Map { value: item, .. } = inner {
+                inner = item;
+            }
+            if let Type::Struct { fields } = inner {
+                self.add_former(fields);
+            }
+        }
+    }
+
+    fn members(&self, fields: &[Field]) -> Result<Vec<Column>> {
+        let is_free = |name: &&String| fields.iter().all(|field| field.name != **name);
+        let column = |field: &Field| {
+            let kind = self.kind(&field.name, &field.kind)?;
+            Ok(Column {
+                name: field.name.clone(),
+                former_names: self.former.get(&field.id).into_iter().flatten().filter(is_free).cloned().collect(),
+                default: default(field, &kind)?,
+                kind,
+                id: field.id,
+                is_found_by_id: true,
+                stored_names: self.stored.get(&field.id).cloned().unwrap_or_default(),
+            })
+        };
+        fields.iter().map(column).collect()
+    }
+
+    fn kind(&self, column: &str, own: &Type) -> Result<Kind> {
+        let inner = |own: &Type| self.kind(column, own).map(Box::new);
+        match own {
+            Type::Struct { fields } => self.members(fields).map(Kind::Struct),
+            Type::List { element } => inner(element).map(Kind::List),
+            Type::Map { key, value } => Ok(Kind::Map(inner(key)?, inner(value)?)),
+            Type::Named(name) if name == "uuid" => Ok(Kind::Uuid),
+            Type::Named(name) => plain_type(name).map(Kind::Plain).ok_or_else(|| unsupported_type(column, name)),
+        }
     }
 }
 
-pub(super) fn plain_literal(own: &PrimitiveLiteral) -> Option<Literal> {
-    Some(match own {
-        PrimitiveLiteral::Boolean(truth) => Literal::Bool(*truth),
-        PrimitiveLiteral::Int(number) => Literal::Count((*number).into()),
-        PrimitiveLiteral::Long(number) => Literal::Count(*number),
-        PrimitiveLiteral::Float(number) => Literal::Float(f64::from(number.0).to_bits()),
-        PrimitiveLiteral::Double(number) => Literal::Float(number.0.to_bits()),
-        PrimitiveLiteral::String(text) => Literal::Text(text.as_str().into()),
-        PrimitiveLiteral::Binary(bytes) => Literal::Bytes(bytes.clone()),
-        PrimitiveLiteral::Int128(digits) => Literal::Unscaled(*digits),
-        PrimitiveLiteral::UInt128(uuid) => Literal::Text(uuid_text(*uuid).into()),
-        PrimitiveLiteral::AboveMax | PrimitiveLiteral::BelowMin => return None,
+fn plain_type(name: &str) -> Option<FieldType> {
+    Some(match name {
+        "unknown" => FieldType::Unknown,
+        "boolean" => FieldType::Bool,
+        "int" => FieldType::Int32,
+        "long" => FieldType::Int64,
+        "float" => FieldType::Float32,
+        "double" => FieldType::Float64,
+        "date" => FieldType::Date,
+        "time" => FieldType::Time,
+        "timestamp" | "timestamptz" => FieldType::Timestamp(None),
+        "timestamp_ns" | "timestamptz_ns" => FieldType::Timestamp(Some(Unit::Nanos)),
+        "string" => FieldType::String,
+        _ if name == "binary" || name.starts_with("fixed[") => FieldType::Bytes,
+        _ => {
+            let (precision, scale) = name.strip_prefix("decimal(")?.strip_suffix(')')?.split_once(',')?;
+            let precision = precision.trim().parse().ok().filter(|digits| (1..=38).contains(digits))?;
+            FieldType::Decimal(precision, scale.trim().parse().ok().filter(|digits| (0..=38).contains(digits))?)
+        }
     })
 }
 
-/// Looks through schemas as JSON. `column` is the name of the one that `json` is part of.
-pub(super) fn refuse_unknown_types(json: &Value, column: &str) -> Result<()> {
-    let Value::Object(members) = json else {
-        return json.as_array().into_iter().flatten().try_for_each(|item| refuse_unknown_types(item, column));
+fn default(field: &Field, kind: &Kind) -> Result<Literal> {
+    let from_hex = |text: &str| {
+        let byte = |at: usize| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+        (0..text.len()).step_by(2).map(byte).collect::<Option<_>>().map(Literal::Bytes)
     };
-    let column = json["name"].as_str().unwrap_or(column);
-    for key in ["type", "element", "key", "value", "fields"] {
-        match members.get(key) {
-            Some(Value::String(name)) if matches!(name.as_str(), "struct" | "list" | "map") => {}
-            Some(own @ Value::String(name)) if serde_json::from_value::<Type>(own.clone()).is_err() => {
-                return Err(unsupported_type(column, name));
-            }
-            Some(inner) => refuse_unknown_types(inner, column)?,
-            None => {}
-        }
-    }
-    Ok(())
+    let literal = match (&field.initial_default, kind) {
+        (Value::Null, _) => Some(Literal::Null),
+        (Value::Bool(truth), _) => Some(Literal::Bool(*truth)),
+        (Value::String(text), Kind::Plain(FieldType::Bytes)) => from_hex(text),
+        (Value::String(text), _) => Some(Literal::Text(text.as_str().into())),
+        (Value::Number(number), _) => Some(Literal::Text(number.to_string().into())),
+        (Value::Array(_) | Value::Object(_), _) => None,
+    };
+    literal.ok_or_else(|| {
+        Error::config(format!("its column `{}` has a default that is not supported", field.name))
+            .with_help("only plain values are; add the column again without it")
+    })
 }

@@ -1,202 +1,228 @@
-//! The files of an Iceberg snapshot, each with the deletes that may apply to it.
+//! Reads the list of a snapshot's manifests, and their entries.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::array::{Array, ArrayRef, AsArray, StructArray};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use arrow_avro::reader::ReaderBuilder;
 use hybrid_source::{Error, Result};
-use hybrid_source_records::blocking::cores;
+use hybrid_source_records::conform::cast;
 use hybrid_source_records::explain::guarded;
-use iceberg::spec::{
-    self, DataContentType, DataFileFormat, Manifest, ManifestEntry, ManifestFile, ManifestList, ManifestMetadata,
-    SnapshotRef, TableMetadata, Transform,
-};
+use hybrid_source_records::types::FieldType;
 
-use super::Paths;
-use super::columns::{literal, plain_literal};
-use crate::columns::{Column, Literal};
-use crate::file::{BoundedColumns, Deletes, PositionFile};
-use crate::storage::{Storage, damaged, map_in_parallel};
-use crate::{Bounds, DataFile, Located};
+use super::metadata::{Metadata, PartitionSpec, Snapshot};
+use crate::DataFile;
+use crate::columns::{Column, Kind, Literal};
+use crate::row::Row;
+use crate::storage::{Storage, damaged, plain_url};
 
 /// The field id of the column of paths in a file of position deletes.
-const DELETED_PATH: i32 = 2_147_483_546;
-/// A parsed entry takes kilobytes, so a manifest is parsed in parts of about this size.
-const PART_BYTES: usize = 64 << 10;
+const DELETED_PATH: i64 = 2_147_483_546;
 
-pub(super) struct Reader<'a> {
-    storage: &'a Storage,
-    paths: &'a Paths,
-    bounded: BoundedColumns<'a>,
+/// The manifests of one table.
+pub(super) struct Manifests<'a> {
+    pub(super) storage: &'a Storage,
+    pub(super) metadata: &'a Metadata,
+    /// Where the table was written, with a last slash. A copy has what was below that in its own folder.
+    location: Option<String>,
 }
 
-/// A partition spec's id, and the values.
-type Partition = (i32, Vec<Option<Literal>>);
-
-/// A live entry of a manifest.
-struct Entry {
-    /// Its path as the table writes it.
-    named: String,
-    sequence: i64,
-    partition: Partition,
-    content: Content,
+pub(super) struct Manifest {
+    path: Arc<str>,
+    length: i64,
+    pub(super) spec: i64,
+    pub(super) sequence: i64,
+    /// The snapshot that wrote it.
+    pub(super) added_by: Option<i64>,
+    /// How many of its entries are not deleted, if the list says.
+    live_entries: Option<i64>,
 }
 
-enum Content {
-    Rows(DataFile, Bounds),
-    /// A deletion vector, and the file that it is for.
-    Vector(String, Deletes),
-    /// Position deletes, and the only file that they are for, if that is known.
-    Positions(Option<String>, PositionFile),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Status {
+    Kept,
+    Added,
+    Deleted,
 }
 
-impl<'a> Reader<'a> {
-    pub(super) fn new(storage: &'a Storage, paths: &'a Paths, columns: &'a [Column], located: &Located) -> Self {
-        Self { storage, paths, bounded: BoundedColumns::new(columns, located) }
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Content {
+    Rows,
+    PositionDeletes,
+    EqualityDeletes,
+}
+
+/// One file of a manifest.
+pub(super) struct Entry<'a> {
+    pub(super) status: Status,
+    pub(super) content: Content,
+    pub(super) sequence: i64,
+    /// As the table writes it.
+    pub(super) named: &'a str,
+    pub(super) format: String,
+    pub(super) partition: Vec<Literal>,
+    pub(super) file: DataFile,
+    /// All that the manifest says of the file.
+    pub(super) row: Row<'a>,
+}
+
+impl<'a> Manifests<'a> {
+    /// `is_in_its_folder` says that the storage's root has the table's `metadata`.
+    pub(super) fn new(storage: &'a Storage, metadata: &'a Metadata, is_in_its_folder: bool) -> Self {
+        let location = format!("{}/", plain_url(&metadata.location).trim_end_matches('/'));
+        let mut lists = metadata.snapshots.iter().filter_map(|own| own.manifest_list.as_ref());
+        let keeps_all_together = lists.next_back().is_some_and(|list| plain_url(list).starts_with(&location));
+        Self { storage, metadata, location: (is_in_its_folder && keeps_all_together).then_some(location) }
     }
 
-    pub(super) fn files_of(&self, metadata: &TableMetadata, snapshot: &SnapshotRef) -> Result<Vec<(DataFile, Bounds)>> {
-        if snapshot.encryption_key_id().is_some() {
-            return Err(encrypted());
-        }
-        let path = self.paths.own(snapshot.manifest_list());
-        let bytes = self.storage.read(&path, None)?;
-        let list = guarded(|| ManifestList::parse_with_version(&bytes, metadata.format_version()));
-        let list = list.map_err(|reason| damaged(&self.storage.name(&path), reason))?;
-        let entries = self.storage.for_all(list.entries(), |manifest| self.entries_of(manifest))?;
-        with_deletes(entries.into_iter().flatten().collect())
+    /// One of the table's absolute paths as the storage knows it.
+    fn own_path(&self, absolute: &str) -> Arc<str> {
+        let path = plain_url(absolute);
+        let below = self.location.as_ref().and_then(|location| path.strip_prefix(location));
+        below.map_or(path.as_str(), |below| below.trim_start_matches('/')).into()
     }
 
-    fn entries_of(&self, manifest: &ManifestFile) -> Result<Vec<Entry>> {
-        if manifest.key_metadata.is_some() {
-            return Err(encrypted());
-        }
-        let path = self.paths.own(&manifest.manifest_path);
-        let (name, bytes) = (self.storage.name(&path), self.storage.read(&path, None)?);
-        let (header, parts) = avro_parts(&bytes);
-        let entries_in = |part: &&[u8]| {
-            let parsed = guarded(|| Manifest::parse_avro(&[header, part].concat()));
-            let parsed = parsed.map_err(|reason| damaged(&name, reason))?;
-            let live = parsed.entries().iter().filter(|entry| entry.is_alive());
-            live.map(|entry| self.entry(entry, manifest, parsed.metadata())).collect::<Result<Vec<_>>>()
+    pub(super) fn of(&self, snapshot: &Snapshot) -> Result<Vec<Manifest>> {
+        let Some(list) = &snapshot.manifest_list else {
+            return Err(Error::config("its snapshot has no manifest list, which is not supported")
+                .with_help("make any commit to it with a newer writer"));
         };
-        let entries: Vec<_> = map_in_parallel(cores(), &parts, entries_in)?.into_iter().flatten().collect();
-        let promised = manifest.added_files_count.zip(manifest.existing_files_count);
-        let lacks_entries = promised.is_some_and(|(added, kept)| entries.len() < added as usize + kept as usize);
-        if lacks_entries || (bytes.len() as i64) < manifest.manifest_length {
-            return Err(damaged(&name, "it is shorter than the list of manifests says"));
-        }
-        Ok(entries)
+        let (path, mut manifests) = (self.own_path(list), Vec::new());
+        require_no_encryption(snapshot.key_id.is_some())?;
+        self.each_row(&path, 0, |row| {
+            require_no_encryption(row.column("key_metadata").is_some())?;
+            let incomplete = || damaged(&self.storage.name(&path), "an entry is incomplete");
+            // Version 1 has other names for these.
+            let count =
+                |what| row.number(&format!("{what}_files_count")).or(row.number(&format!("{what}_data_files_count")));
+            manifests.push(Manifest {
+                path: self.own_path(row.text("manifest_path").ok_or_else(incomplete)?),
+                length: row.number("manifest_length").ok_or_else(incomplete)?,
+                spec: row.number("partition_spec_id").ok_or_else(incomplete)?,
+                sequence: row.number("sequence_number").unwrap_or(0),
+                added_by: row.number("added_snapshot_id"),
+                live_entries: count("added").zip(count("existing")).map(|(added, kept)| added + kept),
+            });
+            Ok(())
+        })?;
+        Ok(manifests)
     }
 
-    fn entry(&self, entry: &ManifestEntry, manifest: &ManifestFile, header: &ManifestMetadata) -> Result<Entry> {
-        let (file, path) = (entry.data_file(), self.paths.own(entry.file_path()));
-        let sequence = entry.sequence_number().unwrap_or(manifest.sequence_number);
-        let values: Vec<_> = file.partition().iter().map(literal).collect();
-        let content = match (file.content_type(), file.file_format()) {
-            _ if file.key_metadata().is_some() => return Err(encrypted()),
-            (DataContentType::EqualityDeletes, _) => {
-                let name = self.storage.name(&path);
-                return Err(Error::config(format!("it has equality deletes, such as {name}, so it is no log"))
-                    .with_help("set `version` to a snapshot from before them; or compact the table, and set accept_updates = true"));
+    pub(super) fn each_entry(&self, manifest: &Manifest, mut visit: impl FnMut(Entry<'_>) -> Result<()>) -> Result<()> {
+        let (name, mut live) = (self.storage.name(&manifest.path), 0);
+        let spec = self.metadata.partition_specs.iter().find(|spec| spec.spec_id == manifest.spec);
+        let spec = spec.ok_or_else(|| damaged(&name, "the table lacks its partition spec"))?;
+        self.each_row(&manifest.path, manifest.length, |row| {
+            let entry = self.entry(row, manifest, spec).ok_or_else(|| damaged(&name, "an entry is incomplete"))?;
+            require_no_encryption(entry.row.column("key_metadata").is_some())?;
+            live += i64::from(entry.status != Status::Deleted);
+            visit(entry)
+        })?;
+        if manifest.live_entries > Some(live) {
+            return Err(damaged(&name, "it has fewer entries than the list of manifests says"));
+        }
+        Ok(())
+    }
+
+    fn entry<'r>(&self, outer: Row<'r>, manifest: &Manifest, spec: &PartitionSpec) -> Option<Entry<'r>> {
+        let (row, index) = (outer.inner("data_file")?, |number: i64| usize::try_from(number).ok());
+        // By their places, as Avro spells some names otherwise.
+        let values = row.inner("partition").map_or(&[][..], |partition| partition.rows.columns());
+        let partition: Vec<_> = values.iter().map(|column| literal(column, row.index)).collect::<Option<_>>()?;
+        if partition.len() != spec.fields.len() {
+            return None;
+        }
+        let identities = spec.fields.iter().zip(&partition).filter(|(field, _)| field.transform == "identity");
+        let constants = identities.filter_map(|(field, value)| Some((field.source_id?, value.clone()))).collect();
+        let (named, size) = (row.text("file_path")?, u64::try_from(row.number("file_size_in_bytes")?).ok()?);
+        let contents = [Content::Rows, Content::PositionDeletes, Content::EqualityDeletes];
+        Some(Entry {
+            status: *[Status::Kept, Status::Added, Status::Deleted].get(index(outer.number("status")?)?)?,
+            content: *contents.get(index(row.number("content").unwrap_or(0))?)?,
+            sequence: outer.number("sequence_number").unwrap_or(manifest.sequence),
+            named,
+            format: row.text("file_format")?.to_uppercase(),
+            partition,
+            file: DataFile { path: self.own_path(named), size, constants, deletes: None },
+            row,
+        })
+    }
+
+    fn each_row(&self, path: &str, length: i64, mut visit: impl FnMut(Row<'_>) -> Result<()>) -> Result<()> {
+        let (name, bytes) = (self.storage.name(path), self.storage.read(path, None)?);
+        let reader = guarded(|| ReaderBuilder::new().build(&bytes[..]));
+        let mut reader = reader.map_err(|reason| damaged(&name, reason))?;
+        // The reader would take a last block that is cut short for the end.
+        if (bytes.len() as i64) < length || !bytes.ends_with(&reader.avro_header().sync()) {
+            return Err(damaged(&name, "it is cut short"));
+        }
+        while let Some(batch) = guarded(|| reader.next().transpose()).map_err(|reason| damaged(&name, reason))? {
+            Row::all(&StructArray::from(batch)).try_for_each(&mut visit)?;
+        }
+        Ok(())
+    }
+}
+
+impl Entry<'_> {
+    /// What one of its maps from field ids has for `id`.
+    fn of_field(&self, map: &str, id: i64) -> Option<Row<'_>> {
+        self.row.items(map).find(|pair| pair.number("key") == Some(id))
+    }
+
+    fn bounds(&self, id: i64) -> Option<(&[u8], &[u8])> {
+        let bound = |map| self.of_field(map, id)?.bytes("value");
+        bound("lower_bounds").zip(bound("upper_bounds"))
+    }
+
+    /// The least and the greatest value of a column that has no nulls.
+    pub(super) fn extremes(&self, column: &Column) -> Option<(Literal, Literal)> {
+        let literal = |bytes: &[u8]| match &column.kind {
+            Kind::Plain(FieldType::String) => Some(Literal::Text(str::from_utf8(bytes).ok()?.into())),
+            // The column may have been widened since.
+            Kind::Plain(FieldType::Int32 | FieldType::Int64) if let Ok(int) = bytes.try_into() => {
+                Some(Literal::Count(i32::from_le_bytes(int).into()))
             }
-            (DataContentType::Data, DataFileFormat::Parquet) => {
-                let fields = header.partition_spec().fields().iter().zip(&values);
-                let identities = fields.filter(|(field, _)| field.transform == Transform::Identity);
-                let constants =
-                    identities.filter_map(|(field, value)| Some((field.source_id, value.clone()?))).collect();
-                let own = DataFile { path, size: file.file_size_in_bytes(), constants, deletes: None };
-                let bounds = self.bounded.bounds(&own, |path| extremes(file, path.last()?.id));
-                Content::Rows(own, bounds)
+            Kind::Plain(FieldType::Int64 | FieldType::Timestamp(_)) => {
+                Some(Literal::Count(i64::from_le_bytes(bytes.try_into().ok()?)))
             }
-            (DataContentType::PositionDeletes, DataFileFormat::Parquet) => Content::Positions(
-                file.referenced_data_file().or_else(|| only_path(file)),
-                PositionFile { path, sequence },
-            ),
-            (DataContentType::PositionDeletes, DataFileFormat::Puffin) => {
-                let unsigned = |number: Option<i64>| u64::try_from(number?).ok();
-                let place = unsigned(file.content_offset()).zip(unsigned(file.content_size_in_bytes()));
-                let incomplete = || damaged(&manifest.manifest_path, "it does not say where a deletion vector is");
-                let (named, (offset, size)) = file.referenced_data_file().zip(place).ok_or_else(incomplete)?;
-                Content::Vector(named, Deletes::Puffin { path, offset, size, rows: file.record_count() })
-            }
-            (_, format) => {
-                let (name, format) = (self.storage.name(&path), format.to_string().to_uppercase());
-                return Err(Error::config(format!(
-                    "it has files in {format}, such as {name}, and only Parquet is supported"
-                ))
-                .with_help("set the table's write.format.default to parquet, and rewrite its files"));
-            }
+            _ => None,
         };
-        let partition = (manifest.partition_spec_id, values);
-        Ok(Entry { named: file.file_path().to_owned(), sequence, partition, content })
+        let (least, greatest) = self.bounds(column.id.into())?;
+        let nulls = self.of_field("null_value_counts", column.id.into())?.number("value")?;
+        if nulls == 0 { literal(least).zip(literal(greatest)) } else { None }
+    }
+
+    /// The only data file that these deletes are for, if that is known.
+    pub(super) fn only_target(&self) -> Option<&str> {
+        let by_bounds = || self.bounds(DELETED_PATH).filter(|(least, greatest)| least == greatest);
+        self.row.text("referenced_data_file").or_else(|| str::from_utf8(by_bounds()?.0).ok())
     }
 }
 
-/// A deletion vector has all of its file's deletes, so it stands for any files of positions.
-fn with_deletes(mut entries: Vec<Entry>) -> Result<Vec<(DataFile, Bounds)>> {
-    entries.sort_unstable_by(|a, b| (a.sequence, &a.named).cmp(&(b.sequence, &b.named)));
-    let mut vectors = HashMap::new();
-    let (mut by_file, mut by_partition) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-    for entry in entries.extract_if(.., |entry| !matches!(entry.content, Content::Rows(..))) {
-        match entry.content {
-            Content::Vector(named, _) if vectors.contains_key(&named) => {
-                return Err(damaged("its metadata", format!("{named} has two deletion vectors")));
-            }
-            Content::Vector(named, vector) => _ = vectors.insert(named, (entry.sequence, vector)),
-            Content::Positions(Some(named), file) => by_file.entry(named).or_default().push(file),
-            Content::Positions(None, file) => by_partition.entry(entry.partition).or_default().push(file),
-            Content::Rows(..) => {}
+/// `None` for a value that is not a plain one.
+fn literal(column: &ArrayRef, row: usize) -> Option<Literal> {
+    let as_type = |kind: &DataType| cast(&column.slice(row, 1), kind).ok();
+    Some(match column.data_type() {
+        _ if column.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) => Literal::Null,
+        DataType::Boolean => Literal::Bool(column.as_boolean().value(row)),
+        DataType::Utf8 => Literal::Text(column.as_string::<i32>().value(row).into()),
+        DataType::Binary => Literal::Bytes(column.as_binary::<i32>().value(row).into()),
+        DataType::FixedSizeBinary(_) => Literal::Bytes(column.as_fixed_size_binary().value(row).into()),
+        DataType::Decimal128(..) => Literal::Unscaled(column.as_primitive::<Decimal128Type>().value(row)),
+        kind if kind.is_floating() => {
+            Literal::Float(as_type(&DataType::Float64)?.as_primitive::<Float64Type>().value(0).to_bits())
         }
-    }
-    let by_partition: HashMap<_, Arc<[_]>> = by_partition.into_iter().map(|(key, all)| (key, all.into())).collect();
-    let mut files = Vec::with_capacity(entries.len());
-    for Entry { named, sequence, partition, content } in entries {
-        let Content::Rows(mut file, bounds) = content else { continue };
-        let (own, shared) = (by_file.get(&named).cloned(), by_partition.get(&partition).cloned());
-        file.deletes = match vectors.get(&named).filter(|(since, _)| *since >= sequence) {
-            Some((_, vector)) => Some(Box::new(vector.clone())),
-            None if own.is_none() && shared.is_none() => None,
-            None => {
-                let (own, shared) = (own.unwrap_or_default(), shared.unwrap_or_default());
-                Some(Box::new(Deletes::Positions { named, sequence, own, shared }))
-            }
-        };
-        files.push((file, bounds));
-    }
-    Ok(files)
-}
-
-fn bounds_of(file: &spec::DataFile, id: i32) -> Option<(Literal, Literal)> {
-    let (least, greatest) = (file.lower_bounds().get(&id)?, file.upper_bounds().get(&id)?);
-    plain_literal(least.literal()).zip(plain_literal(greatest.literal()))
-}
-
-fn extremes(file: &spec::DataFile, id: i32) -> Option<(Literal, Literal)> {
-    bounds_of(file, id).filter(|_| file.null_value_counts().get(&id) == Some(&0))
-}
-
-fn only_path(deletes: &spec::DataFile) -> Option<String> {
-    match bounds_of(deletes, DELETED_PATH)? {
-        (Literal::Text(least), Literal::Text(greatest)) if least == greatest => Some(least.to_string()),
-        _ => None,
-    }
-}
-
-/// An Avro file's header, and runs of its blocks. The header and each block end in the same sixteen bytes.
-fn avro_parts(file: &[u8]) -> (&[u8], Vec<&[u8]>) {
-    let marker = &file[file.len().saturating_sub(16)..];
-    let mut ends = memchr::memmem::find_iter(file, marker).map(|start| start + marker.len());
-    let mut start = ends.next().unwrap_or(file.len());
-    let (header, mut parts) = (&file[..start], Vec::new());
-    for end in ends {
-        if end - start >= PART_BYTES && end < file.len() {
-            parts.push(&file[std::mem::replace(&mut start, end)..end]);
+        kind if kind.is_integer() || kind.is_temporal() => {
+            Literal::Count(as_type(&DataType::Int64)?.as_primitive::<Int64Type>().value(0))
         }
-    }
-    parts.push(&file[start..]);
-    (header, parts)
+        _ => return None,
+    })
 }
 
-fn encrypted() -> Error {
-    Error::config("it uses Iceberg's encryption, which is not supported").with_help("read a copy that is not encrypted")
+fn require_no_encryption(has_a_key: bool) -> Result<()> {
+    if has_a_key {
+        return Err(Error::config("it uses Iceberg's encryption, which is not supported")
+            .with_help("read a copy that is not encrypted"));
+    }
+    Ok(())
 }

@@ -36,7 +36,9 @@ pub(super) fn load_table(catalog: &TableCatalog, name: &str, options: &BTreeMap<
     let load = async {
         let session = Session::begin(catalog, options).await?;
         let query = catalog.warehouse.as_ref().map(|name| format!("?warehouse={}", encoded(name))).unwrap_or_default();
-        let config = session.get(&format!("config{query}"), "check table.catalog and table.warehouse").await?;
+        let config = session
+            .get(&format!("config{query}"), "check table.catalog, which ends before /v1, and table.warehouse")
+            .await?;
         let (fixed, usual) = (config["overrides"]["prefix"].as_str(), config["defaults"]["prefix"].as_str());
         let prefix = fixed.or(catalog.prefix.as_deref()).or(usual).unwrap_or_default().trim_matches('/');
         let path = format!("{prefix}/namespaces/{namespace}/tables/{table}");
