@@ -1,16 +1,20 @@
 """A table as a topic's history: the cut, the pinned snapshot, and the files that are passed over."""
 
+import os
 import random
 import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from lakes import DeltaLake, IcebergLake, heavy, read_around, rows_of
+from project import Outcome
 from shop import START_MILLIS, found, found_in, orders, time_of
 from test_planner import Query
 
 import hybrid_source
 
+GOLDEN = Path(__file__).parent / "golden/tables-1"
 STATE = {"url": "state"}
 
 
@@ -82,6 +86,20 @@ def test_a_restart_keeps_to_its_snapshot(lake, project, kind):
     lake.compact()
     expected = [place for place in orders(1000, 1000) if place[1]]
     assert found(first + project.run(source, checkpoint=STATE).values()) == expected
+
+
+@pytest.mark.parametrize("kind", ["archive", "files"])
+def test_a_releases_checkpoint_keeps_to_its_snapshot(lake, project, kind):
+    """With HYBRID_TESTKIT_BLESS=1, a golden folder that is missing is written."""
+    golden, source = GOLDEN / f"{lake.folder.name}-{kind}", lake.source(kind, url=lake.folder.name)
+    if not golden.exists() and os.environ.get("HYBRID_TESTKIT_BLESS"):
+        fill(lake, 0, 6, rows=3)
+        assert len(stopped_early(project, source)) < 12
+        fill(lake, 6, 7)
+        shutil.copytree(project.folder, golden, ignore=shutil.ignore_patterns("*.db", "*.toml", "*.cache"))
+    shutil.copytree(golden, project.folder, dirs_exist_ok=True)
+    first = Outcome(0, project.path("printed").read_text(), "").values()
+    assert found(first + project.run(source, checkpoint=STATE).values()) == orders(6, 6)
 
 
 def test_an_archive_goes_on_when_its_snapshot_has_expired(lake, project):

@@ -134,4 +134,4 @@ def test_every_record_comes_once(writers, shop, project, archiver):
     sources[1] = shop.live()
     assert start().wait(300) == 0, log.read_text()
     assert delivered(project) == [(partition, offset) for partition, end in enumerate(shop.ends) for offset in range(end)]
-    assert log.read_text().count("back") >= 2, log.read_text()
+    assert log.read_text().count("going back") >= 2, log.read_text()

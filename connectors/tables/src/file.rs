@@ -1,6 +1,6 @@
 //! What a table says of one of its files.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hasher;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ impl DataFile {
         let mut hasher = XxHash64::with_seed(0);
         let mut add = |place: &str, offset: u64| {
             hasher.write(place.as_bytes());
-            offset.to_le_bytes().iter().for_each(|byte| byte.hash(&mut hasher));
+            hasher.write(&offset.to_le_bytes());
         };
         match self.deletes.as_deref() {
             None => {}

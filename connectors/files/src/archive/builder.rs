@@ -73,6 +73,14 @@ impl ArchiveSourceBuilder {
     }
 
     /// Reads an Iceberg table of this catalog. The URL is then the table's name, such as `db.orders`.
+    ///
+    /// ```no_run
+    /// use hybrid_source_connectors::{ArchiveSource, Layout, TableCatalog};
+    ///
+    /// let catalog = TableCatalog::new("http://127.0.0.1:8181").warehouse("lake");
+    /// let history = ArchiveSource::builder("db.orders", Layout::columns()).catalog(catalog).build()?;
+    /// # Ok::<(), hybrid_source::Error>(())
+    /// ```
     pub fn catalog(mut self, catalog: TableCatalog) -> Self {
         self.location.table.catalog = Some(catalog);
         self

@@ -48,6 +48,7 @@ impl ArchiveSource {
 
     /// The same once Kafka has handed back, when a table is read at its newest snapshot.
     pub fn newest_listing(&self, schema: &RecordSchema) -> Result<Listing> {
+        self.0.listed().sampled = None;
         self.listing_of(self.0.newest_snapshot(), schema)
     }
 

@@ -19,7 +19,7 @@ const S3_KEYS: [(&str, &str); 3] = [
     ("s3.session-token", "session_token"),
 ];
 /// An option with one of these in its name is a credential of the user's own.
-const CREDENTIALS: [&str; 4] = ["key", "token", "secret", "service_account"];
+const CREDENTIALS: [&str; 6] = ["access_key", "account_key", "sas_", "token", "secret", "service_account"];
 
 /// Also says when to ask the catalog again. The user's `options` outrank all that it says.
 pub(super) fn storage(
