@@ -22,25 +22,38 @@ impl Suite {
         let (input, folder) = (self.files(32.0, PARTITIONS, PARQUET_ROWS / 5, Kind::Parquet)?, tempfile::tempdir()?);
         let delta = table_of(&input, Side::Deltalake, folder.path())?;
         let iceberg = table_of(&input, Side::Pyiceberg, folder.path())?;
-        let by = |name, side, url: &String| {
-            let contender = input.read_by(name, side, Work::ParquetArchive);
-            contender.with(|task| (task.url, task.only_counts) = (url.clone(), side != Side::Ours))
-        };
+        let by = |name, side, work, url: &String| input.read_by(name, side, work).with(|task| task.url = url.clone());
+        let counting = |name, side, work, url| by(name, side, work, url).with(|task| task.only_counts = true);
         let contenders = [
             input.read_by("Ours, the files alone", Side::Ours, Work::ParquetArchive),
-            by("Ours, Delta", Side::Ours, &delta),
-            by("Ours, Iceberg", Side::Ours, &iceberg),
-            by("deltalake", Side::Deltalake, &delta),
-            by("deltalake, by pyarrow", Side::DeltalakeByPyarrow, &delta),
-            by("pyiceberg", Side::Pyiceberg, &iceberg),
+            by("Ours, Delta", Side::Ours, Work::ParquetArchive, &delta),
+            by("Ours, Iceberg", Side::Ours, Work::ParquetArchive, &iceberg),
         ];
         let records = contenders[0].sums.records as f64;
-        let [alone, delta, iceberg, deltalake, by_pyarrow, pyiceberg] = contest("Tables", self.rounds, contenders)?;
-        let deltalake = deltalake.steady_rate().max(by_pyarrow.steady_rate());
-        self.ratio("A Delta table, whole process against its files alone", alone.seconds() / delta.seconds());
-        self.ratio("The same against the quicker of deltalake's scans", records / delta.seconds() / deltalake);
-        self.ratio("An Iceberg table, whole process against its files alone", alone.seconds() / iceberg.seconds());
-        self.ratio("The same against pyiceberg's scan", records / iceberg.seconds() / pyiceberg.steady_rate());
+        let [alone, own_delta, own_iceberg] = contest("Tables", self.rounds, contenders)?;
+        self.ratio("A Delta table, whole process against its files alone", alone.seconds() / own_delta.seconds());
+        self.ratio("An Iceberg table, the same", alone.seconds() / own_iceberg.seconds());
+
+        let contenders = [
+            counting("Ours, Delta as files", Side::Ours, Work::ParquetFiles, &delta),
+            counting("Ours, Delta as an archive", Side::Ours, Work::ParquetArchive, &delta),
+            counting("deltalake", Side::Deltalake, Work::ParquetFiles, &delta),
+            counting("deltalake, by pyarrow", Side::DeltalakeByPyarrow, Work::ParquetFiles, &delta),
+            counting("Ours, Iceberg as files", Side::Ours, Work::ParquetFiles, &iceberg),
+            counting("Ours, Iceberg as an archive", Side::Ours, Work::ParquetArchive, &iceberg),
+            counting("pyiceberg", Side::Pyiceberg, Work::ParquetFiles, &iceberg),
+        ];
+        let [delta_files, delta_archive, deltalake, by_pyarrow, iceberg_files, iceberg_archive, pyiceberg] =
+            contest("Tables, counted", self.rounds, contenders)?;
+        let (deltalake, pyiceberg) = (deltalake.steady_rate().max(by_pyarrow.steady_rate()), pyiceberg.steady_rate());
+        for (what, ours, theirs) in [
+            ("Delta as files, against the quicker of deltalake's scans", delta_files, deltalake),
+            ("Delta as an archive, the same", delta_archive, deltalake),
+            ("Iceberg as files, against pyiceberg's scan", iceberg_files, pyiceberg),
+            ("Iceberg as an archive, the same", iceberg_archive, pyiceberg),
+        ] {
+            self.ratio(what, records / ours.seconds() / theirs);
+        }
         drop((input, folder));
         self.large_tables()
     }

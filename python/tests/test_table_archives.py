@@ -203,7 +203,11 @@ def test_statistics_change_no_result(project, seed):
             own = [place for place in batch if (place[0], place[1] if seed < 2 else 0) == group]
             columns = dict(zip(["topic", "partition", "offset"], zip(*own, strict=True), strict=True))
             times = [1000 * (START_MILLIS + 10 * offset + rng.randint(-60, 60)) for *_, offset in own]
-            lake.append(pa.table(columns | {"timestamp": pa.array(times, pa.timestamp("us", "UTC")), "value": [b"v"] * len(own)}))
+            lake.append(
+                pa.table(
+                    columns | {"timestamp": pa.array(times, pa.timestamp("us", "UTC")), "value": [b"v"] * len(own)}
+                )
+            )
     for path in lake.data_files():
         shutil.copy(path, project.path(f"plain/{path.name}"))
 
@@ -235,7 +239,9 @@ def test_a_table_with_no_offsets_hands_off_by_time(lake, topic, project):
     topic.send(*({"id": number, "at": START_MILLIS + number} for number in range(20)), timestamp=START_MILLIS + 15)
     lake.append(pa.table({"id": range(12), "at": [START_MILLIS + number for number in range(12)]}))
     project.run(lake.source(), topic.live()).expect(2, 'type = "files"')
-    outcome = project.run(lake.source("files"), topic.live(), value={"timestamp_field": "at"}, handoff={"at": time_of(10)})
+    outcome = project.run(
+        lake.source("files"), topic.live(), value={"timestamp_field": "at"}, handoff={"at": time_of(10)}
+    )
     assert [value["id"] for value in outcome.values()] == list(range(20))
 
 
@@ -257,7 +263,9 @@ def test_sparks_steps_outlive_a_compaction_and_hand_back(lake, shop):
     shop.produce(300)
     fill(lake, 0, 200)
     shop.expire(120)
-    query = Query(shop, {"source": [lake.source(), shop.live(stop="never")]}, maxOffsetsPerTrigger=100, maxPartitionBytes=1)
+    query = Query(
+        shop, {"source": [lake.source(), shop.live(stop="never")]}, maxOffsetsPerTrigger=100, maxPartitionBytes=1
+    )
     query.run(most_steps=1)
     # The tasks are planned on files that are gone when they run.
     end = query.plan()

@@ -45,7 +45,12 @@ def guarded(store):
 
         def do_POST(self):
             form = parse_qs(self.rfile.read(int(self.headers["content-length"])).decode())
-            wanted = {"grant_type": "client_credentials", "client_id": "job", "client_secret": SECRET, "scope": "catalog"}
+            wanted = {
+                "grant_type": "client_credentials",
+                "client_id": "job",
+                "client_secret": SECRET,
+                "scope": "catalog",
+            }
             is_known = self.path == "/v1/oauth/tokens" and form == {key: [value] for key, value in wanted.items()}
             self.answer(*((200, {"access_token": TOKEN}) if is_known else (401, {"error": form})))
 

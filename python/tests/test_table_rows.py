@@ -237,7 +237,11 @@ WRITERS = {
         {"id": 1},
         True,
     ),
-    "bufstream": ({"kafka": [{"partition": 3, "offset": 7, "event_timestamp": AT[0].as_py()}], **FIELDS}, MESSAGE, False),
+    "bufstream": (
+        {"kafka": [{"partition": 3, "offset": 7, "event_timestamp": AT[0].as_py()}], **FIELDS},
+        MESSAGE,
+        False,
+    ),
     "warpstream": ({"warpstream": [PLACE], **FIELDS}, MESSAGE, False),
 }
 

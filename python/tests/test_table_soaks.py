@@ -69,7 +69,9 @@ class SparkDelta:
     def archive_up_to(self, _):
         new = [own for own in self.shop.messages() if (own.partition(), own.offset()) not in self.written]
         self.written |= {(own.partition(), own.offset()) for own in new}
-        rows = [{"p": own.partition(), "o": own.offset(), "t": own.timestamp()[1], "v": own.value().decode()} for own in new]
+        rows = [
+            {"p": own.partition(), "o": own.offset(), "t": own.timestamp()[1], "v": own.value().decode()} for own in new
+        ]
         staged = self.shop.folder / f"staged-{len(self.written)}.json"
         staged.write_text("\n".join(map(json.dumps, rows)))
         columns = f"'{self.shop.topic}', p, o, timestamp_millis(t), NULL, cast(v AS binary)"
@@ -133,5 +135,7 @@ def test_every_record_comes_once(writers, shop, project, archiver):
                 kill(process)
     sources[1] = shop.live()
     assert start().wait(300) == 0, log.read_text()
-    assert delivered(project) == [(partition, offset) for partition, end in enumerate(shop.ends) for offset in range(end)]
+    assert delivered(project) == [
+        (partition, offset) for partition, end in enumerate(shop.ends) for offset in range(end)
+    ]
     assert log.read_text().count("going back") >= 2, log.read_text()
