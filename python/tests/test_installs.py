@@ -14,7 +14,9 @@ pytestmark = pytest.mark.installs
 
 URL = ROOT.as_uri()
 LIBRARIES = ["hybrid-source", "hybrid-source-state", "hybrid-source-connectors"]
-CONNECTORS_PARTS = [f"hybrid-source-{part}" for part in ["records", "handoff", "stores", "tables", "files", "kafka", "job"]]
+CONNECTORS_PARTS = [
+    f"hybrid-source-{part}" for part in ["records", "handoff", "stores", "tables", "files", "kafka", "job"]
+]
 
 
 @pytest.fixture

@@ -119,17 +119,19 @@ impl<'a> BoundedColumns<'a> {
             Some((kind, constant.or_else(|| statistics(path.as_ref()?))?))
         });
         let texts = |found| match found {
-            (_, (Literal::Text(least), Literal::Text(greatest))) => Some(least..=greatest),
+            (_, (Literal::Text(least), Literal::Text(greatest))) if least <= greatest => Some(least..=greatest),
             _ => None,
         };
         let numbers = |found| match found {
-            (&FieldType::Int32 | &FieldType::Int64, (Literal::Count(least), Literal::Count(greatest))) => {
+            (&FieldType::Int32 | &FieldType::Int64, (Literal::Count(least), Literal::Count(greatest)))
+                if least <= greatest =>
+            {
                 Some(least..=greatest)
             }
             _ => None,
         };
         let millis = |found| match found {
-            (&FieldType::Timestamp(unit), (Literal::Count(least), Literal::Count(greatest))) => {
+            (&FieldType::Timestamp(unit), (Literal::Count(least), Literal::Count(greatest))) if least <= greatest => {
                 let per_milli = if unit == Some(Unit::Nanos) { 1_000_000 } else { 1000 };
                 // Writers cut their statistics to milliseconds.
                 Some(least / per_milli - 1..=greatest / per_milli + 1)

@@ -38,7 +38,7 @@ pub(crate) enum Pointer {
     /// By the user, as a path below the storage's root.
     File(Arc<Storage>, String),
     /// By a catalog, under this name. The options are those of the store.
-    Catalog(TableCatalog, String, BTreeMap<String, String>),
+    Catalog(Box<TableCatalog>, String, BTreeMap<String, String>),
 }
 
 /// Whether this is the name of one of Iceberg's metadata files.
@@ -66,7 +66,7 @@ impl Table {
         catalog.check(name)?;
         Ok(Self {
             name: name.to_owned(),
-            format: iceberg(Pointer::Catalog(catalog, name.to_owned(), options.clone()))?,
+            format: iceberg(Pointer::Catalog(catalog.into(), name.to_owned(), options.clone()))?,
         })
     }
 

@@ -17,6 +17,7 @@ mod heads;
 mod indexed;
 mod lane;
 mod layout;
+mod listed;
 mod loader;
 mod merge;
 mod pieces;
@@ -33,37 +34,30 @@ mod table;
 mod values;
 mod window;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 pub use builder::ArchiveSourceBuilder;
-use catalog::{Catalog, FileId, Segment};
+use catalog::{Catalog, Segment};
 pub use enumerator::{ArchiveEnumerator, ArchiveState};
 use hybrid_source::{
-    Address, Boundedness, CheckpointStore, Coverage, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase,
-    StoredSource,
+    Address, Boundedness, Coverage, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase, StoredSource,
 };
 use hybrid_source_handoff::{Cut, Handoff, Handover, LiveLog};
 use hybrid_source_records::blocking::unblock;
 use hybrid_source_records::{RecordSchema, Records, TopicPartition, ValueOptions};
-use hybrid_source_tables::Choice;
 pub use layout::Layout;
+use listed::Listed;
 pub use position::{ArchiveStart, ArchiveStop};
-use scan::Scans;
 pub use slices::Listing;
 pub use split::ArchiveSplit;
 use split::Until;
-use table::{Scope, TableState};
 pub use window::{Span, Window};
 
 use crate::ReadOptions;
 use crate::file::sample_files;
 use crate::format::sample_columns;
 use crate::store::Store;
-
-/// A table may be compacted and vacuumed again while its newest snapshot is listed.
-const TABLE_TRIES: usize = 4;
 
 /// Reads the files or the Delta or Iceberg table that an archiver wrote of some topics: each offset once, in order within its
 /// partition, through holes, overlaps and half-written flushes. Where it cannot show that, it stops.
@@ -97,26 +91,6 @@ struct Archive {
     window: Option<Arc<Catalog>>,
     /// Its count of references is the number of splits being read.
     loaders: Arc<()>,
-}
-
-#[derive(Default)]
-struct Listed {
-    /// What `prepare` listed, so that a first run lists once.
-    sampled: Option<Catalog>,
-    /// What the enumerator planned from, and readers read from.
-    current: Option<Arc<Catalog>>,
-    /// When that listing had ended.
-    at: Option<Instant>,
-    /// For each partition of value-only files, the last of them that was read to its end, and its last offset.
-    last_rows: BTreeMap<TopicPartition, (FileId, i64)>,
-}
-
-impl Listed {
-    fn set(&mut self, catalog: Arc<Catalog>) -> Arc<Catalog> {
-        self.at = Some(Instant::now());
-        self.last_rows.clear();
-        self.current.insert(catalog).clone()
-    }
 }
 
 impl ArchiveSource {
@@ -171,80 +145,6 @@ impl ArchiveSource {
 }
 
 impl Archive {
-    fn listed(&self) -> MutexGuard<'_, Listed> {
-        self.listed.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn catalog(&self) -> Result<Arc<Catalog>> {
-        self.listed()
-            .current
-            .clone()
-            .ok_or_else(|| Error::new(ErrorKind::Bug, "an archive was read before it was listed"))
-    }
-
-    /// Blocks.
-    fn relist(&self, schema: &RecordSchema) -> Result<Arc<Catalog>> {
-        let scope = self.table_state().map_or_else(|| self.scope_from(None), |table| table.scope());
-        self.list_with(schema, &scope, None, false)
-    }
-
-    /// `needs_ends` also scans the files that a reader could not otherwise pass over. Blocks.
-    fn list_with(
-        &self,
-        schema: &RecordSchema,
-        scope: &Scope,
-        cache: Option<&CheckpointStore>,
-        needs_ends: bool,
-    ) -> Result<Arc<Catalog>> {
-        let mut scope = scope.clone();
-        for _ in 1..TABLE_TRIES {
-            match self.list_once(schema, &scope, cache, needs_ends) {
-                Err(error) if let Some(newer) = self.scope_after(&scope, &error) => scope = newer,
-                outcome => return outcome.map_err(|error| self.with_help_for_a_table(error)),
-            }
-        }
-        self.list_once(schema, &scope, cache, needs_ends).map_err(|error| self.with_help_for_a_table(error))
-    }
-
-    fn list_once(
-        &self,
-        schema: &RecordSchema,
-        scope: &Scope,
-        cache: Option<&CheckpointStore>,
-        needs_ends: bool,
-    ) -> Result<Arc<Catalog>> {
-        let (sampled, current) = {
-            let mut listed = self.listed();
-            (listed.sampled.take(), listed.current.clone())
-        };
-        let is_first = matches!(scope.snapshot, Choice::Version(_));
-        let sampled = sampled.filter(|sampled| sampled.table.is_none() || is_first);
-        let mut catalog = sampled.map_or_else(|| Catalog::list(self, schema, scope), Ok)?;
-        if let Some(table) = &mut catalog.table {
-            table.state.wanted = scope.wanted.clone();
-        }
-        let kept = if current.is_none() { cache.and_then(|cache| Scans::load(self, cache)) } else { None };
-        let earlier = current.as_ref().and_then(|current| current.scans.as_ref()).or(kept.as_ref());
-        catalog.complete(self, schema, earlier, needs_ends)?;
-        if self.window.is_none() && !scope.wanted.has_no_others {
-            self.require_named_topics(&catalog)?;
-        }
-        if let Some((scans, cache)) = catalog.scans.as_ref().zip(cache) {
-            scans.save(self, cache);
-        }
-        Ok(self.listed().set(Arc::new(catalog)))
-    }
-
-    /// An index that had every file at the last listing stands for the next. Blocks.
-    fn list_again(&self, was_indexed: bool, table: Option<TableState>, run: &SourceContext<Records>) -> Result<()> {
-        if was_indexed && let Some(catalog) = Catalog::of_index(self, run.schema())? {
-            self.listed().set(Arc::new(catalog));
-            return Ok(());
-        }
-        let scope = table.map_or_else(|| self.scope_from(None), |table| table.scope());
-        self.list_with(run.schema(), &scope, run.cache(), false).map(drop)
-    }
-
     fn live_for(&self, partition: &TopicPartition) -> Option<&(dyn LiveLog + 'static)> {
         self.live.as_deref().filter(|live| live.reads(partition.topic()))
     }
@@ -270,45 +170,6 @@ impl Archive {
     /// Where the live source reads only some partitions of a topic, so does its history.
     fn leaves_out(&self, partition: &TopicPartition) -> bool {
         self.live_for(partition).and_then(LiveLog::only).is_some_and(|only| !only.contains(partition))
-    }
-
-    /// Passing over every file would look like an empty history.
-    fn require_a_topic<'a>(&self, none_selected: bool, mut found: impl Iterator<Item = &'a str>) -> Result<()> {
-        match found.next().filter(|_| none_selected) {
-            Some(other) => Err(Error::handoff(format!("{} holds the topic `{other}`, but none that the job reads", self.store.name("")))
-                .with_help("correct `url` or `topics`; if the topic was renamed and kept its offsets, set columns = { topic = \"\" }")),
-            None => Ok(()),
-        }
-    }
-
-    /// Offsets under a mistyped topic would leave the one that was meant without its start or stop.
-    fn require_named_topics(&self, catalog: &Catalog) -> Result<()> {
-        let found = catalog.logs.keys().map(TopicPartition::topic);
-        let found: BTreeSet<_> = found.chain(catalog.spared_topics.iter().map(String::as_str)).collect();
-        let mut starts = BTreeSet::new();
-        if let Some(ArchiveStart(position::Start::After(given))) = &self.start {
-            starts.extend(given.cuts.iter().map(|cut| cut.partition.topic()));
-        }
-        for (key, named) in [("start", starts), ("stop", self.stop.offsets.keys().map(TopicPartition::topic).collect())]
-        {
-            let is_unknown = |topic: &&&str| !self.live.as_ref().is_some_and(|live| live.reads(topic));
-            let (Some(unknown), Some(&unnamed)) =
-                (named.difference(&found).find(is_unknown), found.difference(&named).next())
-            else {
-                continue;
-            };
-            let (has, help) = match unnamed {
-                "" => (
-                    "rows that name no topic".into(),
-                    "give their offsets under the empty name, as in { \"\" = { 0 = 1200 } } or /0:1200",
-                ),
-                _ => (format!("`{unnamed}`"), "correct the topic's name, or remove its offsets"),
-            };
-            let message =
-                format!("`{key}` has offsets of `{unknown}`, which {} lacks, and none for {has}", self.store.name(""));
-            return Err(Error::config(message).with_help(help));
-        }
-        Ok(())
     }
 
     /// The archive's own stop is where Kafka first takes over, so it does not bind a return.

@@ -36,7 +36,7 @@ enum Side {
     After,
 }
 
-struct Sorter<'a> {
+struct Selection<'a> {
     archive: &'a Archive,
     wanted: &'a Wanted,
     from_offsets: BTreeMap<&'a TopicPartition, i64>,
@@ -69,7 +69,7 @@ pub(super) struct Scanned {
     pub(super) spared_topics: BTreeSet<String>,
 }
 
-impl<'a> Sorter<'a> {
+impl<'a> Selection<'a> {
     fn new(archive: &'a Archive, schema: &RecordSchema, table: &'a TableFiles) -> Result<Self> {
         let wanted = &table.state.wanted;
         let topic_of = |partition: &TopicPartition| Arc::from(partition.topic());
@@ -115,14 +115,14 @@ impl<'a> Sorter<'a> {
             self.wanted.is_stopped && stop.is_some_and(|stop| all.start() >= stop)
         };
         let (times, stop) = (bounds.time.as_ref(), &self.archive.stop);
+        // Below the start, a late time does not end a partition.
+        let is_past_the_start = from.is_none_or(|from| offsets.start() >= from);
+        let is_too_late = is_past_the_start && times.is_some_and(|times| begins_after(times, stop.time.as_ref()));
         if ends_before(offsets, from) {
             Side::Unread
         } else if times.is_some_and(|times| ends_before(times, self.wanted.from_time.as_ref())) {
             Side::Before
-        } else if begins_after(offsets, stop.offsets.get(partition))
-            // Below the start, a late time does not end a partition.
-            || (!from.is_some_and(|from| offsets.start() < from) && times.is_some_and(|times| begins_after(times, stop.time.as_ref())))
-        {
+        } else if is_too_late || begins_after(offsets, stop.offsets.get(partition)) {
             Side::After
         } else {
             Side::Within
@@ -163,19 +163,19 @@ pub(super) fn scan_wanted(
     earlier: Option<&Scans>,
 ) -> Result<Scanned> {
     let bounds = std::mem::take(&mut table.bounds);
-    let sorter = Sorter::new(archive, schema, table)?;
+    let selection = Selection::new(archive, schema, table)?;
     let (mut next, mut edges, mut spared_topics) = (BTreeSet::new(), BTreeMap::<_, Edges>::new(), BTreeSet::new());
     for (file, own) in (0..).zip(&bounds) {
-        let is_wanted = |partition| sorter.side(own, &partition) == Side::Within;
-        if sorter.partitions(own).is_none_or(|mut all| all.any(is_wanted)) {
+        let is_wanted = |partition| selection.side(own, &partition) == Side::Within;
+        if selection.partitions(own).is_none_or(|mut all| all.any(is_wanted)) {
             next.insert(file);
             continue;
         }
-        for partition in sorter.partitions(own).into_iter().flatten() {
+        for partition in selection.partitions(own).into_iter().flatten() {
             if !spared_topics.contains(partition.topic()) {
                 spared_topics.insert(partition.topic().to_owned());
             }
-            match sorter.side(own, &partition) {
+            match selection.side(own, &partition) {
                 Side::Before => edges.entry(partition).or_default().before.push(file),
                 Side::After => edges.entry(partition).or_default().after.push(file),
                 Side::Unread | Side::Within => {}
@@ -183,7 +183,7 @@ pub(super) fn scan_wanted(
         }
     }
     // A table that has only other topics must not pass for an empty one.
-    if next.is_empty() && spared_topics.is_empty() && !files.is_empty() && !sorter.wanted.has_no_others {
+    if next.is_empty() && spared_topics.is_empty() && !files.is_empty() && !selection.wanted.has_no_others {
         next.insert(0);
     }
     for own in edges.values_mut() {
@@ -198,7 +198,7 @@ pub(super) fn scan_wanted(
         for &file in &next {
             for (partition, share) in scans.of(&files[file as usize]) {
                 if let Some(own) = edges.get_mut(partition) {
-                    own.add(sorter.side(&bounds[file as usize], partition), share.first..=share.last);
+                    own.add(selection.side(&bounds[file as usize], partition), share.first..=share.last);
                 }
             }
         }

@@ -192,7 +192,7 @@ mod tests {
     fn an_object_that_is_written_again_with_the_same_bytes_is_not_forgotten_early() {
         let store = Store::open(&Location { url: "inbox".into(), ..Location::default() }).unwrap();
         let watch = Watch { interval: Duration::ZERO, forget_after: Some(Duration::from_millis(7)) };
-        let entry = |path: &str, modified| Entry { path: path.into(), size: 1, version: 1, modified };
+        let entry = |path: &str, modified| Entry { path: path.into(), size: 1, version: 1, modified, table: None };
         let (mut memory, mut read) = (Memory::default(), 0);
         for day in 0..20 {
             let listing = vec![entry("x", if day < 3 { 0 } else { 3 }), entry(&day.to_string(), day)];

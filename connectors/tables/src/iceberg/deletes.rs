@@ -28,7 +28,7 @@ pub(super) struct PositionCache(Mutex<VecDeque<(Arc<str>, Arc<Positions>)>>);
 pub(super) fn read(deletes: &Deletes, storage: &Storage, cache: &PositionCache) -> Result<RoaringTreemap> {
     match deletes {
         Deletes::Puffin { path, offset, size, rows } => {
-            let blob = storage.read(path, Some(*offset..offset + size))?;
+            let blob = storage.read(path, Some(*offset..offset.saturating_add(*size)))?;
             let vector = vector(&blob).filter(|vector| vector.len() == *rows);
             vector.ok_or_else(|| {
                 damaged(&storage.name(path), format!("it has no whole deletion vector at byte {offset}"))
