@@ -13,7 +13,7 @@ from lakes import DeltaLake, IcebergLake, assert_same_rows, rows_of
 from project import files
 from pyiceberg.transforms import BucketTransform, DayTransform, HourTransform, IdentityTransform
 from pyiceberg.types import LongType, StringType
-from shop import START_MILLIS
+from shop import ROOT, START_MILLIS, found, orders
 
 TEXTS = ["plain", "a b/c=d%20#?é", None, "null", "__HIVE_DEFAULT_PARTITION__x"]
 
@@ -56,6 +56,14 @@ def test_deltalake(tmp_path, partitions):
     lake.expire()
     rows = lake.read()
     assert_same_rows(files(shutil.move(lake.folder, tmp_path / "a b%20#é")), rows)
+
+
+def test_the_manuals_first_command(project):
+    lake = DeltaLake(project.folder)
+    lake.append(rows_of(range(3)))
+    shutil.move(lake.folder, project.path("lake/db/orders"))
+    command = (ROOT / "docs/tables.md").read_text().split("```sh\nhybrid ")[1].split("\n")[0]
+    assert found(project.hybrid(command).values()) == orders(3)
 
 
 def test_pyiceberg(tmp_path):

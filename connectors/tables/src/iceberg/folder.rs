@@ -24,7 +24,7 @@ pub(super) fn current_metadata(storage: &Storage) -> Result<String> {
     let unknown = |reason: String| {
         let highest = storage.name(&format!("{ICEBERG_FOLDER}/{}", names.last().map_or("", String::as_str)));
         Error::config(format!("its current metadata file cannot be known: {reason}")).with_help(format!(
-            "give its catalog, as table = {{ catalog = \"URL\", name = \"db.orders\" }}, or that file as the url; \
+            "give its name, such as db.orders, as the url, and set table = {{ catalog = \"URL\" }}; or give that file: \
              {highest} has the highest number, but may be of a commit that failed"
         ))
     };
