@@ -101,11 +101,6 @@ impl Projection {
         Matcher { file, has_ids }.members(columns, stored)
     }
 
-    /// The table's names and types.
-    pub fn fields(&self) -> Vec<Field> {
-        self.0.iter().map(|member| member.field.clone()).collect()
-    }
-
     /// A stored column's path in the table's names, as far as it leads through structs. Empty if it was dropped.
     pub fn path_in_table(&self, stored: &[String]) -> Vec<String> {
         let Some((outer, inner)) = stored.split_first() else { return Vec::new() };

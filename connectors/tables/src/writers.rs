@@ -37,8 +37,7 @@ pub struct WriterColumns {
 impl WriterColumns {
     /// Whether a known writer would call one of its own columns this.
     pub fn may_name(name: &str) -> bool {
-        let is_own = |writer: &Writer| name.starts_with(writer.prefix) || writer.prefix.strip_suffix('.') == Some(name);
-        WRITERS.iter().any(is_own) || AUTOMQ.iter().any(|(_, own)| *own == name)
+        WRITERS.iter().any(|writer| writer.owns(name))
     }
 
     /// `None` unless a known writer's columns for the partition and the offset are among these.
@@ -49,9 +48,7 @@ impl WriterColumns {
             is_its_own && writer.column(columns, "partition").is_some() && writer.column(columns, "offset").is_some()
         })?;
         let is_own = |column: &&Column| {
-            column.name.starts_with(writer.prefix)
-                || writer.prefix.strip_suffix('.') == Some(&column.name)
-                || AUTOMQ.iter().any(|(_, name)| *name == column.name)
+            writer.owns(&column.name)
                 // Tableflow has a key with no schema twice.
                 || (column.name == "key" && is_bytes(column) && writer.prefix != "redpanda." && writer.column(columns, "key").is_some())
         };
@@ -72,6 +69,12 @@ impl WriterColumns {
 }
 
 impl Writer {
+    fn owns(&self, column: &str) -> bool {
+        column.starts_with(self.prefix)
+            || self.prefix.strip_suffix('.') == Some(column)
+            || AUTOMQ.iter().any(|(_, own)| *own == column)
+    }
+
     fn column(&self, columns: &[Column], role: &str) -> Option<String> {
         let named = |names: &[(&str, &'static str)]| names.iter().find(|(own, _)| *own == role).map(|(_, name)| *name);
         let prefixed = named(self.others).into_iter().chain([role]).map(|name| format!("{}{name}", self.prefix));

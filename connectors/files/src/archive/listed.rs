@@ -51,8 +51,7 @@ impl Archive {
 
     /// Blocks.
     pub(super) fn relist(&self, schema: &RecordSchema) -> Result<Arc<Catalog>> {
-        let scope = self.table_state().map_or_else(|| self.scope_from(None), |table| table.scope());
-        self.list_with(schema, &scope, None, false)
+        self.list_with(schema, &self.scope_as_before(self.table_state()), None, false)
     }
 
     /// `needs_ends` also scans the files that a reader could not otherwise pass over. Blocks.
@@ -63,14 +62,19 @@ impl Archive {
         cache: Option<&CheckpointStore>,
         needs_ends: bool,
     ) -> Result<Arc<Catalog>> {
-        let mut scope = scope.clone();
-        for _ in 1..TABLE_TRIES {
+        let (mut scope, mut tries) = (scope.clone(), 1);
+        loop {
             match self.list_once(schema, &scope, cache, needs_ends) {
-                Err(error) if let Some(newer) = self.scope_after(&scope, &error) => scope = newer,
+                Err(error)
+                    if tries < TABLE_TRIES
+                        && let Some(newer) = self.scope_after(&scope, &error) =>
+                {
+                    scope = newer
+                }
                 outcome => return outcome.map_err(|error| self.with_help_for_a_table(error)),
             }
+            tries += 1;
         }
-        self.list_once(schema, &scope, cache, needs_ends).map_err(|error| self.with_help_for_a_table(error))
     }
 
     fn list_once(
@@ -113,8 +117,7 @@ impl Archive {
             self.listed().set(Arc::new(catalog));
             return Ok(());
         }
-        let scope = table.map_or_else(|| self.scope_from(None), |table| table.scope());
-        self.list_with(run.schema(), &scope, run.cache(), false).map(drop)
+        self.list_with(run.schema(), &self.scope_as_before(table), run.cache(), false).map(drop)
     }
 
     /// Passing over every file would look like an empty history.

@@ -94,6 +94,11 @@ impl Archive {
         Scope { snapshot: self.store.first_snapshot(), wanted }
     }
 
+    /// That of an earlier listing, which has left `table` if it was of one.
+    pub(super) fn scope_as_before(&self, table: Option<TableState>) -> Scope {
+        table.map_or_else(|| self.scope_from(None), |table| table.scope())
+    }
+
     pub(super) fn table_state(&self) -> Option<TableState> {
         Some(self.listed().current.as_ref()?.table.as_ref()?.state.clone())
     }

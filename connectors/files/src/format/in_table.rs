@@ -54,7 +54,7 @@ impl<'a> View<'a> {
         Ok(Self { columns, options })
     }
 
-    fn fields(&self) -> Vec<Field> {
+    pub(super) fn fields(&self) -> Vec<Field> {
         self.columns.iter().map(Column::field).collect()
     }
 

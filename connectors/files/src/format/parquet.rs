@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use arrow::array::{Array, RecordBatch, RecordBatchReader, StructArray};
-use arrow::datatypes::DataType;
 use hybrid_source::Result;
 use hybrid_source_records::RecordSchema;
 use hybrid_source_records::explain::guarded;
@@ -47,17 +46,17 @@ pub(super) fn open(object: &Object, request: &Request<'_>, table: Option<(&Store
     let mut source = Windows::new(object)?;
     let metadata = guarded(|| parquet_footer::load(&source, table.is_some()))
         .map_err(|reason| object.io_error(format!("it is not a whole Parquet file that can be read ({reason})")))?;
-    let (shape, table) = match table {
+    let (shape, columns, table) = match table {
         Some((store, file)) => {
             let view = View::of(&file.columns, request.options, request.schema)
                 .map_err(|error| error.context(store.name("")))?;
-            let table = InTable::new(store, file, &view, metadata.schema().fields())?;
+            let (table, columns) = (InTable::new(store, file, &view, metadata.schema().fields())?, view.fields());
             let request = Request { options: &view.options, ..request.clone() };
-            (request.shape(object, &table.projection.fields(), false)?, Some(table))
+            (request.shape(object, &columns, false)?, columns, Some(table))
         }
         None => {
             let columns: Vec<_> = metadata.schema().fields().iter().map(|field| Field::of_arrow(field)).collect();
-            (request.shape(object, &columns, false)?, None)
+            (request.shape(object, &columns, false)?, columns, None)
         }
     };
     let all = metadata.metadata().clone();
@@ -84,7 +83,7 @@ pub(super) fn open(object: &Object, request: &Request<'_>, table: Option<(&Store
     source.plan(own.iter().copied());
     let metadata = guarded(|| parquet_footer::with_int96_units(metadata, &source, &own));
     let metadata = metadata.map_err(|reason| object.io_error(reason))?;
-    let leaves = projection(&metadata, &shape, request, table.as_ref());
+    let leaves = projection(&leaf_paths(&metadata, table.as_ref()), &columns, &shape, request);
     let correction = |&leaf: &usize| parquet_footer::correction(&metadata, &metadata.parquet_schema().column(leaf));
     let mut corrections: Vec<_> = leaves.iter().map(correction).collect();
     if corrections.iter().all(|correction| *correction == Correction::None) {
@@ -112,21 +111,11 @@ fn leaf_paths<'a>(metadata: &'a ArrowReaderMetadata, table: Option<&InTable>) ->
     own.map(|path| table.map_or(path.into(), |table| table.projection.path_in_table(path).into())).collect()
 }
 
-fn projection(
-    metadata: &ArrowReaderMetadata,
-    shape: &Shape,
-    request: &Request<'_>,
-    table: Option<&InTable>,
-) -> Vec<usize> {
-    let is_struct = |name: &&str| match table {
-        Some(table) => {
-            table.projection.fields().iter().any(|own| own.name == *name && matches!(own.kind, FieldType::Struct(_)))
-        }
-        None => {
-            metadata.schema().field_with_name(name).is_ok_and(|field| matches!(field.data_type(), DataType::Struct(_)))
-        }
+fn projection(paths: &[Cow<'_, [String]>], columns: &[Field], shape: &Shape, request: &Request<'_>) -> Vec<usize> {
+    let is_struct = |name: &&str| {
+        columns.iter().find(|own| own.name == *name).is_some_and(|own| matches!(own.kind, FieldType::Struct(_)))
     };
-    let (paths, value) = (leaf_paths(metadata, table), shape.column(Role::Value).filter(is_struct));
+    let value = shape.column(Role::Value).filter(is_struct);
     let roles_of = |root: &str| {
         let own = shape.roles.iter().filter(|(_, column)| column.starts_with(root));
         own.map(|(role, _)| *role).collect::<Vec<_>>()
