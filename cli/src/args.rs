@@ -39,6 +39,31 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Compare a job's sink with history and the log, record by record, up to its last commit
+    Verify {
+        /// The job file
+        job: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show where each consumer group would go on in a job's Kafka sink, or put it there
+    Groups {
+        /// The job file
+        job: PathBuf,
+        /// [default: all that have commits in the job's topics]
+        #[arg(value_name = "GROUP")]
+        groups: Vec<String>,
+        /// Commit the offsets in the sink's cluster
+        #[arg(long)]
+        apply: bool,
+        /// Where no offset is exact, take one that misses nothing that was copied, and may repeat records
+        #[arg(long)]
+        inexact: bool,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
     /// Rebuild the index of a files sink's folder from the files that it has now
     Reindex {
         /// The folder or URL, or the job file whose sink writes it
@@ -65,7 +90,7 @@ pub(crate) struct Cat {
     /// parquet, jsonl, json, csv, tsv, avro, text, bytes, sequence or console [default: from the files]
     #[arg(long, value_name = "FORMAT")]
     pub(crate) file_format: Option<String>,
-    /// bytes, json, connect-json or avro [default: json where the files hold decoded columns]
+    /// bytes, json, connect-json, avro or protobuf [default: json where the files hold decoded columns]
     #[arg(long, value_name = "FORMAT")]
     pub(crate) value_format: Option<String>,
     /// How text files spell keys and values: text or base64

@@ -5,15 +5,18 @@ mod cat;
 mod cat_advice;
 mod check;
 mod demo;
+mod groups;
 mod output;
 mod reindex;
 mod run;
 mod state;
+mod verify;
 
 use std::convert::Infallible;
 
 use args::{Arguments, Command};
 use clap::Parser;
+use hybrid_source_connectors::GroupRequest;
 use hybrid_source_connectors::job::{self, Connectors, Job};
 use hybrid_source_shell::exit::{self, Exit};
 use hybrid_source_shell::messages;
@@ -34,7 +37,10 @@ async fn start(connectors: Connectors) -> Infallible {
     let arguments = Arguments::parse();
     let bar = messages::install(arguments.messages);
     let span = match &arguments.command {
-        Command::Run { job, .. } | Command::Check { job, .. } => job::run::span(&job.display().to_string()),
+        Command::Run { job, .. }
+        | Command::Check { job, .. }
+        | Command::Verify { job, .. }
+        | Command::Groups { job, .. } => job::run::span(&job.display().to_string()),
         Command::Cat(_) => job::run::span("cat"),
         _ => tracing::Span::none(),
     };
@@ -57,6 +63,12 @@ async fn execute(command: Command, connectors: Connectors, bar: &indicatif::Prog
             outcome.await.map_err(cat_advice::with_flags)
         }
         Command::Check { job, json } => check::run(&Job::load_with(job, connectors)?, json).await,
+        Command::Verify { job, json } => verify::run(&Job::load_with(job, connectors)?, json).await,
+        Command::Groups { job, groups, apply, inexact, json } => {
+            let mut request = GroupRequest::default();
+            (request.groups, request.applies, request.allows_inexact) = (groups, apply, inexact);
+            groups::run(&Job::load_with(job, connectors)?, request, json).await
+        }
         Command::Reindex { url } => reindex::run(&url, connectors).await,
         Command::State { url, json } => state::run(&url, connectors, json).await,
     }

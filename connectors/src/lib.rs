@@ -45,12 +45,12 @@ pub use hybrid_source_handoff::{Cut, Gap, Handoff, OnAborted, OnGap, OnOverlap};
 pub use hybrid_source_job as job;
 #[cfg(feature = "kafka")]
 pub use hybrid_source_kafka::{
-    KafkaEnumerator, KafkaSink, KafkaSinkBuilder, KafkaSinkState, KafkaSource, KafkaSourceBuilder, KafkaSplit,
-    KafkaStart, KafkaState, KafkaStop, Partitioning,
+    CommitPlan, CommitStatus, GroupPlan, GroupRequest, KafkaEnumerator, KafkaSink, KafkaSinkBuilder, KafkaSinkState,
+    KafkaSource, KafkaSourceBuilder, KafkaSplit, KafkaStart, KafkaState, KafkaStop, Partitioning,
 };
 pub use hybrid_source_records::{
-    Message, OnError, Record, RecordSchema, Records, RecordsBuilder, Registry, TopicPartition, ValueFormat,
-    ValueOptions,
+    Encoding, Message, OnError, ProtobufMessage, Record, RecordSchema, Records, RecordsBuilder, Registry,
+    TopicPartition, ValueFormat, ValueOptions,
 };
 /// The version of object_store whose stores the sources take.
 pub use object_store;

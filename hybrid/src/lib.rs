@@ -41,7 +41,9 @@ pub use hybrid_source_state::{
     Checkpoint, CheckpointStore, Encoded, Shape, StateError, StateFile, Versioned, may_pass,
 };
 pub use reader_base::{BlockingSplitReader, FetchContext, SourceReaderBase, SplitReader};
-pub use sink::{Address, BoxSink, Pipeline, PipelineEvent, Recovery, Sink, SinkContext, apply_transform};
+pub use sink::{
+    Address, BoxSink, Pipeline, PipelineEvent, Recovery, Sink, SinkCheckpoint, SinkContext, apply_transform,
+};
 pub use source::{
     Backlog, Batch, Boundedness, Coverage, EnumeratorContext, ReaderContext, ReaderId, ReaderOutput, Source,
     SourceContext, SourceEvent, SourceReader, Split, SplitEnumerator, SplitId, StateOf,

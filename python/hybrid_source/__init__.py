@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from ._check import PartitionReport, Report, check
 from ._job import Job
+from ._migration import GroupsReport, VerifyReport, groups, verify
 from ._native import __version__
 from ._reader import Reader, read
 from ._run import Summary, Transform, run
@@ -30,6 +31,7 @@ __all__ = [
     "FencedError",
     "Gap",
     "GapError",
+    "GroupsReport",
     "HandoffError",
     "Job",
     "OffsetRange",
@@ -41,11 +43,14 @@ __all__ = [
     "Switch",
     "Transform",
     "UnavailableError",
+    "VerifyReport",
     "__version__",
     "check",
+    "groups",
     "read",
     "run",
     "run_async",
+    "verify",
 ]
 
 if TYPE_CHECKING:

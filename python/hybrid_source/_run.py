@@ -57,10 +57,8 @@ def run(
         raise TypeError(
             f"`stop` is a threading.Event, not {type(stop).__name__}; where Kafka stops is a key of the job"
         )
-    if transform is not None and not callable(transform):
-        raise TypeError(f"`transform` is a function, not {type(transform).__name__}")
     should_stop = (stop or threading.Event()).is_set
-    change = None if transform is None else _giving_a_batch(transform)
+    change = checked_transform(transform)
     outcome = _native.run(job_text(job), plain_switch(switch), from_checkpoint, change, should_stop)
     job_name: str | None
     if isinstance(outcome, tuple):
@@ -74,7 +72,13 @@ def run(
     return summary
 
 
-def _giving_a_batch(transform: Transform) -> Callable[[pa.RecordBatch], pa.RecordBatch]:
+def checked_transform(transform: Transform | None) -> Callable[[pa.RecordBatch], pa.RecordBatch] | None:
+    """One that always gives a batch."""
+    if transform is None:
+        return None
+    if not callable(transform):
+        raise TypeError(f"`transform` is a function, not {type(transform).__name__}")
+
     def change(batch: pa.RecordBatch) -> pa.RecordBatch:
         changed = transform(batch)
         if isinstance(changed, pa.Table | pa.RecordBatch) and changed.shape == (0, 0):

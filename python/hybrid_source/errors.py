@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._check import Report
+from typing import Any
 
 
 class Error(Exception):
@@ -14,8 +11,8 @@ class Error(Exception):
 
     help: str | None = None
     """What to do about it. The message ends with this too."""
-    report: Report | None = None
-    """What `check` had found by then."""
+    report: Any = None
+    """What `check`, `verify` or `groups` had found, or else `None`."""
 
 
 class ConfigError(Error):
@@ -31,7 +28,7 @@ class UnavailableError(Error):
 
 
 class HandoffError(Error):
-    """Going on would lose or repeat records."""
+    """Going on would lose or repeat records, or the sink differs from the source."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ mod export;
 mod host;
 mod job;
 mod logs;
+mod migration;
 mod reader;
 mod run;
 mod sliced;
@@ -22,6 +23,8 @@ mod _native {
 
     #[pymodule_export]
     use crate::job::{JobText, check};
+    #[pymodule_export]
+    use crate::migration::{groups, verify};
     #[pymodule_export]
     use crate::reader::{Reader, read};
     #[pymodule_export]

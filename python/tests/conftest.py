@@ -1,22 +1,33 @@
 """The tests need a real broker and the `hybrid` command, which cargo builds into $HYBRID_TEST_BUILD."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import table_writers
+from clusters import Cluster, broker
 from project import Project
-from shop import BUILD, Shop
+from shop import Shop
 
 
 @pytest.fixture(scope="session")
 def brokers():
-    with subprocess.Popen([BUILD / "examples/broker"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as broker:
-        address = broker.stdout.readline().decode().strip()
-        assert address, "the broker did not start"
+    with broker() as [address]:
         yield address
+
+
+@pytest.fixture(scope="session")
+def old(brokers):
+    """The cluster that a migration leaves."""
+    return Cluster(brokers)
+
+
+@pytest.fixture(scope="session")
+def new():
+    """A second one, with Kafka's usual retention."""
+    with broker("log.retention.ms=604800000") as [address]:
+        yield Cluster(address)
 
 
 @pytest.fixture

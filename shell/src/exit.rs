@@ -6,7 +6,7 @@ pub const EXIT_CODES: &str = "Exit codes:
   0         done, or an unbounded job was stopped
   1         failed while running
   2         the command line or the job is wrong
-  3         the handoff would lose or repeat records
+  3         records would be lost or repeated, or the sink differs
   4         another run took over the checkpoint
   130, 143  a bounded job was stopped before its end";
 

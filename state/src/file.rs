@@ -123,6 +123,13 @@ impl StateFile {
         Ok(Self { content: Content::Open(Arc::new(file)), ..self.clone() })
     }
 
+    /// Frees its memory, for a file that has been saved and will not be read again in this run.
+    pub fn drop_content(&mut self) {
+        if let Content::Memory(_) = self.content {
+            self.content = Content::Absent;
+        }
+    }
+
     pub(crate) fn in_memory(&self) -> Result<Self, StateError> {
         Ok(Self { content: Content::Memory(self.read(0..self.length)?), ..self.clone() })
     }

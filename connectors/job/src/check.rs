@@ -11,6 +11,7 @@ use hybrid_source_files::ArchiveSource;
 use hybrid_source_handoff::{Cut, LiveLog, Sequel};
 use hybrid_source_kafka::KafkaSource;
 use hybrid_source_records::blocking::unblock;
+use hybrid_source_records::rewrite::Purpose;
 use hybrid_source_records::{Records, TopicPartition};
 use tracing::Instrument;
 
@@ -126,15 +127,18 @@ impl Job {
     async fn follow(&self, stream: &mut SourceStream<HybridSource<Records>>, report: &mut CheckReport) -> Result<()> {
         let mut source_index = JobState::of(&stream.snapshot()?)?.map_or(0, |state| state.source_index);
         let ends_live = self.sources.last().is_some_and(|last| last.0.role() == Role::Live);
-        let sink_check = match self.sink() {
-            Some(JobSink::Kafka(sink)) => Some(sink.record_check().await?),
+        let mut rehearsal = match self.sink() {
+            Some(JobSink::Kafka(sink)) => Some(sink.rehearsal(stream.schema(), Purpose::Check)),
             _ => None,
         };
         let (mut messages, mut seconds) = (0, 0);
         while let Some(event) = stream.try_next().await? {
             let is_live = ends_live && source_index + 1 == self.sources.len();
-            if let (Event::Batch(batch), Some(check)) = (&event, &sink_check) {
-                check(batch)?;
+            if let Event::Batch(batch) = &event
+                && let Some(mut own) = rehearsal.take()
+            {
+                let batch = batch.clone();
+                rehearsal = Some(unblock(move || own.check(batch).map(|()| own)).await?);
             }
             match event {
                 Event::Batch(batch) if is_live => messages += batch.len(),

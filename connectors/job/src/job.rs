@@ -35,6 +35,25 @@ pub struct Job {
     rate: Option<Rate>,
     sink: Option<MakeSink>,
     name: String,
+    pub(crate) recipe: Recipe,
+}
+
+/// What a job was made of, to make one like it.
+#[derive(Clone)]
+pub(crate) struct Recipe {
+    pub(crate) spec: JobSpec,
+    base: PathBuf,
+    connectors: Connectors,
+    value: ValueOptions,
+}
+
+impl Recipe {
+    pub(crate) fn without_sink(self) -> JobBuilder {
+        let Self { mut spec, base, connectors, value } = self;
+        spec.sink = None;
+        spec.settings.remove("checkpoint");
+        Job::builder(spec).base(base).connectors(connectors).value(|_| value)
+    }
 }
 
 /// Turns a [`JobSpec`] into a [`Job`].
@@ -82,6 +101,7 @@ impl JobBuilder {
             Some(name) => error.context(name),
             None => error.context(format!("source {}", index + 1)),
         };
+        let whole = spec.clone();
         let mut root = Section::new(String::new(), spec.settings);
         root.allow_only(&[&JobSpec::READING_KEYS[..], &["checkpoint", "source", "sink"]].concat())?;
         let parallelism = root.count("parallelism")?.map(|readers| usize::try_from(readers).unwrap_or(usize::MAX));
@@ -123,6 +143,7 @@ impl JobBuilder {
             rate,
             sink,
             name,
+            recipe: Recipe { spec: whole, base, connectors, value },
         };
         for number in chain::unjoined(&job.sources) {
             job.span().in_scope(|| warn_of_own_start(format!("source {number}")));

@@ -6,11 +6,14 @@
 //! | Add a `type` of source or sink | [`Connectors`] |
 //! | Run one, and watch it | [`Job::runner`], [`run::Status`] |
 //! | Try one | [`Job::check`] |
+//! | Prove its output, and move consumers to it | [`Job::verify`], [`Job::groups`] |
 //! | Read a checkpoint | [`JobState`] |
 //! | Divide one among machines | [`slices`] |
 
 mod chain;
 mod check;
+mod committed;
+mod groups;
 mod job;
 mod query_state;
 mod registry;
@@ -27,8 +30,10 @@ mod state;
 pub mod stdout;
 mod switch;
 mod table;
+mod verify;
 
 pub use check::{CheckReport, PartitionReport};
+pub use groups::GroupsReport;
 pub use job::{Job, JobBuilder, checkpoints_at};
 pub use query_state::StoredQuery;
 pub use registry::{Connectors, Keys, Shared};
@@ -41,3 +46,4 @@ pub use state::JobState;
 pub use switch::FinishedSplit;
 /// The version of TOML whose tables a [`JobSpec`] holds.
 pub use toml;
+pub use verify::{Difference, VerifiedPartition, VerifyReport};

@@ -43,9 +43,13 @@ impl CheckReport {
             "lacks": self.lacks,
             "assumptions": self.assumptions,
             "gaps": self.gaps().iter().map(Gap::to_string).collect::<Vec<_>>(),
-            "error": self.error.as_ref().map(|error| json!({"message": error.message(), "help": error.help()})),
+            "error": error_json(self.error.as_ref()),
         })
     }
+}
+
+pub(crate) fn error_json(error: Option<&hybrid_source::Error>) -> Value {
+    error.map(|error| json!({"message": error.message(), "help": error.help()})).into()
 }
 
 /// A cut, as `check` and `state` show it.

@@ -7,7 +7,7 @@ use hybrid_source::{CheckpointStore, Error, Result, Watermarks};
 use hybrid_source_files::open_cloud;
 use hybrid_source_handoff::{Handoff, OnAborted, OnGap, OnOverlap};
 use hybrid_source_records::time::parse_time;
-use hybrid_source_records::{OnError, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
+use hybrid_source_records::{OnError, ProtobufMessage, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
 use toml::Value;
 
 use crate::section::Section;
@@ -18,35 +18,30 @@ pub(crate) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
         ("json", ValueFormat::Json),
         ("avro", ValueFormat::Avro),
         ("connect-json", ValueFormat::ConnectJson),
+        ("protobuf", ValueFormat::Protobuf),
     ];
     let policies = [("fail", OnError::Fail), ("skip", OnError::Skip), ("skip_all", OnError::SkipAll)];
-    let format = match section.take("format") {
-        None => None,
-        Some(Value::String(name)) if name.eq_ignore_ascii_case("protobuf") => {
-            return Err(section
-                .error("format", "is \"protobuf\", which is not supported")
-                .with_help("use \"bytes\", and decode the values yourself"));
-        }
-        Some(name) => Section::new("value.".into(), [("format".to_owned(), name)].into_iter().collect())
-            .choice("format", &formats)?,
+    let format = section.choice("format", &formats)?;
+    let registry = section
+        .section("registry")?
+        .map(|mut own| registry(&mut own).and_then(|found| own.finish().map(|()| found)))
+        .transpose()?;
+    let is_protobuf = format.map(|format| format == ValueFormat::Protobuf);
+    let mut options = match (schema_file(&mut section, base, is_protobuf)?, format) {
+        (Some(SchemaFile::Avro(text)), None | Some(ValueFormat::Avro)) => ValueOptions::avro(text),
+        (Some(SchemaFile::Protobuf(message)), _) => ValueOptions::protobuf(message),
+        (Some(_), _) => return Err(section.error("schema", "needs value.format = \"avro\" or \"protobuf\"")),
+        (None, Some(format)) => ValueOptions::of_format(format),
+        (None, None) if registry.is_some() => ValueOptions::of_format(ValueFormat::Avro),
+        (None, None) => ValueOptions::new(),
     };
-    let read = |path: String| {
-        std::fs::read_to_string(base.join(&path))
-            .map_err(|error| Error::config(format!("value.schema: cannot read {path}: {error}")))
-    };
-    let avro_schema = section.string("schema")?.map(read).transpose()?;
-    let registry = section.section("registry")?.map(registry).transpose()?;
-    let is_avro = avro_schema.is_some() || registry.is_some();
-    if is_avro && format.is_some_and(|format| format != ValueFormat::Avro) {
-        return Err(section.error("schema", "and value.registry need value.format = \"avro\""));
+    if section.has("message") {
+        return Err(section
+            .error("message", "needs a .proto file in value.schema; with a registry, each message names its own"));
     }
-    let mut options = match (avro_schema, registry, format) {
-        (Some(schema), Some(registry), _) => ValueOptions::avro(schema).registry(registry),
-        (Some(schema), None, _) => ValueOptions::avro(schema),
-        (None, Some(registry), _) => ValueOptions::avro_registry(registry),
-        (None, None, Some(format)) => ValueOptions::of_format(format),
-        (None, None, None) => ValueOptions::new(),
-    };
+    if let Some(registry) = registry {
+        options = options.registry(registry);
+    }
     for (name, type_name) in section.pairs("fields")? {
         options = options.field(name, type_name);
     }
@@ -67,10 +62,26 @@ pub(crate) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
     section.finish().map(|()| options)
 }
 
-fn registry(mut section: Section) -> Result<Registry> {
+pub(crate) enum SchemaFile {
+    Avro(String),
+    Protobuf(ProtobufMessage),
+}
+
+/// Takes `schema`, and for Protobuf `message`. Where no format is given, the file's name says which it is.
+pub(crate) fn schema_file(section: &mut Section, base: &Path, is_protobuf: Option<bool>) -> Result<Option<SchemaFile>> {
+    let Some(name) = section.string("schema")? else { return Ok(None) };
+    let schema = if is_protobuf.unwrap_or(name.to_lowercase().ends_with(".proto")) {
+        ProtobufMessage::load(base.join(&name), section.string("message")?.as_deref()).map(SchemaFile::Protobuf)
+    } else {
+        let text = hybrid_source_records::text::read(&base.join(&name));
+        text.map(SchemaFile::Avro).map_err(|error| Error::config(format!("cannot read {name}: {error}")))
+    };
+    schema.map(Some).map_err(section.at("schema"))
+}
+
+pub(crate) fn registry(section: &mut Section) -> Result<Registry> {
     let registry = Registry::new(section.required_string("url")?);
     let (username, password) = (section.string("username")?, section.string("password")?);
-    section.finish()?;
     Ok(match (username, password) {
         (None, None) => registry,
         (username, password) => registry.login(username.unwrap_or_default(), password.unwrap_or_default()),

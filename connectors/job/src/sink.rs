@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use hybrid_source::{BoxSink, Result, Sink};
 use hybrid_source_files::{FileFormat, FileSink, TimeFolders};
-use hybrid_source_kafka::{KafkaSink, Partitioning};
-use hybrid_source_records::Records;
+use hybrid_source_kafka::{KafkaSink, KafkaSinkBuilder, Partitioning};
+use hybrid_source_records::{Encoding, Records};
 
+use crate::settings::{SchemaFile, registry, schema_file};
 use crate::spec::{expand_table, parse_table};
 use crate::{Connectors, Keys, Section};
 
@@ -23,6 +24,12 @@ pub(crate) const KAFKA_KEYS: Keys = Keys {
         "partitioning",
         "timestamp",
         "retention",
+        "create_topics",
+        "topic_settings",
+        "encode",
+        "schema",
+        "message",
+        "registry",
     ],
     lists: &["brokers"],
 };
@@ -90,7 +97,7 @@ pub(crate) fn files(section: &mut Section, base: &Path) -> Result<MakeSink> {
     Ok(Box::new(move || JobSink::Files(make())))
 }
 
-pub(crate) fn kafka(section: &mut Section, _: &Path) -> Result<MakeSink> {
+pub(crate) fn kafka(section: &mut Section, base: &Path) -> Result<MakeSink> {
     let brokers = section.strings("brokers")?;
     let mut builder =
         KafkaSink::builder(section.required("brokers", brokers)?.join(","), section.required_string("topic")?);
@@ -114,6 +121,40 @@ pub(crate) fn kafka(section: &mut Section, _: &Path) -> Result<MakeSink> {
     if let Some(retention) = section.typed("retention", "a duration such as \"30d\", or \"forever\"", length)? {
         builder = builder.retention(retention);
     }
+    builder = builder.create_topics(section.flag("create_topics")?.unwrap_or(false));
+    for (name, value) in section.pairs("topic_settings")? {
+        builder = builder.topic_setting(name, value);
+    }
+    builder = with_formats(builder, section, base)?;
     let make = builder.build().map_err(|error| error.context("sink"))?.into_maker();
     Ok(Box::new(move || JobSink::Kafka(make())))
+}
+
+fn with_formats(mut builder: KafkaSinkBuilder, section: &mut Section, base: &Path) -> Result<KafkaSinkBuilder> {
+    let encodings = [
+        ("avro", Encoding::Avro),
+        ("protobuf", Encoding::Protobuf),
+        ("json", Encoding::Json),
+        ("connect-json", Encoding::ConnectJson),
+    ];
+    let encoding = section.choice("encode", &encodings)?;
+    if let Some(encoding) = encoding {
+        builder = builder.encode(encoding);
+    }
+    builder = match schema_file(section, base, encoding.map(|encoding| encoding == Encoding::Protobuf))? {
+        Some(SchemaFile::Avro(text)) => builder.avro_schema(text),
+        Some(SchemaFile::Protobuf(message)) => builder.protobuf(message),
+        None => builder,
+    };
+    if let Some(name) = section.string("message")? {
+        builder = builder.message(name);
+    }
+    let Some(mut own) = section.section("registry")? else { return Ok(builder) };
+    builder = builder.registry(registry(&mut own)?);
+    for (key, is_framed) in [("framed", true), ("unframed", false)] {
+        for subject in own.strings(key)?.unwrap_or_default() {
+            builder = builder.framed(subject, is_framed);
+        }
+    }
+    own.finish().map(|()| builder)
 }

@@ -1,13 +1,10 @@
 //! A job as data.
 
-use std::io::Read;
 use std::path::Path;
 
 use hybrid_source::{Error, Result};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
-
-const MOST_BYTES: u64 = 4 << 20;
 
 /// The keys of a job file, unchecked. It can be read and written in any format that serde has.
 ///
@@ -97,14 +94,7 @@ fn spell_times(value: &mut Value) {
 }
 
 fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file.take(MOST_BYTES + 1)).read_to_string(&mut text));
-    match read {
-        Ok(length) if length as u64 <= MOST_BYTES => Ok(text),
-        Ok(_) => Err(Error::config("it is longer than the limit of 4 MiB for a job file")),
-        Err(error) => Err(Error::config(format!("cannot read the job file: {error}"))),
-    }
+    hybrid_source_records::text::read(path).map_err(|error| Error::config(format!("cannot read the job file: {error}")))
 }
 
 pub(crate) fn parse_table(text: &str) -> Result<Table> {

@@ -6,6 +6,7 @@ use hybrid_source::{
 use hybrid_source_files::{ArchiveSplit, ArchiveState, FileSplit, FileState};
 use hybrid_source_handoff::Cut;
 use hybrid_source_kafka::{KafkaSplit, KafkaState};
+use hybrid_source_records::TopicPartition;
 
 use crate::StoredQuery;
 
@@ -25,6 +26,8 @@ pub struct JobState {
     pub finished_files: Vec<FileSplit>,
     /// How far each partition of an archive has been read, and whether that is its end.
     pub archive: Vec<(Cut, bool)>,
+    /// Where those ended that are finished. No cut is kept for them unless a source follows.
+    pub(crate) archive_ends: Vec<(TopicPartition, i64)>,
     /// Kafka's positions.
     pub kafka: Vec<KafkaSplit>,
     /// Where Kafka last took over.
@@ -74,6 +77,7 @@ impl JobState {
         } else if state.is::<ArchiveState>() {
             let archive: ArchiveState = state.decode()?;
             self.archive.extend(archive.waiting()?.iter().flat_map(ArchiveSplit::cuts).map(|cut| (cut.clone(), false)));
+            self.archive_ends.extend(archive.finished_ends());
             self.archive.extend(archive.cuts(&[]).into_iter().map(|cut| (cut, true)));
         } else if state.is::<KafkaState>() {
             let kafka: KafkaState = state.decode()?;

@@ -142,15 +142,7 @@ impl KafkaSourceBuilder {
         self.topics.extend(self.partitions.iter().map(|partition| partition.topic().to_owned()));
         self.topics.sort();
         self.topics.dedup();
-        let is_legal = |topic: &&String| {
-            (1..250).contains(&topic.len()) && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        };
-        if let Some(topic) = self.topics.iter().find(|topic| !is_legal(topic)) {
-            return Err(Error::config(format!(
-                "`{}` is not a topic name, which has only letters, digits, `.`, `_` and `-`",
-                topic.escape_debug()
-            )));
-        }
+        self.topics.iter().try_for_each(|topic| check_topic_name(topic))?;
         let (identity, topics) = match self.pattern {
             None if partitions.is_empty() => (format!("kafka {}", self.topics.join(" ")), Topics::Named(self.topics)),
             None => (format!("kafka {}", partitions.join(" ")), Topics::Named(self.topics)),
@@ -180,4 +172,14 @@ impl KafkaSourceBuilder {
         };
         Ok(KafkaSource { settings: Arc::new(settings), has_archive: false })
     }
+}
+
+pub(crate) fn check_topic_name(topic: &str) -> Result<()> {
+    if (1..250).contains(&topic.len()) && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
+        return Ok(());
+    }
+    Err(Error::config(format!(
+        "`{}` is not a topic name, which has only letters, digits, `.`, `_` and `-`, and at most 249",
+        topic.escape_debug()
+    )))
 }

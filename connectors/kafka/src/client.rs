@@ -65,6 +65,26 @@ const DEFAULTS: [(&str, &str); 7] = [
 pub(crate) struct Connection {
     pub(crate) brokers: String,
     pub(crate) options: BTreeMap<String, String>,
+    #[cfg(feature = "tls")]
+    pub(crate) tokens: crate::oauth::Tokens,
+}
+
+/// Where the tokens of SASL/OAUTHBEARER come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SignIn {
+    Oidc,
+    Msk,
+}
+
+/// Keeps a librdkafka client signed in. It must be dropped before that.
+pub(crate) struct Login {
+    #[cfg(feature = "tls")]
+    _renewal: Option<crate::oauth::Renewal>,
+}
+
+/// Whether it is for the tokens that we get ourselves, and so not for librdkafka.
+pub(crate) fn is_for_tokens(key: &str) -> bool {
+    key.starts_with("sasl.oauthbearer.") || key.starts_with("aws.") || key == "https.ca.location"
 }
 
 impl Connection {
@@ -85,7 +105,16 @@ impl Connection {
         }
         if self.protocol().starts_with("sasl") && self.mechanism().is_empty() {
             return Err(Error::config("security.protocol asks for SASL, and there is no option sasl.mechanism")
-                .with_help("set it to PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512"));
+                .with_help("set it to PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM"));
+        }
+        match self.sign_in() {
+            #[cfg(feature = "tls")]
+            Some(sign_in) => self.validate_sign_in(sign_in)?,
+            #[cfg(not(feature = "tls"))]
+            Some(_) => {
+                return Err(Error::config("this build has no OAUTHBEARER").with_help("build with the `tls` feature"));
+            }
+            None => {}
         }
         self.config(&[]).create_native_config().map(drop).map_err(|error| self.error("use the Kafka options", &error))
     }
@@ -112,6 +141,26 @@ impl Connection {
 
     pub(crate) fn mechanism(&self) -> &str {
         self.option("sasl.mechanisms").or(self.option("sasl.mechanism")).unwrap_or_default()
+    }
+
+    /// `None` also where librdkafka makes unsecured tokens by itself.
+    pub(crate) fn sign_in(&self) -> Option<SignIn> {
+        let method = self.option("sasl.oauthbearer.method").unwrap_or_default();
+        match self.mechanism().to_uppercase().as_str() {
+            "AWS_MSK_IAM" => Some(SignIn::Msk),
+            "OAUTHBEARER" if method.eq_ignore_ascii_case("aws_msk_iam") => Some(SignIn::Msk),
+            "OAUTHBEARER" if self.option("enable.sasl.oauthbearer.unsecure.jwt").is_none() => Some(SignIn::Oidc),
+            _ => None,
+        }
+    }
+
+    /// Blocks.
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    pub(crate) fn log_in<C: ClientContext>(&self, client: &rdkafka::client::Client<C>) -> Result<Login> {
+        Ok(Login {
+            #[cfg(feature = "tls")]
+            _renewal: self.sign_in().map(|_| crate::oauth::Renewal::start(self, client.native_ptr())).transpose()?,
+        })
     }
 
     /// What a question about committed records becomes in a job that reads uncommitted ones.
@@ -162,7 +211,11 @@ impl Connection {
         // Or else OpenSSL frees itself at exit, and a client's threads that still run crash the process.
         #[cfg(feature = "tls")]
         openssl::init();
-        let own = self.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let has_tokens = self.sign_in().is_some();
+        let is_ours = |key: &str| has_tokens && (is_for_tokens(key) || key.starts_with("sasl.mechanism"));
+        let own =
+            self.options.iter().map(|(key, value)| (key.as_str(), value.as_str())).filter(|(key, _)| !is_ours(key));
+        let own = own.chain(has_tokens.then_some(("sasl.mechanism", "OAUTHBEARER")));
         let fetch_bytes = FETCH_BYTES.to_string();
         let small = Some(("fetch.max.bytes", fetch_bytes.as_str()))
             .filter(|_| !LARGE_FETCHES.iter().any(|key| self.options.contains_key(*key)));
@@ -174,7 +227,8 @@ impl Connection {
 
     pub(crate) fn consumer(&self, overrides: &[(&str, &str)]) -> Result<Client> {
         let consumer = self.config(overrides).create_with_context(Trouble::default());
-        Ok(Client(Some(consumer.map_err(|error| self.error("use the Kafka options", &error))?)))
+        let consumer: BaseConsumer<_> = consumer.map_err(|error| self.error("use the Kafka options", &error))?;
+        Ok(Client(Some((self.log_in(consumer.client())?, consumer))))
     }
 
     pub(crate) fn error(&self, action: &str, error: &KafkaError) -> Error {
@@ -265,7 +319,7 @@ impl ClientContext for Trouble {
 
 impl ConsumerContext for Trouble {}
 
-pub(crate) struct Client(Option<BaseConsumer<Trouble>>);
+pub(crate) struct Client(Option<(Login, BaseConsumer<Trouble>)>);
 
 impl Client {
     /// For a client with no partitions assigned.
@@ -279,7 +333,7 @@ impl Deref for Client {
     type Target = BaseConsumer<Trouble>;
 
     fn deref(&self) -> &Self::Target {
-        self.0.as_ref().expect("the consumer is taken only on drop")
+        &self.0.as_ref().expect("the consumer is taken only on drop").1
     }
 }
 

@@ -17,6 +17,7 @@ use crate::cursor::Hole;
 use crate::direct::{Direct, reason_for_librdkafka};
 use crate::extents::Extents;
 use crate::fetch::{Access, Fetcher, NeedsLibrdkafka, Topic, Untold};
+use crate::group::Group;
 use crate::holes::Holes;
 use crate::librdkafka::Librdkafka;
 use crate::refusals::same_topic;
@@ -264,7 +265,19 @@ impl Cluster {
 
     /// Partitions with no commit are left out.
     pub(crate) fn committed(&self, partitions: &[TopicPartition], group: &str) -> Result<Offsets> {
-        self.librdkafka.committed(partitions, group)
+        let commits = Group::new(group.into(), &self.connection)?.commits(partitions)?;
+        Ok(commits.into_iter().map(|(partition, commit)| (partition, commit.offset)).collect())
+    }
+
+    /// The consumer groups that the user may see, and whether each has members.
+    pub(crate) fn groups(&self) -> Result<BTreeMap<String, bool>> {
+        self.librdkafka.groups()
+    }
+
+    /// Unlike [`LiveLog::may_be_compacted`], it is false where the cluster does not say.
+    pub(crate) fn is_known_to_be_compacted(&self, topic: &str) -> Result<bool> {
+        let policy = self.settings_of(topic)?.ok().and_then(|mut settings| settings.remove("cleanup.policy"));
+        Ok(self.compacted.unwrap_or(policy.is_some_and(|policy| policy.contains("compact"))))
     }
 
     /// A topic's settings, or else why the cluster does not tell them.

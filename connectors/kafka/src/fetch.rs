@@ -159,10 +159,13 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// As the answer to a question of the handoff, which does not compare headers.
+    /// As the answer to a question of the handoff, which does not compare headers. One may name the value's schema.
     pub(crate) fn decoded(&self, partition: &TopicPartition, schema: &RecordSchema) -> Result<Next> {
         let mut builder = RecordsBuilder::unprimed(schema)?;
-        let mut message = Message::default();
+        let (mut message, mut headers) = (Message::default(), Vec::new());
+        if schema.has_registry() && self.read_headers(&mut headers).is_ok() {
+            message.headers = &headers;
+        }
         message.topic = Some(partition.topic());
         message.timestamp = self.timestamp;
         message.key = self.key;

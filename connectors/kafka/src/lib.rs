@@ -2,10 +2,12 @@
 //!
 //! Jobs use these through `hybrid-source-connectors`.
 
+mod admin;
 mod batch;
 mod builder;
 mod client;
 mod cluster;
+mod copy;
 mod cursor;
 mod deadline;
 mod decode;
@@ -17,7 +19,10 @@ mod fetch;
 pub mod fuzz;
 mod group;
 mod holes;
+mod ledger;
 mod librdkafka;
+#[cfg(feature = "tls")]
+mod oauth;
 mod plan;
 mod position;
 mod reader;
@@ -32,9 +37,13 @@ mod state;
 mod wire;
 
 pub use builder::KafkaSourceBuilder;
+pub use copy::{
+    CommitPlan, CommitStatus, CopiedTopic, GroupPlan, GroupRequest, KafkaCopy, Origin, OriginCursor, Origins,
+    SourcePositions,
+};
 pub use enumerator::KafkaEnumerator;
 pub use position::{KafkaStart, KafkaStop};
-pub use sink::{KafkaSink, KafkaSinkBuilder, KafkaSinkState, Partitioning};
+pub use sink::{KafkaSink, KafkaSinkBuilder, KafkaSinkState, Partitioning, Rehearsal};
 pub use source::KafkaSource;
 use source::Settings;
 pub use split::KafkaSplit;

@@ -6,8 +6,8 @@ use hybrid_source_records::{Message, RecordSchema, RecordsBuilder, ValueFormat, 
 
 use crate::cluster::Cluster;
 
-pub(crate) const MIXES_FORMATS: &str = "the output would be part JSON and part something else; remove `encode`, set \
-     value.format to the topic's, and write the decoded records to files or standard output";
+pub(crate) const MIXES_FORMATS: &str = "the output would be part JSON and part something else; remove the source's `encode`, \
+     and set value.format to the topic's; a Kafka sink then needs an `encode` of its own";
 
 impl Cluster {
     /// Takes the fields from the messages, or completes those that the files have shown.
@@ -21,7 +21,7 @@ impl Cluster {
         }
         if schema.is_decoded() && (schema.is_open() || files.is_some()) {
             let (mut all, mut topic) = (files.unwrap_or_default(), Sample::default());
-            self.sample(|name, message| topic.add_message(message, Some(name), schema))?;
+            self.sample(schema, |name, message| topic.add_message(message, Some(name), schema))?;
             all.extend_with_topic(topic);
             all.settle(schema)?;
             schema.take_sample();
@@ -32,7 +32,7 @@ impl Cluster {
 
     fn require_json(&self, schema: &RecordSchema) -> Result<()> {
         let (mut all, mut others) = (0, 0);
-        self.sample(|_, message| {
+        self.sample(schema, |_, message| {
             let is_other = !message.trim_ascii_start().starts_with(b"{") || is_not_plain_json(message, schema);
             (all, others) = (all + 1, others + usize::from(is_other));
             Ok(())
@@ -49,7 +49,7 @@ impl Cluster {
     /// How many of the newest messages can be decoded.
     pub(crate) fn count_good(&self, schema: &RecordSchema) -> Result<u64> {
         let (mut builder, mut unlike) = (RecordsBuilder::unprimed(schema)?, 0);
-        self.sample(|topic, value| {
+        self.sample(schema, |topic, value| {
             unlike += usize::from(encodes_columns(schema) && is_not_plain_json(value, schema));
             let mut message = Message::default();
             message.topic = Some(topic);

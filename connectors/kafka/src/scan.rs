@@ -1,11 +1,13 @@
 //! Reads of many partitions beside the job's own: for a time, for landmarks, and for a sample. Every call blocks.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use hybrid_source::{Error, Result};
 use hybrid_source_handoff::{Landmarks, LiveLog};
 use hybrid_source_records::TopicPartition;
+use hybrid_source_records::registry::framing::VALUE_HEADER;
 use rdkafka::types::RDKafkaErrorCode as Code;
 
 use crate::client::{FETCH_WAITS, SILENCES};
@@ -49,7 +51,37 @@ impl AtTime {
     }
 }
 
+/// A schema's id may be in a header.
+fn with_id_in_front<'a>(value: &'a [u8], message: &Record<'a>) -> Cow<'a, [u8]> {
+    let mut headers = Vec::new();
+    let is_read = message.read_headers(&mut headers).is_ok();
+    match headers.into_iter().rfind(|(name, _)| is_read && *name == VALUE_HEADER) {
+        Some((_, Some(id))) => [id, value].concat().into(),
+        _ => value.into(),
+    }
+}
+
 impl Cluster {
+    /// Whether these offsets have a committed record from before `time`, or have expired in part.
+    pub(crate) fn may_have_older(
+        &self,
+        partition: &TopicPartition,
+        offsets: std::ops::Range<i64>,
+        time: i64,
+    ) -> Result<bool> {
+        if offsets.is_empty() {
+            return Ok(false);
+        }
+        let mut has_older = self.logs(std::slice::from_ref(partition))?.values().any(|log| offsets.start < log.start);
+        if !has_older {
+            self.scan([(partition.clone(), offsets.start)].into(), |_, message| {
+                has_older = message.offset < offsets.end && message.timestamp.is_some_and(|own| own < time);
+                !has_older && message.offset + 1 < offsets.end
+            })?;
+        }
+        Ok(has_older)
+    }
+
     /// Shows `visit` each partition's committed records from its offset on, for as long as it gives true.
     /// No offset may be past an open transaction, where a broker does not answer.
     fn scan(&self, mut open: Offsets, mut visit: impl FnMut(&TopicPartition, &Record<'_>) -> bool) -> Result<Endings> {
@@ -265,7 +297,11 @@ impl Cluster {
     }
 
     /// Passes on the newest values of some partitions, each with its topic.
-    pub(crate) fn sample(&self, mut take: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn sample(
+        &self,
+        schema: &hybrid_source_records::RecordSchema,
+        mut take: impl FnMut(&str, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let partitions = self.describe()?.partitions;
         let (logs, stable) = (self.logs(&partitions)?, self.stable_ends(&partitions)?);
         let mut filled: Vec<_> = logs.iter().filter(|(partition, log)| log.start < stable[partition]).collect();
@@ -278,7 +314,10 @@ impl Cluster {
         let mut outcome = Ok(());
         self.scan(filled.into_iter().map(start).collect(), |partition, message| {
             if let Some(value) = message.value.filter(|_| outcome.is_ok()) {
-                outcome = take(partition.topic(), value);
+                outcome = take(
+                    partition.topic(),
+                    &if schema.has_registry() { with_id_in_front(value, message) } else { value.into() },
+                );
             }
             outcome.is_ok() && message.offset + 1 < stable[partition]
         })?;

@@ -1,5 +1,7 @@
 //! The source, and its settings.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -9,9 +11,10 @@ use hybrid_source::{
 };
 use hybrid_source_handoff::{Handoff, Handover, LiveLog, LiveSource, TimeCut};
 use hybrid_source_records::blocking::unblock;
-use hybrid_source_records::{RecordSchema, Records, ValueOptions};
+use hybrid_source_records::{RecordSchema, Records, SourceTopics, TopicPartition, ValueOptions, count_partitions};
 
-use crate::cluster::{Cluster, Offsets, Topics};
+use crate::admin::Admin;
+use crate::cluster::{Cluster, Described, Offsets, Topics};
 use crate::plan::Cause;
 use crate::position::{Start, Stop};
 use crate::{KafkaEnumerator, KafkaSourceBuilder, KafkaSplit, KafkaStart, KafkaState, group, reader};
@@ -71,10 +74,44 @@ impl KafkaSource {
     }
 
     /// The offsets that each partition holds now. Blocks.
-    pub fn logs(
-        &self,
-    ) -> Result<std::collections::BTreeMap<hybrid_source_records::TopicPartition, std::ops::Range<i64>>> {
+    pub fn logs(&self) -> Result<BTreeMap<TopicPartition, Range<i64>>> {
         self.settings.cluster.logs(&self.settings.cluster.describe()?.partitions)
+    }
+
+    /// Where the first open transaction begins, or else the log ends, in each partition that is known to be compacted. Blocks.
+    pub fn compacted_ends(&self) -> Result<Offsets> {
+        let cluster = &self.settings.cluster;
+        let Described { ids, mut partitions } = cluster.describe()?;
+        for topic in ids.keys() {
+            if !cluster.is_known_to_be_compacted(topic)? {
+                partitions.retain(|partition| partition.topic() != topic);
+            }
+        }
+        cluster.stable_ends(&partitions)
+    }
+}
+
+/// What a sink may ask of the source's cluster.
+struct Offer(Arc<Cluster>);
+
+impl SourceTopics for Offer {
+    fn partition_counts(&self, _: &RecordSchema) -> Result<BTreeMap<String, i32>> {
+        Ok(count_partitions(&self.0.describe_whole()?.partitions))
+    }
+
+    fn settings(&self, topic: &str) -> Result<Option<BTreeMap<String, String>>> {
+        if !self.0.reads(topic) || self.0.topic(topic)?.is_none() {
+            return Ok(None);
+        }
+        Admin::new(&self.0.connection)?.own_settings(topic).map(Some)
+    }
+
+    fn avoid(&self, output: &Address) -> Result<()> {
+        let topic = &output.path;
+        if self.0.reads(topic) && self.0.address(topic) == *output {
+            return Err(Address::refusal(format!("the topic `{topic}`")));
+        }
+        Ok(())
     }
 }
 
@@ -132,11 +169,7 @@ impl Source for KafkaSource {
     }
 
     fn avoid(&self, output: &Address, _: u128) -> Result<()> {
-        let (cluster, topic) = (&self.settings.cluster, &output.path);
-        if cluster.reads(topic) && cluster.address(topic) == *output {
-            return Err(Address::refusal(format!("the topic `{topic}`")));
-        }
-        Ok(())
+        SourceTopics::avoid(&Offer(self.settings.cluster.clone()), output)
     }
 
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
@@ -145,10 +178,7 @@ impl Source for KafkaSource {
         {
             schema.offer_topic(topic);
         }
-        let cluster = self.settings.cluster.clone();
-        schema.offer_partition_counts(move |_| {
-            Ok(hybrid_source_records::count_partitions(&cluster.describe_whole()?.partitions))
-        });
+        schema.offer_topics(Offer(self.settings.cluster.clone()));
         self.settings.value.iter().try_for_each(|value| schema.declare(value))
     }
 

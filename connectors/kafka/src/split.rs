@@ -92,6 +92,11 @@ impl KafkaSplit {
         self.next
     }
 
+    /// The offset from which the job has given every record of the log.
+    pub fn whole_from(&self) -> i64 {
+        self.whole_from
+    }
+
     /// The offset before which it ends, if that is known.
     pub fn stop(&self) -> Option<i64> {
         self.end.offset()

@@ -15,9 +15,10 @@ use crate::conform::{conform, to_bytes};
 use crate::fault::Fault;
 use crate::fields::Fields;
 use crate::options::TimeFunction;
+use crate::registry::framing::{with_ids_in_front, without_ids};
 use crate::schema::KAFKA_TIME;
 use crate::types::FieldType;
-use crate::{RecordSchema, Records, ValueFormat, avro, json, path};
+use crate::{RecordSchema, Records, ValueFormat, json, messages, path};
 
 /// Columns in their final types, except that the value may still be bytes.
 #[derive(Default)]
@@ -60,7 +61,7 @@ pub struct Assembler {
 enum Decoder {
     Bytes,
     Json(Box<json::MessageDecoder>),
-    Avro(Box<avro::MessageDecoder>),
+    Typed(Box<messages::MessageDecoder>),
 }
 
 impl Assembler {
@@ -69,7 +70,9 @@ impl Assembler {
         let decoder = match schema.decoding() {
             ValueFormat::Bytes => Decoder::Bytes,
             ValueFormat::Json | ValueFormat::ConnectJson => Decoder::Json(Box::new(json::MessageDecoder::new(schema))),
-            ValueFormat::Avro => Decoder::Avro(Box::new(avro::MessageDecoder::new(schema))),
+            ValueFormat::Avro | ValueFormat::Protobuf => {
+                Decoder::Typed(Box::new(messages::MessageDecoder::new(schema)))
+            }
         };
         if !schema.is_open() {
             schema.check_decimals()?;
@@ -115,12 +118,18 @@ impl Assembler {
     fn decode(&mut self, messages: &BinaryArray, parts: &mut Parts<'_>, place: &str) -> Result<()> {
         let (value, fields) = match &mut self.decoder {
             Decoder::Bytes => return Ok(()),
-            Decoder::Avro(decoder) => {
+            Decoder::Typed(decoder) => {
+                let headers = parts.headers.as_ref().filter(|_| self.schema.has_registry());
+                let framed = headers.and_then(|headers| with_ids_in_front(messages, headers.as_list()));
+                let messages = framed.as_ref().unwrap_or(messages);
                 let topics = parts.topic.as_ref().map(|topics| topics.as_string::<i32>());
                 let own = |row| topics.filter(|topics| topics.is_valid(row)).map(|topics| topics.value(row));
                 decoder.decode(messages, &|row| own(row).or(parts.one_topic), &mut parts.faults)?
             }
-            Decoder::Json(decoder) => decoder.decode(messages, &mut parts.faults).map_err(|e| e.context(place))?,
+            Decoder::Json(decoder) => {
+                let plain = self.schema.has_registry().then(|| without_ids(messages));
+                decoder.decode(plain.as_ref().unwrap_or(messages), &mut parts.faults).map_err(|e| e.context(place))?
+            }
         };
         (parts.value, parts.fields) = (Some(value), Some(fields));
         Ok(())

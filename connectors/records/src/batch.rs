@@ -159,6 +159,11 @@ impl Records {
         self.0.column(6).as_list()
     }
 
+    /// The row's headers, in their order.
+    pub fn headers_of(&self, row: usize) -> impl DoubleEndedIterator<Item = (&str, Option<&[u8]>)> {
+        headers_in(self.headers(), row)
+    }
+
     /// `length` records from row `start`, without a copy.
     ///
     /// # Panics
@@ -291,7 +296,8 @@ impl Records {
         self.partitions().is_valid(row).then(|| TopicPartition::new(self.topic(row), self.partitions().value(row)))
     }
 
-    fn topic(&self, row: usize) -> &str {
+    /// The row's topic, which is empty if it has none.
+    pub fn topic(&self, row: usize) -> &str {
         if self.topics().is_valid(row) { self.topics().value(row) } else { "" }
     }
 
@@ -328,7 +334,8 @@ impl Records {
         groups
     }
 
-    fn has_one_topic(&self) -> bool {
+    /// Whether all rows are of one topic, or all of none. There must be a row.
+    pub fn has_one_topic(&self) -> bool {
         let topics = self.topics();
         if topics.null_count() > 0 {
             return topics.null_count() == topics.len();
@@ -339,6 +346,16 @@ impl Records {
         ends.windows(2).fold(true, |same, pair| same & ((pair[1] - pair[0]) as usize == width))
             && text[width..] == text[..text.len() - width]
     }
+}
+
+pub(crate) fn headers_in(lists: &ListArray, row: usize) -> impl DoubleEndedIterator<Item = (&str, Option<&[u8]>)> {
+    let ends = &lists.value_offsets()[row..];
+    let own = if lists.is_valid(row) { ends[0] as usize..ends[1] as usize } else { 0..0 };
+    own.map(|entry| {
+        let entries = lists.values().as_struct();
+        let (names, values) = (entries.column(0).as_string::<i32>(), entries.column(1).as_binary::<i32>());
+        (names.value(entry), values.is_valid(entry).then(|| values.value(entry)))
+    })
 }
 
 /// The error for a call to Arrow that no input should make fail.

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use chrono::{NaiveDate, NaiveTime};
 
+use crate::rewrite::Moment;
 use crate::time::{show_time, to_time};
 use crate::types::is_json;
 
@@ -122,6 +123,17 @@ impl<'a> View<'a> {
 
     pub(crate) fn is_null(&self, row: usize) -> bool {
         self.nulls.is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    pub(crate) fn moment(&self) -> Moment {
+        match self.values {
+            Values::Date(_) => Moment::Date,
+            Values::Timestamp(_, TimeUnit::Second) => Moment::Timestamp(1_000_000_000),
+            Values::Timestamp(_, TimeUnit::Millisecond) => Moment::Timestamp(1_000_000),
+            Values::Timestamp(_, TimeUnit::Microsecond) => Moment::Timestamp(1_000),
+            Values::Timestamp(_, TimeUnit::Nanosecond) => Moment::Timestamp(1),
+            _ => Moment::Time,
+        }
     }
 
     pub(crate) fn cell(&self, row: usize) -> Cell<'_, 'a> {

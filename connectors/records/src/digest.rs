@@ -37,6 +37,16 @@ impl<'a> Digests<'a> {
         hash(&(self.column(1, row), self.column(2, row)))
     }
 
+    /// Of the value alone.
+    pub fn value(&self, row: usize) -> Digest {
+        self.column(2, row)
+    }
+
+    /// That of a value whose fields are all null.
+    pub fn of_no_fields() -> Digest {
+        hash(&(b'{', Vec::<Digest>::new()))
+    }
+
     fn column(&self, place: usize, row: usize) -> Digest {
         let mut json = Vec::new();
         self.columns[place].write_json(row, &mut json);

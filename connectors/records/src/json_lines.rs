@@ -32,10 +32,8 @@ impl Records {
     pub fn write_lines(&self, is_flat: bool, out: &mut Vec<u8>) {
         let labels: [&[u8]; 4] = [b"{\"topic\":", b",\"partition\":", b",\"offset\":", b",\"timestamp\":"];
         let leading = [0, 1, 2, 3].map(|column| View::of(self.0.column(column)));
-        let (keys, headers) = (self.keys(), self.headers());
+        let keys = self.keys();
         let (bytes, decoded) = (self.values().as_binary_opt::<i32>(), View::of(self.values()));
-        let entries = headers.values().as_struct();
-        let (names, header_values) = (entries.column(0).as_string::<i32>(), entries.column(1).as_binary::<i32>());
         for row in 0..self.len() {
             for (label, column) in labels.iter().zip(&leading) {
                 out.extend(*label);
@@ -57,12 +55,10 @@ impl Records {
                 }
             }
             out.extend(b",\"headers\":");
-            let ends = &headers.value_offsets()[row..];
-            let own = if headers.is_valid(row) { ends[0] as usize..ends[1] as usize } else { 0..0 };
-            write_all(b"[]", own, out, |header, out| {
+            write_all(b"[]", self.headers_of(row), out, |(name, value), out| {
                 out.extend(b"{\"key\":");
-                write_string(names.value(header), out);
-                write_bytes("value", header_values.is_valid(header).then(|| header_values.value(header)), out);
+                write_string(name, out);
+                write_bytes("value", value, out);
                 out.push(b'}');
             });
             out.extend(b"}\n");

@@ -19,13 +19,19 @@ pub mod json;
 mod json_lines;
 pub mod likeness;
 pub mod limits;
+mod messages;
 pub mod notes;
 mod options;
 mod partition;
 pub mod path;
+mod protobuf;
+pub mod registry;
+pub mod rewrite;
 pub mod sample;
 mod schema;
+pub mod text;
 pub mod time;
+mod topics;
 mod type_names;
 mod typed;
 pub mod types;
@@ -33,9 +39,13 @@ pub mod widen;
 
 pub use batch::{Records, arrow_bug};
 pub use builder::{Message, RecordsBuilder};
-pub use options::{OnError, Registry, ValueFormat, ValueOptions};
-pub use partition::{TopicPartition, count_partitions};
+pub use options::{OnError, ValueFormat, ValueOptions};
+pub use partition::TopicPartition;
+pub use protobuf::ProtobufMessage;
+pub use registry::Registry;
+pub use rewrite::Encoding;
 pub use schema::{KAFKA_TIME, RecordSchema, headers_type};
+pub use topics::{SourceTopics, count_partitions};
 pub use typed::Record;
 
 /// The column that marks a record with no value, where the value's fields are columns of their own.

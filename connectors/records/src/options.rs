@@ -7,6 +7,7 @@ use hybrid_source::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::types::FieldType;
+use crate::{ProtobufMessage, Registry};
 
 /// How a topic's messages are encoded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +21,8 @@ pub enum ValueFormat {
     Avro,
     /// Each value is Kafka Connect's `{"schema": ..., "payload": ...}`, whose payload is decoded into columns.
     ConnectJson,
+    /// Each value is a Protobuf message, decoded into columns.
+    Protobuf,
 }
 
 impl fmt::Display for ValueFormat {
@@ -29,6 +32,7 @@ impl fmt::Display for ValueFormat {
             Self::Json => "json",
             Self::Avro => "avro",
             Self::ConnectJson => "connect-json",
+            Self::Protobuf => "protobuf",
         })
     }
 }
@@ -44,33 +48,6 @@ pub enum OnError {
     Skip,
     /// The same, however many are bad.
     SkipAll,
-}
-
-/// A schema registry that speaks Confluent's HTTP API.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Registry {
-    pub(crate) url: String,
-    pub(crate) login: Option<(String, String)>,
-}
-
-impl Registry {
-    /// The registry at `url`.
-    pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), login: None }
-    }
-
-    /// Uses basic authentication.
-    #[must_use]
-    pub fn login(mut self, username: impl Into<String>, password: impl Into<String>) -> Self {
-        self.login = Some((username.into(), password.into()));
-        self
-    }
-}
-
-impl fmt::Debug for Registry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Registry").finish_non_exhaustive()
-    }
 }
 
 /// Works out the records' times from their decoded values.
@@ -112,6 +89,7 @@ pub struct ValueOptions {
     pub(crate) key_field: Option<String>,
     pub(crate) on_error: OnError,
     pub(crate) avro_schema: Option<String>,
+    pub(crate) protobuf: Option<ProtobufMessage>,
     pub(crate) registry: Option<Registry>,
 }
 
@@ -121,7 +99,7 @@ impl ValueOptions {
         Self::default()
     }
 
-    /// Values in this format. Avro messages also need a schema or a registry, but containers do not.
+    /// Values in this format. Avro and Protobuf messages also need a schema or a registry, but files of columns do not.
     pub fn of_format(format: ValueFormat) -> Self {
         Self { format: Some(format), ..Self::default() }
     }
@@ -146,12 +124,18 @@ impl ValueOptions {
         Self { format: Some(ValueFormat::Avro), avro_schema: Some(schema.into()), ..Self::default() }
     }
 
-    /// Decodes Avro messages that begin with a zero byte and the id of a schema in `registry`.
+    /// Decodes Avro messages that name a schema in `registry`.
     pub fn avro_registry(registry: Registry) -> Self {
         Self { format: Some(ValueFormat::Avro), registry: Some(registry), ..Self::default() }
     }
 
-    /// Takes the schemas of Avro messages from `registry`. One given to [`avro`](Self::avro) then only sets the fields.
+    /// Decodes plain Protobuf messages of one type.
+    pub fn protobuf(message: ProtobufMessage) -> Self {
+        Self { format: Some(ValueFormat::Protobuf), protobuf: Some(message), ..Self::default() }
+    }
+
+    /// The registry whose ids the messages have. A schema that is given as well then only sets the fields. For
+    /// [bytes](Self::bytes), it is what a Kafka sink maps ids from.
     pub fn registry(mut self, registry: Registry) -> Self {
         self.registry = Some(registry);
         self

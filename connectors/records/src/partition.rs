@@ -27,27 +27,6 @@ impl TopicPartition {
     }
 }
 
-/// For each topic, its highest partition and 1.
-pub fn count_partitions<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> Vec<i32> {
-    let mut counts = std::collections::BTreeMap::new();
-    for partition in partitions {
-        let count = counts.entry(partition.topic()).or_insert(0);
-        *count = partition.partition.saturating_add(1).max(*count);
-    }
-    counts.into_values().collect()
-}
-
-type Counter = dyn Fn(&crate::RecordSchema) -> hybrid_source::Result<Vec<i32>> + Send + Sync;
-
-#[derive(Clone, Default)]
-pub(crate) struct PartitionCounters(pub(crate) Option<Arc<Counter>>);
-
-impl fmt::Debug for PartitionCounters {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PartitionCounters").finish_non_exhaustive()
-    }
-}
-
 impl fmt::Display for TopicPartition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.topic, self.partition)

@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use hybrid_source::Result;
 
+use crate::registry::framing::without_id;
 use crate::types::{Field, FieldType, MOST_FIELDS, merge_fields};
-use crate::{RecordSchema, ValueFormat, avro, json};
+use crate::{RecordSchema, ValueFormat, json, messages};
 
 /// The fields that a look at the data has shown.
 #[derive(Debug, Clone, Default)]
@@ -84,12 +85,15 @@ impl Sample {
         match schema.decoding() {
             ValueFormat::Bytes => {}
             ValueFormat::Json => {
+                let message = if schema.has_registry() { without_id(message) } else { message };
                 if let Ok(FieldType::Struct(fields)) = json::infer(message) {
                     self.add_guessed(fields);
                 }
             }
             ValueFormat::ConnectJson => self.add_typed(json::connect::fields_of(message)),
-            ValueFormat::Avro => self.add_typed(avro::fields_of_message(message, topic, schema)?),
+            ValueFormat::Avro | ValueFormat::Protobuf => {
+                self.add_typed(messages::fields_of_message(message, topic, schema)?)
+            }
         }
         Ok(())
     }

@@ -4,15 +4,15 @@ use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use hybrid_source::{Error, ErrorKind, Result, Versioned};
 use serde::{Deserialize, Serialize};
 
-use crate::avro::{self, SchemaCache};
 use crate::fault::Fault;
 use crate::fields::{Fields, SharedFields};
 use crate::json::Rules;
 use crate::notes::{Notes, Origin};
-use crate::partition::PartitionCounters;
+use crate::registry::SchemaCache;
 use crate::sample::Sample;
+use crate::topics::Offered;
 use crate::types::{Field, FieldType, MOST_FIELDS, Unit, arrow_fields};
-use crate::{OnError, Records, ValueFormat, ValueOptions, path};
+use crate::{OnError, Records, SourceTopics, ValueFormat, ValueOptions, messages, path};
 
 /// The type of a record's timestamp.
 pub const KAFKA_TIME: FieldType = FieldType::Timestamp(Some(Unit::Millis));
@@ -44,10 +44,10 @@ struct Run {
     /// The user's fields are the only ones wanted. It outlives [`RecordSchema::undeclared`].
     is_projected: bool,
     topic: Option<String>,
-    counters: PartitionCounters,
+    topics: Offered,
     requires_times: bool,
     notes: Arc<Notes>,
-    avro_schemas: Arc<SchemaCache>,
+    writer_schemas: Arc<SchemaCache>,
 }
 
 impl Versioned for RecordSchema {
@@ -126,14 +126,14 @@ impl RecordSchema {
         let whole = !declared.is_empty() && !options.infer;
         (self.run.overrides, self.run.is_projected) = (declared, whole);
         let fields = self.fields.widest();
-        match &options.avro_schema {
-            _ if whole || !fields.is_empty() => self.settle(fields.to_vec()).map(|()| {
-                // An earlier run may have had it among the fields, which stay.
-                self.run.ignored.retain(|ignored| fields.iter().all(|field| field.name != ignored.name));
-            }),
-            Some(schema) => self.adopt(Some(avro::fields_of(schema).map_err(|error| error.context("value.schema"))?)),
-            None => Ok(()),
+        if whole || !fields.is_empty() {
+            self.settle(fields.to_vec())?;
+            // An earlier run may have had it among the fields, which stay.
+            self.run.ignored.retain(|ignored| fields.iter().all(|field| field.name != ignored.name));
+        } else if let Some(given) = messages::given_fields(options).map_err(|error| error.context("value.schema"))? {
+            self.adopt(Some(given))?;
         }
+        Ok(())
     }
 
     /// Takes in the settings of a source of files. With `encodes`, their columns are handed on as JSON text.
@@ -149,9 +149,9 @@ impl RecordSchema {
 
     fn check_encoding(&self) -> Result<()> {
         match self.options().and_then(|options| options.format) {
-            Some(format @ (ValueFormat::Avro | ValueFormat::ConnectJson)) if self.encodes => {
+            Some(format @ (ValueFormat::Avro | ValueFormat::ConnectJson | ValueFormat::Protobuf)) if self.encodes => {
                 Err(Error::config(format!("encode = \"json\" does not go with value.format = \"{format}\""))
-                    .with_help("remove one of them; columns can only be encoded as plain JSON"))
+                    .with_help("remove the source's `encode`; a Kafka sink has one of its own for the other formats"))
             }
             _ => Ok(()),
         }
@@ -333,8 +333,9 @@ impl RecordSchema {
     /// One that begins with no fields and grows to hold all that it reads, for comparing records.
     pub fn undeclared(&self) -> Self {
         let own = self.options().cloned().unwrap_or_default();
-        let (avro_schema, registry) = (own.avro_schema, own.registry);
-        let options = ValueOptions { avro_schema, registry, on_error: OnError::SkipAll, ..ValueOptions::default() };
+        let ValueOptions { avro_schema, protobuf, registry, .. } = own;
+        let options =
+            ValueOptions { avro_schema, protobuf, registry, on_error: OnError::SkipAll, ..ValueOptions::default() };
         let (overrides, ignored) = Default::default();
         let run = Run { options: Some(options), overrides, ignored, requires_times: false, ..self.run.clone() };
         Self { format: self.format, fields: SharedFields::default(), inferred: true, encodes: false, run }
@@ -362,8 +363,8 @@ impl RecordSchema {
         self.run.options.as_ref()
     }
 
-    pub(crate) fn avro_schemas(&self) -> &SchemaCache {
-        &self.run.avro_schemas
+    pub(crate) fn writer_schemas(&self) -> &SchemaCache {
+        &self.run.writer_schemas
     }
 
     /// The topic of rows whose files name none.
@@ -376,14 +377,19 @@ impl RecordSchema {
         self.run.topic.get_or_insert_with(|| topic.to_owned());
     }
 
-    /// Lets a sink ask how many partitions the source's topics have. The chain's last answer counts.
-    pub fn offer_partition_counts(&mut self, count: impl Fn(&Self) -> Result<Vec<i32>> + Send + Sync + 'static) {
-        self.run.counters.0 = Some(Arc::new(count));
+    /// Lets a sink ask about the source's topics.
+    pub fn offer_topics(&mut self, topics: impl SourceTopics + 'static) {
+        self.run.topics.0.push(Arc::new(topics));
     }
 
-    /// One for each topic, or none if no source knows. Blocks.
-    pub fn partition_counts(&self) -> Result<Vec<i32>> {
-        self.run.counters.0.as_ref().map_or(Ok(Vec::new()), |count| count(self))
+    /// What the chain's sources have offered, in their order.
+    pub fn source_topics(&self) -> &[Arc<dyn SourceTopics>] {
+        &self.run.topics.0
+    }
+
+    /// Whether messages may begin with the id of a schema.
+    pub fn has_registry(&self) -> bool {
+        self.options().is_some_and(|options| options.registry.is_some())
     }
 
     /// What this run has left out and warned of.

@@ -5,7 +5,7 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::{Address, Recovery, Sink, SinkContext};
-use crate::{Batch, Coverage, Encoded, Error, Result, Versioned};
+use crate::{Batch, Coverage, Encoded, Error, Result, StateFile, Versioned};
 
 /// Any sink of `B`. Its checkpoints are those of the sink itself.
 pub struct BoxSink<B: Batch>(Box<dyn AnySink<B>>);
@@ -39,6 +39,7 @@ trait AnySink<B: Batch>: Send {
     fn write(&mut self, batch: B) -> Call<'_, ()>;
     fn cover(&mut self, coverage: Vec<Coverage>);
     fn prepare(&mut self) -> Call<'_, BoxedState>;
+    fn files(&self) -> Vec<StateFile>;
     fn commit<'a>(&'a mut self, prepared: &'a BoxedState) -> Call<'a, ()>;
     fn abort(&mut self) -> BoxFuture<'_, ()>;
 }
@@ -86,6 +87,10 @@ impl<K: Sink> AnySink<K::Batch> for K {
 
     fn prepare(&mut self) -> Call<'_, BoxedState> {
         async move { K::store_state(&Sink::prepare(self).await?).map(BoxedState) }.boxed()
+    }
+
+    fn files(&self) -> Vec<StateFile> {
+        Sink::files(self)
     }
 
     fn commit<'a>(&'a mut self, prepared: &'a BoxedState) -> Call<'a, ()> {
@@ -139,6 +144,10 @@ impl<B: Batch> Sink for BoxSink<B> {
 
     async fn prepare(&mut self) -> Result<BoxedState> {
         self.0.prepare().await
+    }
+
+    fn files(&self) -> Vec<StateFile> {
+        self.0.files()
     }
 
     async fn commit(&mut self, prepared: &BoxedState) -> Result<()> {

@@ -37,6 +37,25 @@ impl SinkSection {
     }
 }
 
+/// What a pipeline's checkpoint says of its sink.
+#[non_exhaustive]
+pub struct SinkCheckpoint {
+    /// The sink's state.
+    pub state: Encoded,
+    /// The source's positions at the commit before, if this checkpoint's own is in doubt.
+    pub base: Option<Checkpoint>,
+}
+
+impl SinkCheckpoint {
+    /// `None` for a job that has yet to save. A checkpoint of a sink with another `identity` is an error.
+    pub fn of(checkpoint: &Checkpoint, identity: &str) -> Result<Option<Self>> {
+        let Some(section) = SinkSection::of(checkpoint, identity)? else { return Ok(None) };
+        let mut base = section.base.map(|base| Checkpoint::from_bytes(&base)).transpose()?;
+        base.iter_mut().for_each(|base| base.add_files(checkpoint.files().cloned()));
+        Ok(Some(Self { state: section.state, base }))
+    }
+}
+
 pub(super) struct Store {
     pub(super) folder: CheckpointStore,
     pub(super) writer: CheckpointWriter,

@@ -11,10 +11,11 @@ use std::time::Duration;
 
 pub use boxed::BoxSink;
 use futures::future::BoxFuture;
+pub use journal::SinkCheckpoint;
 pub use pipeline::{Pipeline, PipelineEvent};
 pub use transform::apply_transform;
 
-use crate::{Batch, Coverage, Encoded, Error, Executor, Result, SourceContext, Versioned};
+use crate::{Batch, Coverage, Encoded, Error, Executor, Result, SourceContext, StateFile, Versioned};
 
 /// Output that stays hidden until it is committed. A [`Pipeline`] makes the calls, one at a time.
 ///
@@ -86,6 +87,12 @@ pub trait Sink: Send + 'static {
     /// Makes all that was written since the last call durable, and still hidden.
     fn prepare(&mut self) -> impl Future<Output = Result<Self::State>> + Send;
 
+    /// The files that the state from the last `prepare` names. They are saved with it, each once, and come back in
+    /// [`SinkContext::files`].
+    fn files(&self) -> Vec<StateFile> {
+        Vec::new()
+    }
+
     /// Shows what was prepared. Its state is saved by now.
     fn commit(&mut self, prepared: &Self::State) -> impl Future<Output = Result<()>> + Send;
 
@@ -146,6 +153,7 @@ pub struct SinkContext<B: Batch> {
     is_new: bool,
     has_transform: bool,
     claim: u64,
+    files: Arc<[StateFile]>,
 }
 
 impl<B: Batch> SinkContext<B> {
@@ -189,6 +197,11 @@ impl<B: Batch> SinkContext<B> {
         self.is_new
     }
 
+    /// At `open`, the files of the checkpoint, among which are [the sink's own](Sink::files).
+    pub fn files(&self) -> &[StateFile] {
+        &self.files
+    }
+
     /// A number that is higher at each `open` of the job, in any process. It is 0 in `check`.
     pub fn claim(&self) -> u64 {
         self.claim
@@ -197,6 +210,6 @@ impl<B: Batch> SinkContext<B> {
 
 impl<B: Batch> Clone for SinkContext<B> {
     fn clone(&self) -> Self {
-        Self { run: self.run.clone(), source: self.source.clone(), ..*self }
+        Self { run: self.run.clone(), source: self.source.clone(), files: self.files.clone(), ..*self }
     }
 }

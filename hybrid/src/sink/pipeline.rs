@@ -162,6 +162,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
             is_new: job.is_none(),
             has_transform: transform.is_some(),
             claim: 0,
+            files: Arc::default(),
         };
         sink.check(&context).await?;
         if let Some(output) = sink.address() {

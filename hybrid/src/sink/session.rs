@@ -119,6 +119,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         let Pipeline { sink, settings, .. } = &mut *self.pipeline;
         let mut from = self.journal.last.clone();
         let section = SinkSection::of(&from, &sink.identity())?;
+        self.context.files = from.files().cloned().collect();
         self.context.is_new = section.is_none();
         self.context.job = section.as_ref().map_or(self.context.job, |section| section.job);
         let state: Option<K::State> = section.as_ref().map(|section| K::load_state(&section.state)).transpose()?;
@@ -213,6 +214,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         let prepared = self.pipeline.sink.prepare().await?;
         let state = K::store_state(&prepared)?;
         let (mut saved, mut section) = (snapshot.clone(), self.settled(state.clone()));
+        saved.add_files(self.pipeline.sink.files());
         if let Some((mut base, _)) = flow.committed.take() {
             saved.add_files(base.take_files());
             section.base = Some(base.to_bytes().into());
@@ -233,7 +235,9 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
             self.commit(flow).await?;
         }
         let Some((snapshot, state)) = flow.committed.take() else { return Ok(()) };
-        self.journal.save(snapshot.clone(), &self.settled(state)).await?;
+        let mut saved = snapshot.clone();
+        saved.add_files(self.pipeline.sink.files());
+        self.journal.save(saved, &self.settled(state)).await?;
         flow.stream.notify_committed(snapshot).await
     }
 

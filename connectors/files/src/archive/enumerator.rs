@@ -73,6 +73,11 @@ impl ArchiveState {
         Ok(QueueEnumerator::restore(self.queue.clone())?.splits().cloned().collect())
     }
 
+    /// The offset after the last record of each partition that has been read to its end, where that is known.
+    pub fn finished_ends(&self) -> impl Iterator<Item = (TopicPartition, i64)> {
+        self.finished.iter().map(|(partition, offsets)| (partition.clone(), offsets.end))
+    }
+
     /// The cut of every partition. `finished` are the splits that the source has read.
     pub fn cuts(&self, finished: &[ArchiveSplit]) -> Vec<Cut> {
         let mut cuts: Vec<_> =

@@ -1,6 +1,7 @@
 //! The catalog of a folder that our own sink wrote, from its [index](crate::index). Every call blocks.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -90,6 +91,17 @@ pub(super) fn check_content(archive: &Archive, catalog: &Catalog, file: FileId) 
 }
 
 impl ArchiveSource {
+    /// The offsets just before each partition's first record that the folder's index knows to hold none. Blocks.
+    pub fn leading_holes(&self) -> Result<BTreeMap<TopicPartition, Range<i64>>> {
+        let index = if self.0.can_use_an_index() { read_index(&self.0.store, "")? } else { Index::default() };
+        let hole = |(partition, log): (TopicPartition, IndexedLog)| {
+            let first = log.shares.iter().map(|(_, share)| share.first).min()?;
+            let (offsets, is_covered) = log.covered.parts_of(0..first).pop()?;
+            is_covered.then_some((partition, offsets))
+        };
+        Ok(index.logs.into_iter().filter_map(hole).collect())
+    }
+
     /// What a scan shows of every file.
     pub(crate) fn index_of_files(&self) -> Result<Index> {
         let (archive, mut schema) = (&self.0, RecordSchema::default());

@@ -213,7 +213,7 @@ impl Source for ArchiveSource {
                 .with_help("remove it, or use type = \"files\""));
         }
         let archive = self.0.clone();
-        schema.offer_partition_counts(move |schema| {
+        schema.offer_topics(move |schema: &RecordSchema| {
             Ok(hybrid_source_records::count_partitions(archive.relist(schema)?.logs.keys()))
         });
         schema.declare_files(self.0.read.encodes, self.0.value.as_ref())

@@ -22,7 +22,7 @@ use futures::StreamExt;
 use futures::stream::FuturesOrdered;
 use gathering::Gathering;
 use hybrid_source::{Address, Coverage, Error, ErrorKind, Recovery, Result, Sink, SinkContext, Task};
-use hybrid_source_records::Records;
+use hybrid_source_records::{Records, ValueOptions};
 use names::Number;
 pub(crate) use names::is_named_by_the_sink;
 use staging::Staging;
@@ -30,6 +30,7 @@ pub use state::FileSinkState;
 pub use time_folders::TimeFolders;
 
 use crate::index::Shares;
+use crate::{FileSource, ReadOptions};
 
 /// Writes Parquet or JSON lines, each record once. A file has a hidden name until its checkpoint is
 /// saved. The folder is an archive with [`Layout::columns`](crate::Layout::columns), whose index shows
@@ -80,6 +81,34 @@ impl FileSink {
     /// Whether it can write records of this schema.
     pub fn check_schema(&self, schema: &hybrid_source_records::RecordSchema) -> Result<()> {
         columns::schema(schema.to_arrow(), &self.settings).map(drop)
+    }
+
+    /// Whether its files have only the fields of values.
+    pub fn writes_values_only(&self) -> bool {
+        self.settings.columns == Columns::Fields
+    }
+
+    /// The names in its folders' `name=value`.
+    pub fn folder_keys(&self) -> &'static [&'static str] {
+        self.settings.folders.map_or(&[], TimeFolders::keys)
+    }
+
+    /// A source of the files that it has committed. `None` if there are none. Blocks.
+    pub fn committed_files(&self, value: ValueOptions) -> Result<Option<FileSource>> {
+        let (place, is_shown) =
+            (&self.settings.place, |file: &String| !file.split('/').any(|part| part.starts_with(['.', '_'])));
+        if !place.may_exist() || !place.open()?.list()?.iter().any(is_shown) {
+            return Ok(None);
+        }
+        let mut read = ReadOptions::new();
+        if self.writes_values_only() {
+            // A field may be named as a record's own columns are.
+            let roles = ["topic", "partition", "offset", "timestamp", "key", "value", "headers"];
+            read = roles.into_iter().fold(read, |read, role| read.column(role, ""));
+        }
+        let mut builder = FileSource::builder("").read(read).value(value);
+        builder.location = place.location.clone();
+        builder.build().map(Some)
     }
 
     fn run(&mut self) -> Result<&mut Run> {

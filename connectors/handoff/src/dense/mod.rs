@@ -151,7 +151,7 @@ impl<L: DenseLog> Source for DenseSource<L> {
     fn declare(&self, schema: &mut RecordSchema) -> Result<()> {
         let log = self.log.clone();
         schema.offer_topic(log.0.topic());
-        schema.offer_partition_counts(move |_| Ok(hybrid_source_records::count_partitions(&log.partitions()?)));
+        schema.offer_topics(move |_: &RecordSchema| Ok(hybrid_source_records::count_partitions(&log.partitions()?)));
         self.value.iter().try_for_each(|value| schema.declare(value))
     }
 

@@ -10,7 +10,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use bytes::Bytes;
-pub(crate) use records::{Unpacked, read_headers};
+pub(crate) use records::{Unpacked, read_headers, varint};
 
 /// The first offset and the length, which the length does not count.
 const PREFIX: usize = 12;

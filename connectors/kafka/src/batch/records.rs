@@ -102,7 +102,7 @@ fn nullable_bytes<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 
 /// Seven bits to a byte, lowest first, with the sign in the lowest bit.
 #[inline]
-fn varint(rest: &mut &[u8]) -> Option<i64> {
+pub(crate) fn varint(rest: &mut &[u8]) -> Option<i64> {
     let mut zigzag = 0_u64;
     for shift in (0..64).step_by(7) {
         let byte = *rest.split_off_first()?;

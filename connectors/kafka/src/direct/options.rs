@@ -1,6 +1,6 @@
 //! Which of librdkafka's options our own connections honour.
 
-use crate::client::Connection;
+use crate::client::{Connection, is_for_tokens};
 use crate::wire::Endpoint;
 
 const HONOURED: [&str; 34] = [
@@ -78,12 +78,15 @@ pub(crate) fn reason_for_librdkafka(connection: &Connection) -> Option<String> {
 }
 
 fn reason_in_options(connection: &Connection) -> Option<String> {
-    let is_known = |key: &&String| HONOURED.contains(&key.as_str()) || IRRELEVANT.contains(&key.as_str());
+    let has_tokens = connection.sign_in().is_some();
+    let is_known = |key: &&String| {
+        HONOURED.contains(&key.as_str()) || IRRELEVANT.contains(&key.as_str()) || (has_tokens && is_for_tokens(key))
+    };
     if let Some(key) = connection.options.keys().find(|key| !is_known(key)) {
         return Some(format!("only it knows the option `{key}`"));
     }
-    if connection.protocol().starts_with("sasl") && !MECHANISMS.contains(&connection.mechanism()) {
-        return Some("sasl.mechanism is neither PLAIN nor SCRAM".into());
+    if connection.protocol().starts_with("sasl") && !has_tokens && !MECHANISMS.contains(&connection.mechanism()) {
+        return Some("sasl.mechanism is none of PLAIN, SCRAM and OAUTHBEARER".into());
     }
     if connection.brokers.split(',').any(|broker| endpoint(broker, connection).is_none()) {
         return Some("`brokers` is not a plain list of HOST:PORT".into());
@@ -130,7 +133,7 @@ mod tests {
     fn what_cannot_be_honoured_is_left_to_librdkafka_and_named_without_its_value() {
         for (brokers, options, expected) in [
             ("a:1", &[("client.rack", "secret")][..], "only it knows the option `client.rack`"),
-            ("a:1", &[("security.protocol", "SASL_SSL")], "sasl.mechanism is neither PLAIN nor SCRAM"),
+            ("a:1", &[("security.protocol", "SASL_SSL")], "sasl.mechanism is none of PLAIN, SCRAM and OAUTHBEARER"),
             ("ssl://a:1", &[], "`brokers` is not a plain list of HOST:PORT"),
             ("a:1 b:2", &[], "`brokers` is not a plain list of HOST:PORT"),
         ] {

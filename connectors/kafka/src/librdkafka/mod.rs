@@ -4,7 +4,7 @@ mod fetcher;
 mod probe;
 mod raw;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -12,16 +12,16 @@ use hybrid_source::{Error, Result};
 use hybrid_source_handoff::{Isolation, Next};
 use hybrid_source_records::{RecordSchema, TopicPartition};
 use probe::Probes;
-pub(crate) use raw::RawMessage;
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
-use rdkafka::client::DefaultClientContext;
+pub(crate) use raw::{RawMessage, metadata_at};
+use rdkafka::admin::{AdminOptions, ResourceSpecifier};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::client::{Client, Connection, REQUEST_TIMEOUT, close_in_background, list_of};
+use crate::admin::Admin;
+use crate::client::{Client, Connection, REQUEST_TIMEOUT, list_of};
 use crate::cluster::{Offsets, lock};
 use crate::fetch::{Access, Fetcher, Topic, Untold};
 
@@ -118,18 +118,10 @@ impl Librdkafka {
         list.elements().iter().map(offset).collect()
     }
 
-    /// Partitions with no commit are left out.
-    pub(crate) fn committed(&self, partitions: &[TopicPartition], group: &str) -> Result<Offsets> {
-        let mut list = TopicPartitionList::new();
-        for partition in partitions {
-            list.add_partition(partition.topic(), partition.partition());
-        }
-        let committed = self.connection.consumer(&[("group.id", group)])?.committed_offsets(list, REQUEST_TIMEOUT);
-        let mut offsets = self.offsets_in(
-            &committed.map_err(|error| self.connection.group_error(&format!("read the group `{group}`"), &error))?,
-        )?;
-        offsets.retain(|_, offset| *offset >= 0);
-        Ok(offsets)
+    pub(crate) fn groups(&self) -> Result<BTreeMap<String, bool>> {
+        self.metadata(None)?;
+        raw::groups(&*self.client()?, REQUEST_TIMEOUT)
+            .map_err(|code| self.connection.code_error("list the groups", code, ""))
     }
 }
 
@@ -158,10 +150,9 @@ impl Access for Librdkafka {
 
     fn settings_of(&self, topic: &str) -> Result<Result<HashMap<String, String>, Untold>> {
         let failed = |error| self.connection.error(&format!("read the settings of `{topic}`"), &error);
-        let admin: AdminClient<DefaultClientContext> = self.connection.config(&[]).create().map_err(failed)?;
+        let admin = Admin::new(&self.connection)?;
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT)).broker_id(self.broker(topic)?);
         let answer = futures::executor::block_on(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
-        close_in_background(admin);
         match answer {
             Ok(answers) => {
                 let entries = answers.into_iter().flatten().flat_map(|resource| resource.entries);

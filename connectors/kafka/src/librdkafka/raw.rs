@@ -1,6 +1,7 @@
-//! The calls that rdkafka does not wrap: batch consume, which is twice as fast as polling, epochs and topic ids.
+//! The calls that rdkafka does not wrap: batch consume, which is twice as fast as polling, epochs, topic ids and groups.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::sync::Arc;
 use std::time::Duration;
@@ -269,4 +270,60 @@ unsafe fn described_id(event: *mut sys::rd_kafka_event_t) -> Result<u128, RDKafk
         let halves = [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
         Ok(u128::from(halves[0].cast_unsigned()) << 64 | u128::from(halves[1].cast_unsigned()))
     }
+}
+
+/// Each group, and whether it has members. rdkafka's own call shows none for a group of the newer protocol.
+pub(crate) fn groups(client: &Client, timeout: Duration) -> Result<BTreeMap<String, bool>, RDKafkaErrorCode> {
+    let (native, millis) = (client.client().native_ptr(), timeout.as_millis() as i32);
+    // SAFETY: every object is made here and destroyed below, and the list is read before its event goes.
+    unsafe {
+        let queue = sys::rd_kafka_queue_new(native);
+        let options =
+            sys::rd_kafka_AdminOptions_new(native, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPS);
+        let mut reason = [0; 128];
+        sys::rd_kafka_AdminOptions_set_request_timeout(options, millis, reason.as_mut_ptr(), reason.len());
+        sys::rd_kafka_ListConsumerGroups(native, options, queue);
+        let event = sys::rd_kafka_queue_poll(queue, millis + 1000);
+        let groups = if event.is_null() { Err(RDKafkaErrorCode::OperationTimedOut) } else { listed_groups(event) };
+        sys::rd_kafka_event_destroy(event);
+        sys::rd_kafka_AdminOptions_destroy(options);
+        sys::rd_kafka_queue_destroy(queue);
+        groups
+    }
+}
+
+unsafe fn listed_groups(event: *mut sys::rd_kafka_event_t) -> Result<BTreeMap<String, bool>, RDKafkaErrorCode> {
+    use sys::rd_kafka_consumer_group_state_t::{
+        RD_KAFKA_CONSUMER_GROUP_STATE_DEAD, RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY,
+    };
+    // SAFETY: the caller vouches for the event, which owns all that is read here.
+    unsafe {
+        match RDKafkaErrorCode::from(sys::rd_kafka_event_error(event)) {
+            RDKafkaErrorCode::NoError => {}
+            code => return Err(code),
+        }
+        let (result, mut count) = (sys::rd_kafka_event_ListConsumerGroups_result(event), 0);
+        // Each broker lists its own groups, so one that fails leaves some out.
+        let errors = sys::rd_kafka_ListConsumerGroups_result_errors(result, &mut count);
+        if count > 0 {
+            return Err(sys::rd_kafka_error_code(*errors).into());
+        }
+        let listings = sys::rd_kafka_ListConsumerGroups_result_valid(result, &mut count);
+        let group = |place| {
+            let listing = *listings.add(place);
+            let state = sys::rd_kafka_ConsumerGroupListing_state(listing);
+            let is_empty = matches!(state, RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY | RD_KAFKA_CONSUMER_GROUP_STATE_DEAD);
+            (text(sys::rd_kafka_ConsumerGroupListing_group_id(listing)).to_owned(), !is_empty)
+        };
+        Ok((0..count).map(group).collect())
+    }
+}
+
+/// A commit's metadata, which may be any bytes. rdkafka's own call panics on those that are not UTF-8.
+pub(crate) fn metadata_at(list: &rdkafka::TopicPartitionList, place: usize) -> String {
+    assert!(place < list.count());
+    // SAFETY: the list is alive, and has that element.
+    let own = unsafe { &*(*list.ptr()).elems.add(place) };
+    // SAFETY: the element owns so many bytes.
+    String::from_utf8_lossy(unsafe { bytes(own.metadata, own.metadata_size) }.unwrap_or_default()).into()
 }

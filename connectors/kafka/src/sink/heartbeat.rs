@@ -20,14 +20,14 @@ pub(super) struct Heartbeat {
 }
 
 impl Heartbeat {
-    /// The receiver hears when the cluster is down.
-    pub(super) fn start(settings: Arc<Settings>) -> Result<(Self, oneshot::Receiver<()>)> {
+    /// The receiver hears when the cluster is down. It asks about `topic`, which need not exist.
+    pub(super) fn start(settings: &Settings, topic: String) -> Result<(Self, oneshot::Receiver<()>)> {
         let client = settings.cluster.connection.consumer(&[])?;
         let ((keep_beating, dropped), (alarm, heard)) = (mpsc::channel(), oneshot::channel());
         let this = Self { is_down: Arc::default(), _keep_beating: keep_beating };
         let is_down = this.is_down.clone();
         let beat = move || {
-            let is_silent = || client.fetch_metadata(Some(&settings.topic), TIMEOUT).is_err();
+            let is_silent = || client.fetch_metadata(Some(&topic), TIMEOUT).is_err();
             while dropped.recv_timeout(EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
                 client.take_trouble();
                 // One request may have gone to the one broker that is down.

@@ -6,42 +6,61 @@
 mod builder;
 mod heartbeat;
 mod mark;
+mod rehearsal;
+mod reports;
+mod state;
 mod target;
+mod targets;
+mod template;
 mod transactions;
+mod writer;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use arrow::array::{Array, StringArray};
 pub use builder::KafkaSinkBuilder;
 use futures::channel::oneshot;
 use futures::future::{BoxFuture, pending};
 use heartbeat::Heartbeat;
-use hybrid_source::{Address, Error, ErrorKind, Executor, Recovery, Result, Sink, SinkContext, Task, Versioned};
-use hybrid_source_records::blocking::unblock;
-use hybrid_source_records::{RecordSchema, Records, ValueFormat};
-use mark::Mark;
+use hybrid_source::{
+    Address, Coverage, Error, ErrorKind, Executor, Recovery, Result, Sink, SinkContext, StateFile, Task,
+};
+use hybrid_source_records::Records;
+use hybrid_source_records::rewrite::Rewrite;
+pub(crate) use mark::Mark;
+pub use rehearsal::Rehearsal;
 use serde::{Deserialize, Serialize};
-use transactions::{GRACE, Transactions};
+pub use state::KafkaSinkState;
+pub(crate) use state::{TargetState, Written};
+use targets::Targets;
+use template::Template;
+use transactions::GRACE;
+use writer::Writer;
 
-use super::cluster::Cluster;
+use super::cluster::{Cluster, lock};
 use super::deadline::within_unless;
 
+/// The column of a record's topic.
+const TOPIC: usize = 0;
 /// The token before a job's first, where its group has no mark.
 const NO_MARK: u128 = u128::MAX;
 /// An open transaction hides the mark until a run fences it, so a look before that is brief.
-const GLANCE: Duration = Duration::from_secs(2);
+pub(crate) const GLANCE: Duration = Duration::from_secs(2);
 
-/// Writes to a topic in transactions, so that a `read_committed` consumer sees each record once. It
-/// keeps keys, values, headers, timestamps and tombstones as they came, so values must be bytes.
+/// Writes to topics in transactions, so that a `read_committed` consumer sees each record once. It keeps keys,
+/// values, headers, timestamps and tombstones as they came, unless it is told to [encode](KafkaSinkBuilder::encode).
 ///
 /// ```
 /// use hybrid_source_connectors::KafkaSink;
 ///
-/// let sink = KafkaSink::builder("127.0.0.1:9092", "orders-copy").offset_header("origin").build()?;
+/// let sink = KafkaSink::builder("127.0.0.1:9092", "eu.{topic}").create_topics(true).build()?;
 /// # Ok::<(), hybrid_source::Error>(())
 /// ```
 pub struct KafkaSink {
-    settings: Arc<Settings>,
+    pub(crate) settings: Arc<Settings>,
     run: Option<Run>,
 }
 
@@ -55,45 +74,37 @@ pub enum Partitioning {
     Key,
 }
 
-struct Settings {
-    cluster: Arc<Cluster>,
-    topic: String,
+pub(crate) struct Settings {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) template: Template,
+    creates_topics: bool,
+    topic_settings: BTreeMap<String, String>,
     transactional_id: Option<String>,
     partitioning: Option<Partitioning>,
     offset_header: Option<String>,
-    keeps_timestamps: bool,
+    pub(crate) keeps_timestamps: bool,
     /// The topic's, in the user's word.
     retention: Option<Duration>,
-}
-
-/// The tokens of a checkpoint's transaction and of the one before it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct KafkaSinkState {
-    transactional_id: String,
-    /// Kept, so that a key does not move when a topic grows.
-    partitioning: Partitioning,
-    /// The first release wrote 0 in a run's first checkpoint, whatever the group had.
-    base: u128,
-    pending: u128,
-}
-
-impl Versioned for KafkaSinkState {
-    const KIND: &'static str = "kafka-sink";
+    rewrite: Rewrite,
+    /// The size of batch that all topics so far are sure to take.
+    batch_bytes: AtomicU64,
 }
 
 struct Run {
     executor: Executor,
-    state: KafkaSinkState,
     /// What the group had once earlier runs were fenced.
     found: Option<Mark>,
-    has_written: bool,
     heartbeat: Arc<Heartbeat>,
     alarm: Option<oneshot::Receiver<()>>,
-    transactions: Arc<Mutex<Transactions>>,
+    writer: Arc<Mutex<Writer>>,
+    coverage: Vec<Coverage>,
+    /// Those of the last state that was prepared.
+    files: Vec<StateFile>,
 }
 
 impl KafkaSink {
-    /// `brokers` is one or more of `HOST:PORT`, with commas between them. The topic must exist.
+    /// `brokers` is one or more of `HOST:PORT`, with commas between them. In `topic`, `{topic}` stands for the
+    /// record's own.
     pub fn builder(brokers: impl Into<String>, topic: impl Into<String>) -> KafkaSinkBuilder {
         KafkaSinkBuilder::new(brokers.into(), topic.into())
     }
@@ -104,22 +115,15 @@ impl KafkaSink {
         move || Self { settings: settings.clone(), run: None }
     }
 
-    /// Gives a function that refuses the records which a run would refuse for their times.
-    pub async fn record_check(&self) -> Result<impl Fn(&Records) -> Result<()> + use<>> {
-        let (settings, asked) = (self.settings.clone(), self.settings.clone());
-        let target = unblock(move || asked.describe_target()).await?;
-        Ok(move |records: &Records| settings.check_timestamps(&target, records))
-    }
-
     fn run(&mut self) -> Result<&mut Run> {
         self.run.as_mut().ok_or_else(|| Error::new(ErrorKind::Bug, "the Kafka sink was used before it was opened"))
     }
 }
 
 impl Run {
-    fn call<T: Send + 'static>(&self, work: impl FnOnce(&mut Transactions) -> Result<T> + Send + 'static) -> Task<T> {
-        let transactions = self.transactions.clone();
-        self.executor.spawn_blocking(move || work(&mut transactions.lock().unwrap_or_else(PoisonError::into_inner)))
+    fn call<T: Send + 'static>(&self, work: impl FnOnce(&mut Writer) -> Result<T> + Send + 'static) -> Task<T> {
+        let writer = self.writer.clone();
+        self.executor.spawn_blocking(move || work(&mut lock(&writer)))
     }
 }
 
@@ -128,20 +132,18 @@ impl Sink for KafkaSink {
     type State = KafkaSinkState;
 
     fn identity(&self) -> String {
-        format!("kafka {}", self.settings.topic)
+        format!("kafka {}", self.settings.template.text())
     }
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {
-        if context.schema().format() != ValueFormat::Bytes && !context.has_transform() {
-            return Err(refuse_decoded(context.schema().format()));
-        }
+        self.settings.rewrite.check(context.schema(), context.has_transform())?;
         self.settings.transaction_timeout(context.interval())?;
-        let settings = self.settings.clone();
-        context.executor().spawn_blocking(move || settings.describe_target().map(drop)).await
+        let (settings, schema, is_new) = (self.settings.clone(), context.schema().clone(), context.is_new());
+        context.executor().spawn_blocking(move || Targets::check(settings, &schema, is_new)).await
     }
 
     fn address(&self) -> Option<Address> {
-        Some(self.settings.cluster.address(&self.settings.topic))
+        self.settings.template.constant().map(|topic| self.settings.cluster.address(topic))
     }
 
     async fn is_ahead(
@@ -153,8 +155,13 @@ impl Sink for KafkaSink {
         let found = match &self.run {
             Some(run) => run.found,
             None => {
-                let group = settings.cluster.connection.consumer(&[("group.id", &id)])?;
-                let glance = move || Ok(Mark::read(&group, &settings.topic, GLANCE).unwrap_or_default());
+                let (id, topic) = (id.clone(), last.and_then(|last| Some(last.targets.first()?.name.clone())));
+                // A job with several topics and no checkpoint has been refused if one has records.
+                let Some(topic) = topic.or(settings.template.constant().map(str::to_owned)) else { return Ok(None) };
+                let glance = move || {
+                    let group = settings.cluster.connection.consumer(&[("group.id", &id)])?;
+                    Ok(Mark::read(&group, &topic, GLANCE).unwrap_or_default())
+                };
                 context.executor().spawn_blocking(glance).await?
             }
         };
@@ -163,39 +170,21 @@ impl Sink for KafkaSink {
         Ok(found.filter(|mark| mark.has_written && !is_known(mark)).map(|_| {
             format!(
                 "the group `{id}` marks a later commit to `{}`, by this job or by another with the same transactional_id",
-                self.settings.topic
+                self.settings.template.text()
             )
         }))
     }
 
     async fn open(&mut self, last: Option<&KafkaSinkState>, context: &SinkContext<Records>) -> Result<()> {
-        let (settings, run, kept) = (self.settings.clone(), context.clone(), last.map(|last| last.partitioning));
-        let (transactional_id, is_new) = (settings.transactional_id(last, context)?, last.is_none());
+        let (settings, run) = (self.settings.clone(), context.clone());
+        let id = settings.transactional_id(last, context)?;
+        let state = last.cloned().unwrap_or_else(|| KafkaSinkState::new(id));
         let open = move || {
-            let target = settings.describe_target()?;
-            let chosen = settings.partitioning.or(kept);
-            let partitioning = chosen.map_or_else(|| choose(run.schema(), target.partitions), Ok)?;
-            let (heartbeat, alarm) = Heartbeat::start(settings.clone())?;
+            let (heartbeat, alarm) = Heartbeat::start(&settings, settings.template.name_for("a")?)?;
             let heartbeat = Arc::new(heartbeat);
-            let transactions = Transactions::init(
-                settings,
-                &transactional_id,
-                run.interval(),
-                heartbeat.clone(),
-                target,
-                partitioning,
-            )?;
-            let found = transactions.read_mark()?;
-            let pending = found.map_or(NO_MARK, |mark| mark.token);
-            Ok(Run {
-                executor: run.executor().clone(),
-                state: KafkaSinkState { transactional_id, partitioning, base: 0, pending },
-                found,
-                has_written: found.map_or(!is_new, |mark| mark.has_written),
-                heartbeat,
-                alarm: Some(alarm),
-                transactions: Arc::new(Mutex::new(transactions)),
-            })
+            let (writer, found) = Writer::open(settings, state, &run, heartbeat.clone())?;
+            let (executor, writer) = (run.executor().clone(), Arc::new(Mutex::new(writer)));
+            Ok(Run { executor, found, heartbeat, alarm: Some(alarm), writer, coverage: Vec::new(), files: Vec::new() })
         };
         self.run = Some(context.executor().spawn_blocking(open).await?);
         Ok(())
@@ -214,7 +203,9 @@ impl Sink for KafkaSink {
     }
 
     async fn recover(&mut self, prepared: &KafkaSinkState) -> Result<Recovery> {
-        let cause = match self.run()?.found {
+        let run = self.run()?;
+        lock(&run.writer).is_committed = run.found.is_some_and(|found| found.token == prepared.pending);
+        let cause = match run.found {
             Some(found) if found.token == prepared.pending => return Ok(Recovery::Committed),
             Some(found) if found.token == prepared.base => return Ok(Recovery::RolledBack),
             Some(_) => {
@@ -224,36 +215,41 @@ impl Sink for KafkaSink {
         };
         Ok(Recovery::Unknown(Error::failed(format!(
             "cannot tell whether the last transaction to `{}` was committed\nthe group `{}` {cause}",
-            self.settings.topic, prepared.transactional_id
+            self.settings.template.text(),
+            prepared.transactional_id
         ))))
     }
 
     async fn write(&mut self, batch: Records) -> Result<()> {
-        if batch.values().data_type().is_nested() {
-            return Err(Error::config("a Kafka sink writes bytes, and the transform gives decoded values")
-                .with_help("have it encode them, and give `value` as bytes or strings"));
+        self.run()?.call(|writer| writer.write(batch)).await
+    }
+
+    fn cover(&mut self, coverage: Vec<Coverage>) {
+        if let Some(run) = &mut self.run {
+            run.coverage = coverage;
         }
-        let run = self.run()?;
-        run.has_written = true;
-        run.call(|transactions| transactions.send(batch)).await
     }
 
     async fn prepare(&mut self) -> Result<KafkaSinkState> {
-        let (run, token) = (self.run()?, fastrand::u128(1..NO_MARK));
-        let mark = Mark { token, has_written: run.has_written };
-        run.call(move |transactions| transactions.prepare(mark)).await?;
-        run.state.base = std::mem::replace(&mut run.state.pending, token);
-        Ok(run.state.clone())
+        let run = self.run()?;
+        let coverage = std::mem::take(&mut run.coverage);
+        let (state, files) = run.call(move |writer| writer.prepare(&coverage)).await?;
+        run.files = files;
+        Ok(state)
+    }
+
+    fn files(&self) -> Vec<StateFile> {
+        self.run.as_ref().map(|run| run.files.clone()).unwrap_or_default()
     }
 
     async fn commit(&mut self, _: &KafkaSinkState) -> Result<()> {
-        self.run()?.call(Transactions::commit).await
+        self.run()?.call(|writer| writer.transactions.commit()).await
     }
 
     async fn abort(&mut self) {
-        let Some(Run { executor, transactions, heartbeat, .. }) = self.run.take() else { return };
+        let Some(Run { executor, writer, heartbeat, .. }) = self.run.take() else { return };
         // Dropping the producer blocks too.
-        let abort = move || transactions.lock().unwrap_or_else(PoisonError::into_inner).abort();
+        let abort = move || lock(&writer).transactions.abort();
         if let Ok(Err(error)) =
             executor.spawn_blocking(move || Ok(within_unless(GRACE, || heartbeat.is_down(), abort))).await
         {
@@ -263,6 +259,26 @@ impl Sink for KafkaSink {
 }
 
 impl Settings {
+    /// A batch for each topic, with its records in their order. A template takes `default` for those that have none.
+    fn by_topic(&self, mut batch: Records, default: Option<&str>) -> Result<Vec<Records>> {
+        if let Some(default) = default.filter(|_| self.template.constant().is_none() && batch.topics().null_count() > 0)
+        {
+            let topics = StringArray::from_iter_values(batch.topics().iter().map(|topic| topic.unwrap_or(default)));
+            batch = batch.with_column(TOPIC, Arc::new(topics))?;
+        }
+        if batch.is_empty() || batch.has_one_topic() {
+            return Ok(Vec::from_iter((!batch.is_empty()).then_some(batch)));
+        }
+        let mut rows = BTreeMap::<&str, Vec<u32>>::new();
+        (0..batch.len()).for_each(|row| rows.entry(batch.topic(row)).or_default().push(row as u32));
+        rows.into_values().map(|rows| batch.take(rows)).collect()
+    }
+
+    /// Whether each of its topics is to be a copy of one of the source's, with nothing else in it.
+    fn mirrors(&self) -> bool {
+        self.creates_topics || self.template.constant().is_none()
+    }
+
     /// The default follows from what the job reads and writes, so a run that has no checkpoint finds its earlier marks.
     fn transactional_id(&self, last: Option<&KafkaSinkState>, context: &SinkContext<Records>) -> Result<String> {
         match (&self.transactional_id, last.map(|last| &last.transactional_id)) {
@@ -273,30 +289,9 @@ impl Settings {
             }
             (Some(id), _) | (None, Some(id)) => Ok(id.clone()),
             (None, None) => {
-                let job = format!("{} to {}", context.source_origin(), self.topic);
+                let job = format!("{} to {}", context.source_origin(), self.template.text());
                 Ok(format!("hybrid-source-{:016x}", twox_hash::XxHash64::oneshot(0, job.as_bytes())))
             }
         }
     }
-}
-
-fn choose(schema: &RecordSchema, partitions: i32) -> Result<Partitioning> {
-    let Some(other) = schema.partition_counts()?.into_iter().find(|&count| count != partitions) else {
-        return Ok(Partitioning::Keep);
-    };
-    tracing::info!(
-        "the source has {other} partitions and the target {partitions}, so records are placed by their keys"
-    );
-    Ok(Partitioning::Key)
-}
-
-fn refuse_decoded(format: ValueFormat) -> Error {
-    let columns = match format {
-        ValueFormat::Json => {
-            "where files hold decoded columns and the topic's messages are JSON, give their source encode = \"json\""
-        }
-        _ => "files that hold decoded columns cannot be encoded in the topic's format, and can go only to a files sink",
-    };
-    Error::config("a Kafka sink writes bytes as they came, and this job decodes its values")
-        .with_help(format!("set value.format = \"bytes\"; {columns}"))
 }

@@ -1,5 +1,6 @@
-//! What the target topic allows, and the producer's settings that follow from it. Every call blocks.
+//! What a target topic allows, and the producer's settings that follow from it. Every call blocks.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use hybrid_source::{Error, Result};
@@ -8,10 +9,10 @@ use hybrid_source_records::time::show_millis;
 use rdkafka::ClientConfig;
 
 use super::Settings;
-use super::transactions::describe;
+use super::reports::describe;
 use crate::fetch::{Topic, Untold};
 
-const BATCH_BYTES: u64 = 1_000_000;
+pub(super) const BATCH_BYTES: u64 = 1_000_000;
 /// Brokers refuse a longer one by default.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
@@ -19,22 +20,36 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 const USUAL_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(super) struct Target {
+    pub(super) name: String,
+    pub(super) id: u128,
     pub(super) partitions: i32,
     /// The size of batch that it is sure to take.
-    batch_bytes: u64,
+    pub(super) batch_bytes: u64,
     /// How old a record may be before it is deleted.
     retention: Option<Duration>,
     is_retention_guessed: bool,
 }
 
 impl Target {
+    pub(super) fn yet_to_be_made(name: &str, retention: Option<Duration>) -> Self {
+        Self {
+            name: name.into(),
+            id: 0,
+            partitions: 0,
+            batch_bytes: BATCH_BYTES,
+            retention,
+            is_retention_guessed: false,
+        }
+    }
+
     /// The time of the oldest record that it would keep.
     fn oldest_kept(&self) -> i64 {
         let millis = |retention: Duration| i64::try_from(retention.as_millis()).unwrap_or(i64::MAX);
         self.retention.map_or(i64::MIN, |retention| chrono::Utc::now().timestamp_millis() - millis(retention))
     }
 
-    fn too_old(&self, topic: &str, record: &str, time: i64) -> Error {
+    fn too_old(&self, record: &str, time: i64) -> Error {
+        let topic = &self.name;
         let (time, retention) = (show_millis(time), humantime::format_duration(self.retention.unwrap_or_default()));
         let (keeps, mend) = match self.is_retention_guessed {
             true => {
@@ -52,15 +67,18 @@ impl Target {
 }
 
 impl Settings {
-    pub(super) fn describe_target(&self) -> Result<Target> {
-        let Some(Topic { partitions, .. }) = self.cluster.topic_for_sure(&self.topic)? else {
-            let error = self.cluster.no_such_topic(&self.topic);
-            return Err(error.with_help("create the topic, or correct the sink's `topic` and `brokers`"));
-        };
-        let settings = self.cluster.settings_of(&self.topic)?;
+    /// `None` if there is no such topic.
+    pub(super) fn describe_target(&self, name: &str) -> Result<Option<Target>> {
+        // If a broker that has just started does not know of it, creating it does no harm.
+        let found = if self.creates_topics { self.cluster.topic(name)? } else { self.cluster.topic_for_sure(name)? };
+        found.map(|found| self.described(name, found)).transpose()
+    }
+
+    fn described(&self, name: &str, Topic { id, partitions }: Topic) -> Result<Target> {
+        let settings = self.cluster.settings_of(name)?;
         let setting = |name: &str| Some(settings.as_ref().ok()?.get(name)?.as_str());
         if self.keeps_timestamps && setting("message.timestamp.type") == Some("LogAppendTime") {
-            let message = format!("the topic `{}` would replace each record's timestamp with its own", self.topic);
+            let message = format!("the topic `{name}` would replace each record's timestamp with its own");
             return Err(Error::config(message)
                 .with_help("set its message.timestamp.type to CreateTime, or set the sink's timestamp = \"now\""));
         }
@@ -68,11 +86,15 @@ impl Settings {
         let deletes = setting("cleanup.policy").is_none_or(|policy| policy.contains("delete"));
         let told = number("retention.ms").filter(|_| deletes).map(Duration::from_millis);
         let is_retention_guessed = self.retention.is_none() && settings == Err(Untold::Forbidden);
+        // Compression can make a batch a little larger.
+        let batch_bytes =
+            number("max.message.bytes").map_or(BATCH_BYTES, |most| (most - most / 20).clamp(1, BATCH_BYTES));
+        self.batch_bytes.fetch_min(batch_bytes, Ordering::Relaxed);
         Ok(Target {
+            name: name.into(),
+            id,
             partitions: partitions.len() as i32,
-            // Compression can make a batch a little larger.
-            batch_bytes: number("max.message.bytes")
-                .map_or(BATCH_BYTES, |most| (most - most / 20).clamp(1, BATCH_BYTES)),
+            batch_bytes,
             retention: self.retention.or(told).or(is_retention_guessed.then_some(USUAL_RETENTION)),
             is_retention_guessed,
         })
@@ -83,7 +105,7 @@ impl Settings {
         if !self.keeps_timestamps {
             return Ok(());
         }
-        let (topic, oldest) = (&self.topic, target.oldest_kept());
+        let (topic, oldest) = (&target.name, target.oldest_kept());
         for (row, time) in records.timestamps().iter().enumerate() {
             match time {
                 // librdkafka takes it for no time, and puts the present in its place.
@@ -91,7 +113,7 @@ impl Settings {
                     let message = format!("cannot write {} to `{topic}`: its timestamp is 0", describe(records, row));
                     return Err(Error::failed(message).with_help("set the sink's timestamp = \"now\""));
                 }
-                Some(time) if time < oldest => return Err(target.too_old(topic, &describe(records, row), time)),
+                Some(time) if time < oldest => return Err(target.too_old(&describe(records, row), time)),
                 _ => {}
             }
         }
@@ -113,7 +135,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn producer_config(&self, transactional_id: &str, timeout: Duration, target: &Target) -> ClientConfig {
+    pub(super) fn producer_config(&self, transactional_id: &str, timeout: Duration, batch_bytes: u64) -> ClientConfig {
         let connection = &self.cluster.connection;
         let mut config = connection.config(&[("transactional.id", transactional_id)]);
         let defaults = [
@@ -122,7 +144,7 @@ impl Settings {
             ("compression.type", "lz4".into()),
             // The topic's limit is on compressed bytes, so only the broker can judge a record.
             ("message.max.bytes", "1000000000".into()),
-            ("batch.size", target.batch_bytes.to_string()),
+            ("batch.size", batch_bytes.to_string()),
             ("queue.buffering.max.kbytes", "131072".into()),
             // A transaction waits this long for the one before it to be closed.
             ("retry.backoff.ms", "20".into()),

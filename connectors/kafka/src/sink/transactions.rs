@@ -1,23 +1,27 @@
 //! The transactional producer. Every call blocks.
 
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use arrow::array::{Array, AsArray};
-use hybrid_source::{Error, Result};
+use hybrid_source::{Error, Result, StateFile};
 use hybrid_source_records::Records;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult};
-use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext, PurgeConfig};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 use rdkafka::types::RDKafkaErrorCode as Code;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::heartbeat::Heartbeat;
 use super::mark::Mark;
+use super::reports::{Failure, Reports, Sent, describe, place};
 use super::target::Target;
+use super::targets::Route;
 use super::{Partitioning, Settings};
-use crate::client::{Client, REQUEST_TIMEOUT};
+use crate::client::{Client, Login, REQUEST_TIMEOUT};
 use crate::deadline::within_unless;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -25,40 +29,17 @@ pub(super) const GRACE: Duration = Duration::from_secs(6);
 const SLOW: Duration = Duration::from_secs(5);
 const BEAT: Duration = Duration::from_millis(2);
 
-type Origin = Box<(Arc<Records>, usize)>;
-
-/// Keeps the first record that was not delivered. Those after it fail because of it.
-#[derive(Default)]
-struct Reports(Mutex<Option<(KafkaError, String)>>);
-
-impl ClientContext for Reports {
-    fn error(&self, _: KafkaError, reason: &str) {
-        tracing::debug!("the Kafka sink: {reason}");
-    }
-}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = Origin;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, origin: Origin) {
-        if let Err((error, _)) = result {
-            let mut first = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let is_consequence =
-                |error: &KafkaError| matches!(error.rdkafka_error_code(), Some(Code::PurgeQueue | Code::PurgeInflight));
-            first.take_if(|(known, _)| is_consequence(known) && !is_consequence(error));
-            first.get_or_insert_with(|| (error.clone(), describe(&origin.0, origin.1)));
-        }
-    }
-}
-
 pub(super) struct Transactions {
     settings: Arc<Settings>,
+    _login: Login,
     producer: Arc<BaseProducer<Reports>>,
+    batch_bytes: u64,
+    /// The partitions of each topic that it has heard of.
+    known: HashMap<String, i32>,
     /// Of the group that holds the token.
     consumer: Client,
     heartbeat: Arc<Heartbeat>,
-    target: Target,
-    partitioning: Partitioning,
+    mark_topic: String,
     is_open: bool,
 }
 
@@ -67,47 +48,76 @@ impl Transactions {
     pub(super) fn init(
         settings: Arc<Settings>,
         id: &str,
+        mark_topic: String,
         interval: Duration,
         heartbeat: Arc<Heartbeat>,
-        target: Target,
-        partitioning: Partitioning,
     ) -> Result<Self> {
         let connection = &settings.cluster.connection;
-        let config = settings.producer_config(id, settings.transaction_timeout(interval)?, &target);
-        let producer = config
+        let batch_bytes = settings.batch_bytes.load(Ordering::Relaxed);
+        let config = settings.producer_config(id, settings.transaction_timeout(interval)?, batch_bytes);
+        let producer: Arc<BaseProducer<_>> = config
             .create_with_context(Reports::default())
             .map(Arc::new)
             .map_err(|error| connection.error("use the Kafka options", &error))?;
         let consumer = connection.consumer(&[("group.id", id)])?;
-        let this = Self { settings, producer, consumer, heartbeat, target, partitioning, is_open: false };
+        let _login = connection.log_in(producer.client())?;
+        let this = Self {
+            settings,
+            _login,
+            producer,
+            batch_bytes,
+            known: HashMap::new(),
+            consumer,
+            heartbeat,
+            mark_topic,
+            is_open: false,
+        };
         this.call(|producer| producer.init_transactions(PATIENCE))
             .map_err(|error| this.error("start transactions", &error))?;
         Ok(this)
     }
 
     pub(super) fn read_mark(&self) -> Result<Option<Mark>> {
-        Mark::read(&self.consumer, &self.settings.topic, REQUEST_TIMEOUT)
+        Mark::read(&self.consumer, &self.mark_topic, REQUEST_TIMEOUT)
             .map_err(|error| self.error("read the mark of the last commit", &error))
     }
 
-    pub(super) fn send(&mut self, records: Records) -> Result<()> {
-        self.settings.check_timestamps(&self.target, &records)?;
-        self.begin()?;
-        let records = Arc::new(records);
-        let values = records
-            .values()
-            .as_binary_opt::<i32>()
-            .ok_or_else(|| super::refuse_decoded(hybrid_source_records::ValueFormat::Json))?;
-        let keys = records.keys();
+    /// Makes the producer ready for a topic that is new to the run, or has grown.
+    pub(super) fn learn_of(&mut self, target: &Target) -> Result<()> {
+        if self.known.get(&target.name) == Some(&target.partitions) {
+            return Ok(());
+        }
+        let name = target.name.clone();
+        if target.batch_bytes < self.batch_bytes {
+            // Recovery makes a producer whose batches suit it.
+            return Err(Error::unavailable(format!("the topic `{name}` takes smaller batches than the others")));
+        }
+        let partitions = target.partitions as usize;
+        // The producer fails a record for a partition that it has not heard of.
+        let ask = move |producer: &BaseProducer<Reports>| {
+            let metadata = producer.client().fetch_metadata(Some(&name), REQUEST_TIMEOUT)?;
+            let is_known = metadata.topics().iter().any(|topic| topic.partitions().len() >= partitions);
+            if is_known { Ok(()) } else { Err(KafkaError::MetadataFetch(Code::UnknownPartition)) }
+        };
+        self.call(ask).map_err(|error| self.error(&format!("describe the topic `{}`", target.name), &error))?;
+        self.known.insert(target.name.clone(), target.partitions);
+        Ok(())
+    }
+
+    /// The values must be bytes.
+    pub(super) fn send(&mut self, records: Records, route: Route, target: &Target, rule: Partitioning) -> Result<()> {
+        let sent = Arc::new(Sent { records, route });
+        let records = &sent.records;
+        let (keys, values) = (records.keys(), records.values().as_binary::<i32>());
         for row in 0..records.len() {
             let mut message = BaseRecord {
-                topic: &self.settings.topic,
-                partition: self.partition_of(&records, row)?,
+                topic: &target.name,
+                partition: partition_of(records, row, target, rule)?,
                 payload: values.is_valid(row).then(|| values.value(row)),
                 key: keys.is_valid(row).then(|| keys.value(row)),
                 timestamp: records.timestamp(row).filter(|_| self.settings.keeps_timestamps),
-                headers: self.headers_of(&records, row),
-                delivery_opaque: Box::new((records.clone(), row)),
+                headers: self.headers_of(records, row),
+                delivery_opaque: Box::new((sent.clone(), row)),
             };
             let mut slow = None;
             while let Err((error, unsent)) = self.producer.send(message) {
@@ -118,7 +128,11 @@ impl Transactions {
                 let size = unsent.payload.map_or(0, <[u8]>::len);
                 if !is_full || size > 64 << 20 && self.producer.in_flight_count() == 0 {
                     let error = if is_full { KafkaError::MessageProduction(Code::MessageSizeTooLarge) } else { error };
-                    return Err(self.refusal(&describe(&records, row), &error));
+                    return Err(self.refusal(Failure {
+                        error,
+                        record: describe(records, row),
+                        topic: target.name.clone(),
+                    }));
                 }
                 message = unsent;
             }
@@ -129,9 +143,8 @@ impl Transactions {
         Ok(())
     }
 
-    /// Waits until the broker has every record, and adds the mark to the transaction.
-    pub(super) fn prepare(&mut self, mark: Mark) -> Result<()> {
-        self.begin()?;
+    /// Waits until the broker has every record, and adds the mark to the transaction. Gives the files of its runs.
+    pub(super) fn prepare(&mut self, mark: Mark) -> Result<Vec<StateFile>> {
         // Each record is reported within the transaction's timeout.
         let slow = self.warn_if_slow();
         while self.producer.in_flight_count() > 0 {
@@ -142,11 +155,12 @@ impl Transactions {
         self.consumer.take_trouble();
         let failed = |error| self.error("mark the transaction", &error);
         let mut list = TopicPartitionList::new();
-        let mut marked = list.add_partition(&self.settings.topic, 0);
+        let mut marked = list.add_partition(&self.mark_topic, 0);
         marked.set_metadata(mark.to_string());
         marked.set_offset(Offset::Offset(0)).map_err(failed)?;
         let group = self.consumer.group_metadata().ok_or_else(|| Error::failed("the Kafka client has no group"))?;
-        self.call(move |producer| producer.send_offsets_to_transaction(&list, &group, PATIENCE)).map_err(failed)
+        self.call(move |producer| producer.send_offsets_to_transaction(&list, &group, PATIENCE)).map_err(failed)?;
+        Ok(self.producer.context().take_runs())
     }
 
     pub(super) fn commit(&mut self) -> Result<()> {
@@ -185,47 +199,21 @@ impl Transactions {
         guard
     }
 
-    fn begin(&mut self) -> Result<()> {
-        if !self.is_open {
-            self.producer.begin_transaction().map_err(|error| self.error("begin a transaction", &error))?;
-            self.is_open = true;
-        }
+    pub(super) fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    pub(super) fn begin(&mut self) -> Result<()> {
+        self.producer.begin_transaction().map_err(|error| self.error("begin a transaction", &error))?;
+        self.is_open = true;
         Ok(())
     }
 
-    /// `None` leaves it to the partitioner. Records with no key stay together, so that they stay in order.
-    fn partition_of(&self, records: &Records, row: usize) -> Result<Option<i32>> {
-        let own = records.partitions().is_valid(row).then(|| records.partitions().value(row));
-        match (self.partitioning, own) {
-            (Partitioning::Keep, Some(own)) if !(0..self.target.partitions).contains(&own) => {
-                let message = format!(
-                    "cannot write {}: `{}` has no partition {own}",
-                    describe(records, row),
-                    self.settings.topic
-                );
-                Err(Error::failed(message).with_help("add partitions to it, or set the sink's partitioning = \"key\""))
-            }
-            (Partitioning::Keep, own) => Ok(own),
-            (Partitioning::Key, _) if records.keys().is_valid(row) => Ok(None),
-            (Partitioning::Key, own) => Ok(own.and_then(|own| own.checked_rem_euclid(self.target.partitions))),
-        }
-    }
-
     fn headers_of(&self, records: &Records, row: usize) -> Option<OwnedHeaders> {
-        let lists = records.headers();
-        let (entries, ends) = (lists.values().as_struct(), &lists.value_offsets()[row..]);
-        let own = if lists.is_valid(row) { ends[0] as usize..ends[1] as usize } else { 0..0 };
         let origin = self.settings.offset_header.as_deref().and_then(|name| Some((name, place(records, row)?)));
-        if own.is_empty() && origin.is_none() {
-            return None;
-        }
-        let (names, values) = (entries.column(0).as_string::<i32>(), entries.column(1).as_binary::<i32>());
-        let own = own.map(|entry| Header {
-            key: names.value(entry),
-            value: values.is_valid(entry).then(|| values.value(entry)),
-        });
-        let added = origin.as_ref().map(|(key, place)| Header { key, value: Some(place.as_bytes()) });
-        Some(own.chain(added).fold(OwnedHeaders::new(), OwnedHeaders::insert))
+        let added = origin.as_ref().map(|(name, place)| (*name, Some(place.as_bytes())));
+        let mut all = records.headers_of(row).chain(added).map(|(key, value)| Header { key, value }).peekable();
+        all.peek().is_some().then(|| all.fold(OwnedHeaders::new(), OwnedHeaders::insert))
     }
 
     fn take_reports(&self, wait: Duration) -> Result<()> {
@@ -233,12 +221,11 @@ impl Transactions {
             return Err(self.settings.down());
         }
         self.producer.poll(wait);
-        let first = self.producer.context().0.lock().unwrap_or_else(PoisonError::into_inner);
-        first.as_ref().map_or(Ok(()), |(error, record)| Err(self.refusal(record, error)))
+        self.producer.context().failure().map_or(Ok(()), |failure| Err(self.refusal(failure)))
     }
 
-    fn refusal(&self, record: &str, error: &KafkaError) -> Error {
-        let (code, topic) = (error.rdkafka_error_code().unwrap_or(Code::Fail), &self.settings.topic);
+    fn refusal(&self, Failure { error, record, topic }: Failure) -> Error {
+        let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
         let help = match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
                 "raise the topic's max.message.bytes, and run the job again"
@@ -248,7 +235,7 @@ impl Transactions {
                 "a compacted topic takes no record without a key, and any topic may limit timestamps; check its \
                  cleanup.policy and message.timestamp.after.max.ms"
             }
-            _ => return self.error(&format!("write {record} to `{topic}`"), error),
+            _ => return self.error(&format!("write {record} to `{topic}`"), &error),
         };
         Error::failed(format!("the topic `{topic}` does not take {record}: {code}")).with_help(help)
     }
@@ -277,17 +264,16 @@ impl Transactions {
     }
 }
 
-fn place(records: &Records, row: usize) -> Option<String> {
-    let topic = if records.topics().is_valid(row) { records.topics().value(row) } else { "" };
-    records
-        .is_placed(row)
-        .then(|| format!("{topic}/{}:{}", records.partitions().value(row), records.offsets().value(row)))
-}
-
-pub(super) fn describe(records: &Records, row: usize) -> String {
-    let size = records.values().as_binary_opt::<i32>().map_or(0, |values| values.value(row).len());
-    match place(records, row) {
-        Some(place) => format!("the record {place} (a value of {size} bytes)"),
-        None => format!("a record whose value has {size} bytes"),
+/// `None` leaves it to the partitioner. Records with no key stay together, so that they stay in order.
+fn partition_of(records: &Records, row: usize, target: &Target, rule: Partitioning) -> Result<Option<i32>> {
+    let own = records.partitions().is_valid(row).then(|| records.partitions().value(row));
+    match (rule, own) {
+        (Partitioning::Keep, Some(own)) if !(0..target.partitions).contains(&own) => {
+            let message = format!("cannot write {}: `{}` has no partition {own}", describe(records, row), target.name);
+            Err(Error::failed(message).with_help("add partitions to it, or set the sink's partitioning = \"key\""))
+        }
+        (Partitioning::Keep, own) => Ok(own),
+        (Partitioning::Key, _) if records.keys().is_valid(row) => Ok(None),
+        (Partitioning::Key, own) => Ok(own.and_then(|own| own.checked_rem_euclid(target.partitions))),
     }
 }

@@ -1,4 +1,4 @@
-//! Logging in, with PLAIN or SCRAM.
+//! Logging in, with PLAIN, SCRAM or OAUTHBEARER.
 
 use std::time::{Duration, Instant};
 
@@ -13,23 +13,17 @@ use crate::client::{Connection, REQUEST_TIMEOUT};
 const LEAST_BETWEEN_LOGINS: Duration = Duration::from_millis(1100);
 
 pub(super) fn log_in(wire: &mut Wire, connection: &Connection) -> Result<()> {
+    #[cfg(feature = "tls")]
+    if connection.sign_in().is_some() {
+        return present_token(wire, connection);
+    }
     let option = |key| connection.option(key).unwrap_or_default();
     let mechanism = connection.mechanism();
     let (user, password) = (option("sasl.username"), option("sasl.password"));
     if user.is_empty() || password.is_empty() {
         return Err(Error::config(format!("{mechanism} needs the options sasl.username and sasl.password")));
     }
-    let handshake = SaslHandshakeRequest::default().with_mechanism(mechanism.to_owned().into());
-    match wire.ask(&handshake, REQUEST_TIMEOUT)? {
-        Ok(()) => {}
-        Err(offered) if offered.is_empty() => {
-            return Err(refused(wire, "it takes no login there").with_help("check security.protocol and the port"));
-        }
-        Err(offered) => {
-            let offered = offered.join(", ");
-            return Err(refused(wire, &format!("it offers {}, and not {mechanism}", offered.escape_debug())));
-        }
-    }
+    shake_hands(wire, mechanism)?;
     match mechanism {
         "PLAIN" => say(wire, format!("\0{user}\0{password}")).map(drop),
         #[cfg(feature = "tls")]
@@ -37,8 +31,36 @@ pub(super) fn log_in(wire: &mut Wire, connection: &Connection) -> Result<()> {
         #[cfg(feature = "tls")]
         "SCRAM-SHA-512" => scram::log_in(wire, openssl::hash::MessageDigest::sha512(), user, password),
         other => Err(Error::config(format!("sasl.mechanism is `{other}`, which is not supported"))
-            .with_help("use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")),
+            .with_help("use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM")),
     }
+}
+
+fn shake_hands(wire: &mut Wire, mechanism: &str) -> Result<()> {
+    let handshake = SaslHandshakeRequest::default().with_mechanism(mechanism.to_owned().into());
+    match wire.ask(&handshake, REQUEST_TIMEOUT)? {
+        Ok(()) => Ok(()),
+        Err(offered) if offered.is_empty() => {
+            Err(refused(wire, "it takes no login there").with_help("check security.protocol and the port"))
+        }
+        Err(offered) => {
+            Err(refused(wire, &format!("it offers {}, and not {mechanism}", offered.join(", ").escape_debug())))
+        }
+    }
+}
+
+/// RFC 7628. A broker that takes the token answers nothing.
+#[cfg(feature = "tls")]
+fn present_token(wire: &mut Wire, connection: &Connection) -> Result<()> {
+    let token = connection.token()?;
+    shake_hands(wire, "OAUTHBEARER")?;
+    let extensions =
+        String::from_iter(connection.extensions()?.iter().map(|(key, value)| format!("{key}={value}\x01")));
+    let objection = say(wire, format!("n,,\x01auth=Bearer {}\x01{extensions}\x01", token.text))?;
+    if objection.is_empty() {
+        return Ok(());
+    }
+    let objection = String::from_utf8_lossy(&objection).replace(&token.text, "").replace(char::is_control, " ");
+    Err(refused(wire, &format!("it does not take the token: {objection}")))
 }
 
 fn say(wire: &mut Wire, message: String) -> Result<Bytes> {

@@ -1,8 +1,7 @@
 //! Avro records, from containers and from live messages.
 
 mod defaults;
-mod messages;
-mod registry;
+mod references;
 mod size;
 
 use std::sync::Arc;
@@ -10,10 +9,9 @@ use std::sync::Arc;
 use arrow::array::StructArray;
 use arrow_avro::reader::{Decoder, DecoderMode, ReaderBuilder};
 use arrow_avro::schema::{AvroSchema, SchemaStore};
-use hybrid_source::{Error, Result};
-pub(crate) use messages::{MessageDecoder, fields_of_message};
-pub(crate) use registry::SchemaCache;
+pub(crate) use references::with_references;
 use serde_json::{Value, json};
+pub(crate) use size::full_name;
 
 use crate::explain::guarded;
 use crate::limits::BATCH_BYTES;
@@ -25,7 +23,7 @@ pub struct Datums {
     schema: Value,
     size: Arc<size::Type>,
     /// About what the datums since the last batch take.
-    unpacked: u64,
+    pub(crate) unpacked: u64,
     /// The schema is not a record, so each datum is the column `value`.
     pub is_bare: bool,
 }
@@ -87,8 +85,4 @@ fn keep_uuids_as_text(schema: &mut Value) {
         Value::Array(members) => members.iter_mut().for_each(keep_uuids_as_text),
         _ => {}
     }
-}
-
-pub(crate) fn fields_of(schema: &str) -> Result<Vec<Field>> {
-    Ok(Datums::new(schema).map_err(Error::config)?.fields())
 }

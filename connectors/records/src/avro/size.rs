@@ -124,7 +124,7 @@ impl Type {
     }
 }
 
-fn full_name(name: &str, namespace: &str) -> String {
+pub(crate) fn full_name(name: &str, namespace: &str) -> String {
     if name.contains('.') || namespace.is_empty() { name.into() } else { format!("{namespace}.{name}") }
 }
 

@@ -12,10 +12,10 @@ use crate::types::Field;
 use crate::widen::OtherCase;
 use crate::{RecordSchema, ValueFormat};
 
-const FRAMED: &str = "the messages begin as those of a schema registry do; for Avro, set value.format = \"avro\" and \
-                      value.registry, and for Protobuf, value.format = \"bytes\"";
-const BINARY: &str = "the messages are not text; for Avro, set value.format = \"avro\" and value.schema, and for \
-                      Protobuf or anything else, value.format = \"bytes\"";
+const FRAMED: &str = "the messages begin as those of a schema registry do; set value.registry, and value.format to \
+                      \"avro\", \"protobuf\" or \"json\"";
+const BINARY: &str = "the messages are not text; set value.format = \"avro\" or \"protobuf\" and value.schema, and for \
+                      anything else, value.format = \"bytes\"";
 const ENVELOPED: &str = "the messages are Kafka Connect's envelopes; set value.format = \"connect-json\"";
 
 /// Decodes messages whose values are JSON.
@@ -98,7 +98,7 @@ pub fn advice_for(message: &[u8]) -> Option<&'static str> {
     let is_control = |byte: &u8| *byte < b' ' && !byte.is_ascii_whitespace();
     match message.trim_ascii_start() {
         [b'{', ..] => connect::is_envelope(message).then_some(ENVELOPED),
-        _ if message.len() > 5 && message[0] == 0 => Some(FRAMED),
+        _ if message.len() > 5 && message[0] <= 1 => Some(FRAMED),
         _ if message.iter().any(is_control) || str::from_utf8(message).is_err() => Some(BINARY),
         _ => None,
     }

@@ -1,0 +1,57 @@
+//! Shows the plan of `hybrid groups`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use hybrid_source_connectors::job::{GroupsReport, Job};
+use hybrid_source_connectors::{CommitPlan, GroupRequest};
+use hybrid_source_shell::exit::Exit;
+
+use crate::state::write_table;
+
+pub(crate) async fn run(job: &Job, request: GroupRequest, as_json: bool) -> Result<Exit> {
+    let report = match job.groups(request).await {
+        Ok(report) => report,
+        Err(error) if as_json => {
+            let mut report = GroupsReport::default();
+            report.error = Some(error);
+            report
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let out = &mut std::io::stdout();
+    let shown = if as_json { writeln!(out, "{}", report.to_json()) } else { write_text(&report, out) };
+    report.error.map_or(Ok(()), Err)?;
+    Ok(shown.map(|()| Exit::Done)?)
+}
+
+fn write_text(report: &GroupsReport, out: &mut impl Write) -> std::io::Result<()> {
+    if report.groups.is_empty() {
+        return writeln!(out, "no group that this user may see has commits in the job's topics");
+    }
+    let shown = |offset: Option<i64>| offset.map_or("-".into(), |offset| offset.to_string());
+    let row = |group: &str, own: &CommitPlan| {
+        let (source, target) = (own.source.to_string(), own.target.to_string());
+        let status = own.status.name().into();
+        vec![
+            group.escape_debug().to_string(),
+            source,
+            own.commit.to_string(),
+            target,
+            shown(own.current),
+            shown(own.offset),
+            status,
+        ]
+    };
+    let rows = report.groups.iter().flat_map(|plan| plan.commits.iter().map(|own| row(&plan.group, own)));
+    write_table(out, &["group", "source", "commit", "target", "is at", "goes to", "status"], rows.collect())?;
+    for plan in &report.groups {
+        let name = plan.group.escape_debug();
+        match &plan.refusal {
+            Some(error) => writeln!(out, "{}\n  help: {}", error.message(), error.help().unwrap_or_default())?,
+            None if plan.is_applied => writeln!(out, "`{name}` is moved")?,
+            None => writeln!(out, "`{name}` is ready; `--apply` moves it")?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! Shows what `hybrid verify` found.
+
+use std::io::Write;
+
+use anyhow::Result;
+use hybrid_source_connectors::TopicPartition;
+use hybrid_source_connectors::job::{Job, VerifiedPartition, VerifyReport};
+use hybrid_source_shell::exit::Exit;
+use indicatif::HumanCount;
+
+use crate::state::{offsets_text, write_table};
+
+pub(crate) async fn run(job: &Job, as_json: bool) -> Result<Exit> {
+    let report = match job.verify().await {
+        Ok(report) => report,
+        Err(error) if as_json => {
+            let mut report = VerifyReport::default();
+            (report.job, report.time, report.error) =
+                (job.name().into(), chrono::Utc::now().timestamp_millis(), Some(error));
+            report
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let out = &mut std::io::stdout();
+    let shown = if as_json { writeln!(out, "{}", report.to_json()) } else { write_text(&report, out) };
+    report.error.map_or(Ok(()), Err)?;
+    Ok(shown.map(|()| Exit::Done)?)
+}
+
+fn write_text(report: &VerifyReport, out: &mut impl Write) -> std::io::Result<()> {
+    let row = |(partition, own): (&TopicPartition, &VerifiedPartition)| {
+        let name = match (partition.topic(), partition.partition()) {
+            ("", ..0) => "-".into(),
+            (topic, ..0) => topic.into(),
+            _ => partition.to_string(),
+        };
+        let offsets = offsets_text(own.offsets.map(|(first, last)| first..last + 1));
+        let status = if own.is_same { "same" } else { "different" };
+        vec![name, offsets, own.records.to_string(), own.sink_records.to_string(), status.into()]
+    };
+    write_table(
+        out,
+        &["partition", "offsets", "source", "sink", "status"],
+        report.partitions.iter().map(row).collect(),
+    )?;
+    report.differences.iter().try_for_each(|difference| writeln!(out, "{difference}"))?;
+    report.notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?;
+    let verdict = if report.error.is_none() { "the sink has the same" } else { "the sink differs" };
+    let (time, records) =
+        (chrono::DateTime::from_timestamp_millis(report.time).unwrap_or_default(), HumanCount(report.records()));
+    writeln!(
+        out,
+        "{}, checkpoint {}, {time:.0?}: the source has {records} records, and {verdict}",
+        report.job, report.checkpoint
+    )
+}
