@@ -43,6 +43,7 @@ pub(crate) fn run(task: &Task) -> Result<Report> {
             command.args(["cat", &format!("kafka://{}/{}", task.brokers, task.topic), "--stop", "latest"]);
             command.stdout(File::create(task.output.join(PRINTED))?);
         }
+        (Work::Migrate | Work::Verify, _) => return crate::migration::run(task),
         (other, _) => bail!("{other:?} is no command"),
     }
     let started = Instant::now();
@@ -53,7 +54,7 @@ pub(crate) fn run(task: &Task) -> Result<Report> {
 }
 
 #[allow(unsafe_code)]
-fn peak_of_children() -> u64 {
+pub(crate) fn peak_of_children() -> u64 {
     // SAFETY: `rusage` is plain numbers, which the call fills in.
     unsafe {
         let mut usage = std::mem::zeroed::<libc::rusage>();

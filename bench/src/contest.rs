@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use hybrid_source_testkit::kafka::Broker;
 
 use crate::commands::sum_of_printed;
-use crate::orders::{PARTITIONS, Sums};
+use crate::orders::{PARTITIONS, Sums, TOPIC};
 use crate::peers::{command, output_of};
 use crate::task::{Report, Side, Task, Work, cpu_seconds};
 
@@ -123,7 +123,14 @@ fn run_once(Contender { task, sums, .. }: &Contender) -> Result<Run> {
     if let Some(topic) = &topic {
         (task.brokers, task.topic) = (topic.broker().address().into(), topic.name().into());
     }
+    let is_a_migration = matches!(task.work, Work::Migrate | Work::Verify);
+    let copy = is_a_migration
+        .then(|| Broker::real().topic_named(&format!("old{}.{TOPIC}", fastrand::u32(..)), PARTITIONS as i32));
+    task.target = copy.as_ref().map(|copy| (copy.broker().address().into(), copy.name().into()));
     let mut run = run_checked(&task, *sums)?;
+    if let Some(target) = task.target.take() {
+        (task.brokers, task.topic) = target;
+    }
     let files = walkdir::WalkDir::new(&output).into_iter().flatten().filter(|file| file.file_type().is_file());
     run.written_bytes = files.filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     if task.work == Work::Cat {
@@ -133,14 +140,14 @@ fn run_once(Contender { task, sums, .. }: &Contender) -> Result<Run> {
     let reading = match task.work {
         Work::ToParquet | Work::ToParquetByHour => Some(Work::ParquetFiles),
         Work::Convert => Some(Work::ParquetFields),
-        Work::ToKafka => Some(Work::Kafka),
+        Work::ToKafka | Work::Migrate => Some(Work::Kafka),
         _ => None,
     };
     if let Some(work) = reading {
         let url = output.path().to_string_lossy().into();
         run_checked(&Task { side: Side::Ours, work, url, ..task }, *sums).context("in its output")?;
     }
-    topic.iter().for_each(|topic| topic.delete());
+    topic.iter().chain(&copy).for_each(|topic| topic.delete());
     Ok(run)
 }
 

@@ -6,6 +6,7 @@ mod commands;
 mod contest;
 mod data;
 mod live;
+mod migration;
 mod orders;
 mod ours;
 mod peers;

@@ -1,4 +1,4 @@
-//! Starts each contender. Flink and DuckDB are installed into a cache folder when first needed.
+//! Starts each contender. The peers are installed into a cache folder when first needed.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,7 +14,7 @@ pub(crate) fn command(task: &Task) -> Result<Command> {
     let mut command = Command::new(if task.is_on_one_core { "taskset" } else { "env" });
     command.args(if task.is_on_one_core { &["--cpu-list", "0"][..] } else { &[] });
     match task.side {
-        Side::Ours | Side::Bare | Side::Kcat => {
+        Side::Ours | Side::Bare | Side::Kcat | Side::MirrorMaker => {
             command.arg(std::env::current_exe()?).arg("--task").arg(serde_json::to_string(task)?)
         }
         // The heap is what a task manager of the default size has, unless it must hold a query's state.
@@ -81,15 +81,21 @@ fn install_once(folder: &Path, recipe: &str, install: impl FnOnce() -> Result<()
     Ok(())
 }
 
-/// Gives the class path.
-fn flink() -> Result<String> {
-    let (folder, pom) = (cache("flink-peer")?, include_str!("../flink/pom.xml"));
+/// Gives the folder of the jars that `pom` depends on.
+pub(crate) fn maven_jars(name: &str, pom: &str) -> Result<PathBuf> {
+    let folder = cache(name)?;
     let jars = folder.join("jars");
     install_once(&jars, pom, || {
         std::fs::write(folder.join("pom.xml"), pom)?;
         let arguments = ["--batch-mode", "--quiet", "dependency:copy-dependencies", "-DoutputDirectory=jars"];
         output_of(Command::new("mvn").args(arguments).current_dir(&folder)).map(drop)
     })?;
+    Ok(jars)
+}
+
+/// Gives the class path.
+fn flink() -> Result<String> {
+    let (folder, jars) = (cache("flink-peer")?, maven_jars("flink-peer", include_str!("../flink/pom.xml"))?);
     let class_path = format!("{}:{}/*", folder.display(), jars.display());
     install_once(
         &folder,

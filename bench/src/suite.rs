@@ -46,6 +46,8 @@ pub(crate) enum Contest {
     ByHour,
     /// An archive to a topic
     ToKafka,
+    /// A topic to another cluster beside MirrorMaker 2, and `hybrid verify`
+    Migration,
     /// Files of 1 MB on S3, with and without a delay
     S3,
     /// Delivery from a live topic, and the cost of a quiet one
@@ -84,7 +86,7 @@ pub(crate) struct Input {
 }
 
 impl Input {
-    fn of_topic(topic: &mut Orders, records: i64, history: Option<Self>) -> Result<Self> {
+    pub(crate) fn of_topic(topic: &mut Orders, records: i64, history: Option<Self>) -> Result<Self> {
         let (task, folder) = match history {
             Some(Self { task, folder, .. }) => (task, folder),
             None => (Task::default(), tempfile::tempdir()?),
@@ -158,6 +160,7 @@ impl Suite {
             Contest::Hybrid => self.hybrid(),
             Contest::ToParquet => self.copy("Archive to Parquet files", Work::ToParquet, 40.0),
             Contest::ToKafka => self.copy("Archive to a topic", Work::ToKafka, 16.0),
+            Contest::Migration => self.migration(),
             Contest::S3 => self.s3(),
             Contest::Live => self.live(),
             Contest::ManyFiles => self.many_files(),

@@ -21,6 +21,10 @@ pub(crate) enum Work {
     /// The same, into a folder for each hour.
     ToParquetByHour,
     ToKafka,
+    /// A topic to another cluster, by a command.
+    Migrate,
+    /// The comparison after that.
+    Verify,
     /// JSON lines to Parquet by a command, with nothing declared.
     Convert,
     /// Parquet files whose columns are the orders' fields.
@@ -44,6 +48,7 @@ pub(crate) enum Side {
     Flink,
     DuckDb,
     Kcat,
+    MirrorMaker,
     Python,
     SparkHybrid,
     SparkParquet,
@@ -64,6 +69,8 @@ pub(crate) struct Task {
     pub(crate) kafka_options: BTreeMap<String, String>,
     pub(crate) brokers: String,
     pub(crate) topic: String,
+    /// The brokers and the topic that a migration writes to.
+    pub(crate) target: Option<(String, String)>,
     pub(crate) partitions: i64,
     pub(crate) output: PathBuf,
     pub(crate) records: i64,
@@ -90,7 +97,7 @@ impl Task {
 
     /// It reports no checksum, and what it has written is checked instead.
     pub(crate) fn is_a_command(&self) -> bool {
-        matches!(self.work, Work::Convert | Work::Cat)
+        matches!(self.work, Work::Convert | Work::Cat | Work::Migrate | Work::Verify)
     }
 }
 
@@ -140,12 +147,15 @@ impl Tally {
         let (mut report, warm) = self.state.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let (since, before) = warm.unwrap_or((self.started, 0));
         report.steady_rate = (report.records - before) as f64 / since.elapsed().as_secs_f64();
-        let status = std::fs::read_to_string("/proc/self/status")?;
-        let peak =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok());
-        report.peak_kilobytes = peak.context("this system does not report peak memory")?;
+        report.peak_kilobytes = peak_kilobytes("self").context("this system does not report peak memory")?;
         Ok(report)
     }
+}
+
+/// `process` is an id, or `self`. `None` once it has ended.
+pub(crate) fn peak_kilobytes(process: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok())
 }
 
 /// The CPU seconds of this process, and of the children that it has waited for.

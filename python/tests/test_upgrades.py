@@ -10,6 +10,7 @@ import zlib
 from pathlib import Path
 
 import pytest
+from clusters import Cluster
 from confluent_kafka import TopicCollection
 from project import files
 from shop import Shop, found, orders, until
@@ -96,5 +97,15 @@ def test_a_job_of_the_first_release_gives_the_rest_once(brokers, project, histor
     printed = project.run(job.history, job.shop.live(), **job.sections).expect(0).stdout
     until(lambda: len(earlier + job.output(printed)) >= 80, seconds=10)
     assert sorted(earlier + found(job.output(printed))) == orders(40, 40)
+    if sink == "files":
+        project.hybrid("verify job.toml").expect(0)
+    if sink == "kafka":
+        cluster = Cluster(brokers)
+        cluster.commit(job.name, job.shop.topic, {0: 0, 1: 35})
+        project.hybrid(f"groups job.toml {job.name} --inexact").expect(3, "before the job recorded")
+        cluster.commit(job.name, job.shop.topic, {0: 39})
+        project.hybrid(f"groups job.toml {job.name} --apply").expect(0)
+        unread = [message.value() for own in cluster.read([job.target.topic], job.name).values() for message in own]
+        assert found(unread) == [(0, 39), *((1, offset) for offset in range(35, 40))]
     # Another test resumes the same checkpoint, which names the topic.
     job.shop.delete()

@@ -16,7 +16,7 @@ fn a_wrong_job_file_exits_2_and_names_the_setting_but_no_secret() {
         (&[FILES, "format = 'orc'"], &["`orc` is not a file format"]),
         (&[FILES, "layout = 'confluent'"], &["type = \"archive\""]),
         (&[FILES, "columns = { ofset = 'o' }"], &["columns.ofset"]),
-        (&[FILES, "[value]\nformat = 'protobuf'"], &["protobuf", "not supported"]),
+        (&[FILES, "[value]\nformat = 'protobuf'\nmessage = 'a.B'"], &["value.message", ".proto file"]),
         (&[FILES, "[value]\nfields = { id = 'integer' }"], &["value.fields.id", "int64"]),
         (&[FILES, "[value]\nfields = { id = 'int64' }\ntimestamp_field = 'at'"], &["timestamp_field is `at`"]),
         (&[FILES, "[handoff]\naccept = ['t/2']"], &["handoff.accept", "orders/2:60-69"]),
@@ -78,6 +78,7 @@ fn every_job_file_in_the_manual_is_valid() {
         std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
     let (project, mut count) = (Project::new(), 0);
     project.write("order.avsc", r#"{"type":"record","name":"Order","fields":[{"name":"id","type":"long"}]}"#);
+    project.write("order.proto", "syntax = 'proto3'; package shop; message Order { int64 id = 1; }");
     for page in pages {
         let text = std::fs::read_to_string(&page).unwrap();
         for job in text
@@ -87,7 +88,8 @@ fn every_job_file_in_the_manual_is_valid() {
             .filter(|job| !job.contains("dependencies]"))
         {
             // Parsing connects to nothing, and `$${` keeps a variable's name as text.
-            let parsed = hybrid_source_connectors::job::Job::parse(&job.replace("${", "$${"), project.path());
+            let text = job.replace("${STOP}", "never").replace("${", "$${");
+            let parsed = hybrid_source_connectors::job::Job::parse(&text, project.path());
             assert!(parsed.is_ok(), "{}: {:?}\n{job}", page.display(), parsed.err());
             count += 1;
         }

@@ -1,9 +1,9 @@
-//! The migration of the manual, by its script.
+//! The migration of the manual, with its job files and its script.
 
 use std::path::Path;
 use std::process::Command;
 
-use hybrid_source_testkit::kafka::{Broker, Record, StoredRecord};
+use hybrid_source_testkit::kafka::{Broker, Record, StoredRecord, Topic};
 
 use crate::command::*;
 
@@ -30,7 +30,8 @@ fn any_record(rng: &mut fastrand::Rng) -> Record {
 #[ignore = "needs the real broker"]
 fn a_topic_that_is_archived_trimmed_and_migrated_is_the_same_byte_for_byte() {
     for (format, is_transactional) in [("parquet", false), ("jsonl", false), ("parquet", true)] {
-        let (old, new) = (Broker::real().topic("old", PARTITIONS), Broker::real().topic("new", PARTITIONS));
+        let (broker, name) = (Broker::real(), format!("shop.{format}-{is_transactional}"));
+        let old = broker.topic_named(&name, PARTITIONS);
         let (project, mut rng) = (Project::new(), fastrand::Rng::with_seed(7));
         let mut produce = |count: usize| {
             let records: Vec<_> = (0..count).map(|_| any_record(&mut rng)).collect();
@@ -43,17 +44,24 @@ fn a_topic_that_is_archived_trimmed_and_migrated_is_the_same_byte_for_byte() {
             aborted.abort();
             kept.commit();
         };
-        let step = |arguments: &str| {
-            let mut script = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/migrate.sh"));
+        let manual = include_str!("../../../docs/migration.md").replace("shop\\\\..*", &name);
+        let mut jobs = manual.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
+        project.write("copy.toml", jobs.next().unwrap().replace("{topic}", "eu.{topic}"));
+        project.write("archive.toml", jobs.next().unwrap().replace("[sink]", &format!("[sink]\nformat = '{format}'")));
+        let step = |line: &str| {
+            let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
             let programs = Path::new(env!("CARGO_BIN_EXE_hybrid")).parent().unwrap();
-            script.env("PATH", format!("{}:{}", programs.display(), std::env::var("PATH").unwrap()));
-            script.envs([("OLD_BROKERS", old.broker().address()), ("NEW_BROKERS", new.broker().address())]);
-            script.envs([("OLD_TOPIC", old.name()), ("NEW_TOPIC", new.name()), ("FORMAT", format)]);
-            project.spawn(script.env("SPARSE", is_transactional.to_string()).args(arguments.split(' ')))
+            let mut command = Command::new("env");
+            command.env(
+                "PATH",
+                format!("{}:{}:{}", programs.display(), examples.display(), std::env::var("PATH").unwrap()),
+            );
+            command.envs([("OLD_BROKERS", broker.address()), ("NEW_BROKERS", broker.address())]);
+            project.spawn(command.args(line.split(' ')))
         };
 
         (0..2).for_each(|_| produce(1000));
-        step("archive").wait().expect(0, &["2,000 records written"]);
+        step("hybrid run archive.toml").wait().expect(0, &["2,000 records written"]);
         let ends: Vec<_> = (0..PARTITIONS).map(|partition| old.bounds(partition).end).collect();
         produce(500);
         let is_trimmed = |stored: &StoredRecord| stored.offset < ends[stored.record.partition as usize] - 20;
@@ -61,23 +69,28 @@ fn a_topic_that_is_archived_trimmed_and_migrated_is_the_same_byte_for_byte() {
         assert!(trimmed.len() > 1900);
         (0..).zip(&ends).for_each(|(partition, end)| old.delete_records_before(partition, end - 20));
 
-        step("check").wait().expect(0, &[]);
-        let mut following = step("follow");
+        step("STOP=never hybrid check copy.toml").wait().expect(0, &[]);
+        let new = broker.topic_named(&format!("eu.{name}"), PARTITIONS);
+        let mut following = step("STOP=never hybrid run copy.toml");
         assert!(following.wait_until(|_| new.read_all().len() == 2500), "{}", following.stderr());
         following.signal("TERM").expect(0, &[]);
         produce(500);
-        step("finish").wait().expect(0, &["500 records written"]);
-        step("group billing").wait().expect(0, &[]);
+        old.commit_group(&name, (0..).zip(ends.iter().copied()));
+        step("migrate.sh copy.toml").wait().expect(0, &["500 records written"]);
 
         let mut original: Vec<_> = trimmed.into_iter().chain(old.read_all()).map(|stored| stored.record).collect();
         original.sort_by_key(|record| record.partition);
         assert_eq!(original.len(), 3000);
         assert!(committed(&new, 3000) == original, "{format}, {is_transactional}");
-        for partition in 0..PARTITIONS {
-            let last = new.read_all().iter().rfind(|stored| stored.record.partition == partition).unwrap().offset;
-            assert!((last + 1..=new.bounds(partition).end).contains(&new.committed("billing", partition).unwrap()));
-        }
+        let unread = |topic: &Topic| {
+            let commits = Vec::from_iter((0..PARTITIONS).map(|partition| topic.committed(&name, partition).unwrap()));
+            let is_unread = |stored: &StoredRecord| stored.offset >= commits[stored.record.partition as usize];
+            Vec::from_iter(topic.read_all().into_iter().filter(is_unread).map(|stored| stored.record))
+        };
+        assert!(unread(&old).len() == 1000 && unread(&new) == unread(&old));
         produce(10);
-        step("finish").wait().expect(1, &["newer offsets past the job's stop", "A producer is still writing"]);
+        step("migrate.sh copy.toml")
+            .wait()
+            .expect(1, &["newer offsets past the job's stop", "A producer is still writing"]);
     }
 }

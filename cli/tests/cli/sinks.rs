@@ -94,7 +94,7 @@ fn encoded_columns_and_untouched_messages_reach_a_kafka_sink() {
         [FILES, encode, &kafka(&topic, "latest"), "[value]\nkey_field = 'user'\n", &kafka_sink(&copy), CHECKPOINT]
             .concat()
     };
-    project.write("job.toml", job("")).run("run job.toml").expect(2, &["encode = \"json\""]);
+    project.write("job.toml", job("")).run("run job.toml").expect(2, &["give the sink `encode`"]);
     project.write("job.toml", job("encode = 'json'\n")).run("run job.toml").expect(0, &["the same last record"]);
     let text = |bytes: Option<Vec<u8>>| String::from_utf8(bytes.unwrap()).unwrap();
     let copied: Vec<_> = committed(&copy, 3).into_iter().map(|record| text(record.key) + &text(record.value)).collect();

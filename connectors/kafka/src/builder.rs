@@ -154,6 +154,9 @@ impl KafkaSourceBuilder {
                 )
             }
         };
+        if self.commit_group.as_ref().is_some_and(|name| name.trim().is_empty()) {
+            return Err(Error::config("`commit_group` is empty"));
+        }
         let commit_group = self.commit_group.take().map(|name| Group::new(name, &self.connection)).transpose()?;
         let Self { start, stop, value, handoff, discover, .. } = self;
         let mut cluster = Cluster::new(self.connection, topics, self.compacted);

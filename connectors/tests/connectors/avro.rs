@@ -190,10 +190,10 @@ mod registry {
         let cases = [
             (options(&url), datum(1), ErrorKind::Data, "prefix"),
             (options(&url), prefixed(9, datum(0)), ErrorKind::Data, "no schema 9"),
-            (options(&url), prefixed(3, datum(0)), ErrorKind::Config, "PROTOBUF"),
+            (options(&url), prefixed(3, datum(0)), ErrorKind::Config, "value.format = \"protobuf\""),
             (at(&url), prefixed(1, datum(0)), ErrorKind::Failed, "401"),
             (at(&silent), prefixed(1, datum(0)), ErrorKind::Unavailable, "schema registry"),
-            (at(&url.replace("http:", "")), prefixed(1, datum(0)), ErrorKind::Config, "value.registry.url"),
+            (at(&url.replace("http:", "")), prefixed(1, datum(0)), ErrorKind::Config, "registry.url"),
         ];
         for (options, message, kind, reason) in cases {
             let error = decode(&options.clone().field("id", "int64"), &[message]).unwrap_err();

@@ -10,6 +10,7 @@ use hybrid_source_connectors::{
 };
 use hybrid_source_testkit::doubles::{Fault, FaultyStore, Operation};
 use hybrid_source_testkit::kafka::{Broker, Record, Topic};
+use serde_json::json;
 
 use crate::orders::*;
 use crate::support::*;
@@ -100,18 +101,27 @@ async fn settings_that_cannot_be_exact_are_refused() {
 
 #[test]
 fn a_stored_state_still_decodes() {
-    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/kafka_sink/state-v1.checkpoint");
-    let fields =
-        serde_json::json!({"transactional_id": "orders-copy", "partitioning": "Key", "base": 1, "pending": u64::MAX});
-    let today: KafkaSinkState = serde_json::from_value(fields).unwrap();
-    if !golden.exists() && std::env::var_os("HYBRID_TESTKIT_BLESS").is_some() {
-        let mut checkpoint = Checkpoint::default();
-        checkpoint.set(KafkaSinkState::KIND, &today).unwrap();
-        write(golden.parent().unwrap(), "state-v1.checkpoint", checkpoint.to_bytes());
+    let first = json!({
+        "transactional_id": "orders-copy", "base": 1, "pending": u64::MAX, "targets": [], "first_partitioning": "Key",
+        "ledger": {"sources": [], "committed": [], "pending": [], "starts": {}, "is_partial": true, "has_transform": false},
+    });
+    let second = json!({
+        "transactional_id": "orders-copy", "base": 1, "pending": u64::MAX, "first_partitioning": null,
+        "targets": [{"name": "eu.orders", "source": "orders", "id": 7, "partitioning": "Keep", "written": "Pending"}],
+        "ledger": {"sources": ["orders"], "committed": [2, 3], "pending": [4], "starts": {}, "is_partial": false, "has_transform": true},
+    });
+    for (name, fields) in [("state-v1.checkpoint", first), ("state-v2.checkpoint", second)] {
+        let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/kafka_sink").join(name);
+        let today: KafkaSinkState = serde_json::from_value(fields).unwrap();
+        if !golden.exists() && std::env::var_os("HYBRID_TESTKIT_BLESS").is_some() {
+            let mut checkpoint = Checkpoint::default();
+            checkpoint.set(KafkaSinkState::KIND, &today).unwrap();
+            write(golden.parent().unwrap(), name, checkpoint.to_bytes());
+        }
+        let stored: KafkaSinkState =
+            Checkpoint::from_bytes(&std::fs::read(golden).unwrap()).unwrap().get("kafka-sink").unwrap().unwrap();
+        assert_eq!(Encoded::new(&stored).unwrap(), Encoded::new(&today).unwrap());
     }
-    let stored: KafkaSinkState =
-        Checkpoint::from_bytes(&std::fs::read(golden).unwrap()).unwrap().get("kafka-sink").unwrap().unwrap();
-    assert_eq!(Encoded::new(&stored).unwrap(), Encoded::new(&today).unwrap());
 }
 
 #[tokio::test]

@@ -159,7 +159,7 @@ impl Registry {
         match exchanged {
             Ok((status, answer)) => Ok((status, serde_json::from_slice(&answer).unwrap_or_default())),
             // The URL may hold a password.
-            Err(error) if error.is_builder() => Err(Error::config("the registry's url is not an HTTP URL")),
+            Err(error) if error.is_builder() => Err(Error::config("registry.url is not an HTTP URL")),
             Err(error) => Err(Error::unavailable(crate::explain::with_causes(&error.without_url()))),
         }
     }
