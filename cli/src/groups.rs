@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use hybrid_source_connectors::job::{GroupsReport, Job};
-use hybrid_source_connectors::{CommitPlan, GroupRequest};
+use hybrid_source_connectors::{CommitPlan, CommitStatus, GroupRequest};
 use hybrid_source_shell::exit::Exit;
 
 use crate::state::write_table;
@@ -48,7 +48,12 @@ fn write_text(report: &GroupsReport, out: &mut impl Write) -> std::io::Result<()
     for plan in &report.groups {
         let name = plan.group.escape_debug();
         match &plan.refusal {
+            // The command's own error says why.
+            Some(error) if report.error.as_ref().is_some_and(|own| own.message() == error.message()) => {}
             Some(error) => writeln!(out, "{}\n  help: {}", error.message(), error.help().unwrap_or_default())?,
+            None if plan.commits.iter().all(|own| own.status == CommitStatus::InPlace) => {
+                writeln!(out, "`{name}` is in place already")?;
+            }
             None if plan.is_applied => writeln!(out, "`{name}` is moved")?,
             None => writeln!(out, "`{name}` is ready; `--apply` moves it")?,
         }

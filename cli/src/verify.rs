@@ -36,11 +36,18 @@ fn write_text(report: &VerifyReport, out: &mut impl Write) -> std::io::Result<()
         };
         let offsets = offsets_text(own.offsets.map(|(first, last)| first..last + 1));
         let status = if own.is_same { "same" } else { "different" };
-        vec![name, offsets, own.records.to_string(), own.sink_records.to_string(), status.into()]
+        vec![
+            name,
+            offsets,
+            own.records.to_string(),
+            own.sink_records.to_string(),
+            own.behind.to_string(),
+            status.into(),
+        ]
     };
     write_table(
         out,
-        &["partition", "offsets", "source", "sink", "status"],
+        &["partition", "offsets", "source", "sink", "behind", "status"],
         report.partitions.iter().map(row).collect(),
     )?;
     report.differences.iter().try_for_each(|difference| writeln!(out, "{difference}"))?;
@@ -48,9 +55,11 @@ fn write_text(report: &VerifyReport, out: &mut impl Write) -> std::io::Result<()
     let verdict = if report.error.is_none() { "the sink has the same" } else { "the sink differs" };
     let (time, records) =
         (chrono::DateTime::from_timestamp_millis(report.time).unwrap_or_default(), HumanCount(report.records()));
+    let is_behind = report.partitions.values().any(|own| own.behind > 0);
+    let rest = if is_behind { "; Kafka has more, which the job has yet to copy" } else { "" };
     writeln!(
         out,
-        "{}, checkpoint {}, {time:.0?}: the source has {records} records, and {verdict}",
+        "{}, checkpoint {}, {time:.0?}: the source has {records} records up to the job's last commit, and {verdict}{rest}",
         report.job, report.checkpoint
     )
 }

@@ -34,7 +34,7 @@ from formats import (
     proto_serializer,
 )
 from project import archive, files
-from shop import START_MILLIS
+from shop import START_MILLIS, until
 from subjects import subjects
 
 FRAMINGS = {
@@ -332,6 +332,9 @@ def test_connects_own_converter_reads_connect_json(new, project):
         ({"type": "long", "logicalType": "timestamp-millis"}, pa.array([1], pa.timestamp("us")), "timestamp-millis"),
         ({"type": "bytes", "logicalType": "decimal", "precision": 3, "scale": 1}, [Decimal("1.25")], "decimal(3,1)"),
         ({"type": "bytes", "logicalType": "decimal", "precision": 3, "scale": 1}, [Decimal(100)], "decimal(3,1)"),
+        (["float", "double"], pa.array(["0.1"], pa.json_()), "two branches"),
+        (["string", "double"], pa.array(['"NaN"'], pa.json_()), "two branches"),
+        (["string", {"type": "map", "values": "string"}], pa.array(['{"string":"x"}'], pa.json_()), "two branches"),
         ({"type": "record", "name": "R", "fields": []}, [{"lost": 1}], "a field `lost`, which `R` lacks"),
     ],
 )
@@ -365,3 +368,150 @@ def test_a_file_gives_the_schema_with_or_without_a_registry(new, new_registry, p
         files(), sink=new.sink(topic, encode="avro", schema="row.avsc"), value={"fields": {"ID": "int64"}}
     ).expect(0)
     assert fastavro.schemaless_reader(io.BytesIO(new.contents(topic)[0][0][1]), schema) == {"ID": 3, "seal": b"\xff"}
+
+
+def record(name="Row", **fields):
+    """Each field is its type, or a tuple of that and its default."""
+    listed = [own if isinstance(own, tuple) else (own,) for own in fields.values()]
+    members = [
+        dict(zip(["name", "type", "default"], [key, *own], strict=False))
+        for key, own in zip(fields, listed, strict=True)
+    ]
+    return {"type": "record", "name": name, "fields": members}
+
+
+def datum(schema, value):
+    out = io.BytesIO()
+    fastavro.schemaless_writer(out, schema, value)
+    return out.getvalue()
+
+
+def values_of(cluster, topic):
+    return [value for _, value, _, _ in cluster.contents(topic)[0]]
+
+
+def test_avro_unions_keep_their_branches(old, new, project):
+    millis, day = {"type": "long", "logicalType": "timestamp-millis"}, {"type": "int", "logicalType": "date"}
+    schema = record(a=["string", millis], b=["null", "string", day], c=[record("A", n="int"), record("B", n="int")])
+    rows = [{"a": 5, "b": date(2026, 1, 1), "c": ("B", {"n": 1})}, {"a": "x", "b": "2026-01-01", "c": ("A", {"n": 1})}]
+    topic = old.create(unique("unions"), 1)
+    old.send(topic, plain(datum(schema, row) for row in rows))
+    project.write("row.avsc", json.dumps(schema))
+    copy(
+        project, old.source(topic), sink=new.sink(encode="avro"), value={"format": "avro", "schema": "row.avsc"}
+    ).expect(0)
+    assert new.contents(topic) == old.contents(topic)
+
+
+def test_a_default_is_for_a_missing_column_and_never_for_a_null(new, project):
+    schema = record(id="long", currency=(["string", "null"], "EUR"), inner=(record("Inner", b="bytes"), {"b": "abcd"}))
+    project.write("row.avsc", json.dumps(schema))
+    project.write_parquet("lake/a.parquet", {"id": [1, 2], "currency": ["USD", None]})
+    project.write_parquet("lake/b.parquet", {"id": [3]})
+    sink = new.sink(topic := unique("defaults"), encode="avro", schema="row.avsc")
+    project.run(files(), sink=sink).expect(1, "field `currency`", "value.schema")
+    project.run(files(), sink=sink, value={"format": "avro", "schema": "row.avsc"}).expect(0)
+    rows = [fastavro.schemaless_reader(io.BytesIO(value), schema) for value in values_of(new, topic)]
+    assert {row["id"]: row["currency"] for row in rows} == {1: "USD", 2: None, 3: "EUR"}
+    assert [row["inner"] for row in rows] == [{"b": b"abcd"}] * 3
+
+    del schema["fields"][1]
+    project.write("row.avsc", json.dumps(schema))
+    sink = new.sink(topic := unique("defaults"), encode="avro", schema="row.avsc")
+    project.run(files(), sink=sink, value={"fields": {"id": "int64"}}).expect(0)
+    assert {value[1:] for value in values_of(new, topic)} == {b"\x08abcd"}
+
+
+def test_protobuf_keeps_null_values_and_takes_dates(old, new, project):
+    project.write(
+        "m.proto",
+        'syntax = "proto3"; import "google/protobuf/struct.proto"; import "google/type/date.proto";'
+        "message M { google.protobuf.Value v = 1; M inner = 2; oneof o { google.protobuf.NullValue n = 3; } }"
+        "message D { google.type.Date day = 1; string text = 2; }",
+    )
+    topic, null = old.create(unique("nulls"), 1), b"\x0a\x02\x08\x00"
+    old.send(topic, plain([null, b"\x12\x04" + null, b"\x12\x02\x18\x00", b""]))
+    value = {"format": "protobuf", "schema": "m.proto", "message": "M"}
+    copy(project, old.source(topic), sink=new.sink(encode="protobuf"), value=value).expect(0)
+    assert new.contents(topic) == old.contents(topic)
+    project.hybrid("verify job.toml").expect(0)
+
+    project.write_parquet("lake/a.parquet", {"day": [date(100, 2, 3)], "text": [date(2026, 2, 3)]})
+    sink = new.sink(topic := unique("dates"), encode="protobuf", schema="m.proto", message="D")
+    project.run(files(), sink=sink).expect(0)
+    assert values_of(new, topic) == [b"\x0a\x06\x08\x64\x10\x02\x18\x03\x12\x0a2026-02-03"]
+
+
+def test_encoding_never_changes_a_messages_type(old, new, old_registry, new_registry, project):
+    topic = old.create(unique("types"), 1)
+    text = 'syntax = "proto3"; message Created { int64 id = 1; } message Deleted { int64 id = 1; }'
+    prefix = b"\0" + struct.pack(
+        ">I", old_registry.client().register_schema(f"{topic}-value", Schema(text, "PROTOBUF"))
+    )
+    old.send(topic, plain([prefix + b"\x00\x08\x01", prefix + b"\x02\x02\x08\x01"]))
+    sink = new.sink(encode="protobuf", message="Created", registry={"url": new_registry.url})
+    value = {"format": "protobuf", "registry": {"url": old_registry.url}}
+    copy(project, old.source(topic), sink=sink, value=value).expect(1, "`Deleted`", "would turn into `Created`")
+    assert new.contents(topic) == [[]]
+
+
+@pytest.mark.parametrize("encode", ["json", "connect-json", "avro"])
+def test_encoded_values_are_verified_although_the_columns_grew(old, new, new_registry, project, encode):
+    topic = old.create(unique("growing"), 1)
+    sink = new.sink(encode=encode, **({"registry": {"url": new_registry.url}} if encode == "avro" else {}))
+    for stop, value in enumerate([b'{"id":1}', b'{"note":"a","id":2}'], 1):
+        old.send(topic, plain([value]))
+        copy(project, old.source(topic, stop={topic: {"0": stop}}), sink=sink, value={"format": "json"}).expect(0)
+    project.hybrid("verify job.toml").expect(0)
+    first, second = values_of(new, topic)
+    for changed in [second.replace(b"a", b"b"), second[:-1], second + b"x"]:
+        new.delete(topic)
+        new.send(new.create(topic, 1), plain([first, changed]))
+        project.hybrid("verify job.toml").expect(3, "at offset 1 differs in its value")
+
+
+def test_encoded_values_are_verified_although_the_subject_gained_versions(
+    old, new, old_registry, new_registry, project
+):
+    topic, schemas = old.create(unique("versions"), 1), [record(id="long"), record(id="long", n=("int", 7))]
+    sink, value = (
+        new.sink(encode="avro", registry={"url": new_registry.url}),
+        {"format": "avro", "registry": {"url": old_registry.url}},
+    )
+    for stop, schema in enumerate(schemas, 1):
+        number = old_registry.client().register_schema(f"{topic}-value", Schema(json.dumps(schema), "AVRO"))
+        if stop > 1:
+            project.hybrid("verify job.toml").expect(0)
+        old.send(topic, plain([b"\0" + struct.pack(">I", number) + datum(schema, {"id": stop, "n": 1})]))
+        copy(project, old.source(topic, stop={topic: {"0": stop}}), sink=sink, value=value).expect(0)
+    project.hybrid("verify job.toml").expect(0)
+
+
+def test_a_registry_that_is_forgotten_late_or_wrong_is_refused(old, new, old_registry, new_registry, project):
+    topic = old.create(unique("forgotten"), 1)
+    old.send(topic, framed(topic, avro_serializer(old_registry), [avro_order(1)]))
+    live, value = old.source(topic), {"format": "bytes", "registry": {"url": old_registry.url}}
+    copy(project, live, sink=new.sink(), value=value).expect(2, "the sink has none")
+    wrong = new.sink(registry={"url": f"{new_registry.url}/api"})
+    copy(project, live, sink=wrong, value=value, verb="check").expect(1, "the sink's schema registry")
+    copy(project, live, sink=new.sink()).expect(0)
+    copy(project, live, sink=new.sink(registry={"url": new_registry.url}), value=value).expect(
+        2, "without a `registry`"
+    )
+
+
+def test_a_key_is_mapped_after_many_that_only_looked_framed(old, new, old_registry, new_registry, project):
+    topic = old.create(unique("strangers"), 1)
+    old.send(topic, [(b"\0" + struct.pack(">I", 1000 + number), b"v", [], START_MILLIS) for number in range(210)])
+    value, sink = (
+        {"format": "bytes", "registry": {"url": old_registry.url}},
+        new.sink(registry={"url": new_registry.url}),
+    )
+    with project.running(
+        old.source(topic, stop="never"), sink=sink, value=value, checkpoint={"url": "state", "interval": "200ms"}
+    ):
+        until(lambda: new.partitions(topic) and new.end(topic, 0) > 210)
+        number = old_registry.client().register_schema(f"{topic}-key", Schema('"string"', "AVRO"))
+        old.send(topic, [(b"\0" + struct.pack(">I", number) + b"\x02a", b"v", [], START_MILLIS)])
+        until(lambda: new.end(topic, 0) > 212)
+    assert judged(topic, new.contents(topic)[0][-1:], avro_judge(new_registry), part=0) == ["a"]

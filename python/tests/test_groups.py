@@ -155,3 +155,26 @@ def test_where_records_go_by_their_keys_a_group_is_exact_only_if_they_part_clean
     assert unread(new, topic, f"{topic}-done") == []
     project.hybrid("groups job.toml --apply --inexact").expect(0)
     assert all(numbered(number) in unread(new, topic, f"{topic}-half") for number in [25, 49, 75, 99])
+
+
+def test_records_that_another_job_wrote_are_not_skipped(old, new, project):
+    merged, group = new.create(unique("merged"), 1), unique("both")
+    for code, topic in [(0, old.create(unique("first"), 1)), (3, old.create(unique("second"), 1))]:
+        old.fill(topic, range(3))
+        old.commit(group, topic, {0: 1})
+        sink = new.sink(merged, create_topics=False)
+        project.run(old.source(topic), sink=sink, checkpoint={"url": topic}).expect(0)
+        outcome = project.hybrid(f"groups job.toml {group} --apply").expect(code)
+    assert "knows nothing of, as at offset 0" in outcome.stderr
+    project.hybrid(f"groups job.toml {group} --apply --inexact").expect(0)
+    assert new.commits(group)[merged, 0].offset == 1
+
+
+def test_a_record_between_two_commits_of_the_job_is_not_skipped(old, new, project, copied):
+    new.fill(copied, [99], 1)
+    old.fill(copied, [10], 1)
+    copy(project, old.source(copied, stop={copied: {"0": 10, "1": 11}}), sink=new.sink()).expect(0)
+    old.commit(copied, copied, {0: 10, 1: 11})
+    assert statuses(project, "", 3) == ["exact", "inexact"]
+    project.hybrid("groups job.toml --apply --inexact").expect(0)
+    assert unread(new, copied, copied) == [numbered(99), numbered(10)]

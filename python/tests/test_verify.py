@@ -162,6 +162,9 @@ def test_compaction_on_either_side_is_no_difference_and_a_loss_still_is(old, new
     new.set(topic, "cleanup.policy", "compact,delete")
     new.expire(topic, 0, next(message.offset() for message in messages if message.key() == b"only") + 1)
     assert found(project) == [("missing", [], 101)]
+    # A later record of its key, which only the source has, did not remove it from the sink.
+    old.send(topic, [(b"only", b"again", [], START_MILLIS + 10**9)])
+    assert found(project) == [("missing", [], 101)]
 
 
 def test_it_runs_beside_the_job_in_history_and_in_the_log(old, new, project):
@@ -238,3 +241,19 @@ def test_python_verifies_a_job_with_its_transform(old, new, project):
         hybrid_source.verify(job, transform=below(8))
     assert differs.value.report["differences"][0]["offset"] == 7
     assert new.contents(topic)[0][6][:2] == numbered(6)[:2]
+
+
+def test_what_was_never_copied_shows_even_once_it_has_expired(old, new, project):
+    topic = old.create(unique("behind"), 1)
+    old.fill(topic, range(3))
+    copy(project, old.source(topic), sink=new.sink(), handoff={"on_gap": "skip"}).expect(0)
+    old.fill(topic, range(3, 8))
+    old.expire(topic, 0, 8)
+    report = verify(project, 0)
+    assert report["partitions"][0]["behind"] == 5 and "handoff.on_gap" in report["notes"][-1]
+    assert "yet to copy" in project.hybrid("verify job.toml").stdout
+
+    old.delete(topic)
+    old.fill(old.create(topic, 1), range(10))
+    old.expire(topic, 0, 9)
+    project.hybrid("verify job.toml").expect(3, "deleted and made again")

@@ -210,7 +210,12 @@ fn read_options(section: &mut Section) -> Result<ReadOptions> {
     for (role, name) in section.pairs("columns")? {
         options = options.column(role, name);
     }
-    options = options.encode_json(section.choice("encode", &[("json", ())])?.is_some());
+    options = options.encode_json(
+        section
+            .choice("encode", &[("json", ())])
+            .map_err(|error| error.with_help("a Kafka sink has an `encode` of its own for the other formats"))?
+            .is_some(),
+    );
     if let Some(names) = section.strings("header")? {
         options = options.header(names);
     }

@@ -310,7 +310,7 @@ fn report_growth(state: &KafkaState, logs: &Logs) {
     let offsets: i64 = state.finished.iter().filter_map(growth).sum();
     if offsets > 0 {
         tracing::warn!(
-            "Kafka has {offsets} newer offsets past the job's stop; to read them, run it with another `stop`"
+            "Kafka has {offsets} newer offsets past the job's stop; to read them, run it with another `stop`, such as \"never\""
         );
     }
 }

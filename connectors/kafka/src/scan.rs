@@ -82,6 +82,19 @@ impl Cluster {
         Ok(has_older)
     }
 
+    /// The offset of the first committed record from each of these on, where there is one.
+    pub(crate) fn next_records(&self, from: Offsets) -> Result<Offsets> {
+        let mut found = Offsets::new();
+        for (partition, ending) in self.scan(from, |_, _| false)? {
+            match ending {
+                Ending::At(offset) => _ = found.insert(partition, offset),
+                Ending::End(_) => {}
+                Ending::Unreadable(_, error) => return Err(error),
+            }
+        }
+        Ok(found)
+    }
+
     /// Shows `visit` each partition's committed records from its offset on, for as long as it gives true.
     /// No offset may be past an open transaction, where a broker does not answer.
     fn scan(&self, mut open: Offsets, mut visit: impl FnMut(&TopicPartition, &Record<'_>) -> bool) -> Result<Endings> {

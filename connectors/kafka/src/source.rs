@@ -78,6 +78,15 @@ impl KafkaSource {
         self.settings.cluster.logs(&self.settings.cluster.describe()?.partitions)
     }
 
+    /// Refuses positions in topics that have been deleted and made again. Blocks.
+    pub fn require_topics_of(&self, splits: &[KafkaSplit]) -> Result<()> {
+        let ids = self.settings.cluster.describe()?.ids;
+        splits.iter().try_for_each(|split| {
+            let topic = split.partition.topic();
+            ids.get(topic).map_or(Ok(()), |id| crate::refusals::same_topic(topic, split.topic_id, *id))
+        })
+    }
+
     /// Where the first open transaction begins, or else the log ends, in each partition that is known to be compacted. Blocks.
     pub fn compacted_ends(&self) -> Result<Offsets> {
         let cluster = &self.settings.cluster;

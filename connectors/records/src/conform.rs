@@ -48,10 +48,16 @@ pub fn conform_struct(array: &StructArray, fields: &[Field]) -> Outcome {
 
 /// Only an array's field tells JSON text from a string.
 fn conform_member(own: &ArrowField, array: &ArrayRef, to: &FieldType) -> Outcome {
-    match is_json(own) && *to != FieldType::String {
-        true => parse_each(array, to, Column::push_json),
-        false => conform(array, to),
+    if !is_json(own) || *to == FieldType::String {
+        return conform(array, to);
     }
+    let parsed = parse_each(array, to, Column::push_json)?;
+    if *to != FieldType::Json || parsed.null_count() == array.null_count() {
+        return Ok(parsed);
+    }
+    // The text `null` is a value of its own, as in Protobuf's `Value`.
+    let texts = parsed.as_string::<i32>().iter().enumerate();
+    Ok(Arc::new(texts.map(|(row, text)| array.is_valid(row).then(|| text.unwrap_or("null"))).collect::<StringArray>()))
 }
 
 fn parse_each(texts: &ArrayRef, to: &FieldType, push: fn(&mut Column, &[u8]) -> Result<(), String>) -> Outcome {

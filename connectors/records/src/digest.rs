@@ -48,10 +48,21 @@ impl<'a> Digests<'a> {
     }
 
     fn column(&self, place: usize, row: usize) -> Digest {
-        let mut json = Vec::new();
-        self.columns[place].write_json(row, &mut json);
-        hash_json(&mut Scanner::new(&json)).unwrap_or_else(|_| hash(&json))
+        digest_of_cell(&self.columns[place], row)
     }
+}
+
+pub(crate) fn digest_of_cell(column: &View<'_>, row: usize) -> Digest {
+    let mut json = Vec::new();
+    column.write_json(row, &mut json);
+    hash_json(&mut Scanner::new(&json)).unwrap_or_else(|_| hash(&json))
+}
+
+/// `None` unless the text is one value of JSON.
+pub(crate) fn digest_of_json(text: &[u8]) -> Option<Digest> {
+    // This also limits its nesting.
+    crate::json::infer(text).ok()?;
+    hash_json(&mut Scanner::new(text)).ok()
 }
 
 fn hash(value: &impl Hash) -> Digest {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayRef, BinaryArray, StructArray, new_null_array};
 use hybrid_source::{Error, Result};
 
-use crate::avro::{Datums, with_references};
+use crate::avro::{Datums, adopt_defaults, with_references};
 use crate::batch::arrow_bug;
 use crate::conform::conform_struct;
 use crate::fault::Fault;
@@ -61,9 +61,17 @@ impl MessageDecoder {
         topic: TopicOf<'_>,
         faults: &mut Vec<Fault>,
     ) -> Result<(ArrayRef, Fields)> {
+        let known_writers = self.decoders.len();
         let runs = self.runs(messages, topic, faults)?;
         let tables: Vec<_> = runs.iter().filter_map(|(_, table)| table.clone()).collect();
-        let room = make_room(&self.schema, &tables, OtherCase::Capitals);
+        let mut room = make_room(&self.schema, &tables, OtherCase::Capitals);
+        // Columns do not show a default, which older messages need once a later schema has added their field.
+        if room.is_ok() && self.decoders.len() > known_writers && self.schema.decoding() == ValueFormat::Avro {
+            let mut writers = Vec::from_iter(&self.decoders);
+            writers.sort_by_key(|(writer, _)| std::cmp::Reverse(writer.id.map(|id| id.prefix())));
+            self.schema.widen(|fields| writers.iter().for_each(|(_, own)| adopt_defaults(fields, &own.fields())));
+            room = make_room(&self.schema, &tables, OtherCase::Capitals);
+        }
         let fields = room.as_ref().map_or_else(|_| self.schema.value_fields(), Fields::clone);
         let target = FieldType::Struct(fields.to_vec()).arrow();
         let mut pieces = vec![new_null_array(&target, 0)];
@@ -225,8 +233,10 @@ fn advice(message: &[u8], schema: &RecordSchema) -> Option<&'static str> {
         return Some("the messages are JSON; set value.format = \"json\"");
     }
     // No Protobuf message begins with 0 or 1.
-    let is_framed = schema.decoding() == ValueFormat::Protobuf && SchemaId::split(message).is_some();
-    (is_framed && !schema.has_registry()).then_some("the messages have a schema registry's prefix; set value.registry")
+    (schema.decoding() == ValueFormat::Protobuf && !schema.has_registry()).then(|| match SchemaId::split(message) {
+        Some(_) => "the messages have a schema registry's prefix; set value.registry",
+        None => "check value.schema and value.message",
+    })
 }
 
 /// With the length of the prefix.
@@ -264,7 +274,11 @@ fn decoder_of(writer: &Writer, schema: &RecordSchema) -> Result<Option<Result<De
         ))
         .with_help(format!("set value.format = \"{language}\"")));
     }
-    Ok(Some(Decoder::of(&found, &writer.path)))
+    let decoder = Decoder::of(&found, &writer.path);
+    if let (Ok(Decoder::Protobuf(decoder)), Some(subject)) = (&decoder, &writer.subject) {
+        schema.writer_schemas().note_message(subject, decoder.name());
+    }
+    Ok(Some(decoder))
 }
 
 /// The fault may well be the registry's, so only `skip_all` gives the record up.

@@ -103,12 +103,12 @@ async fn settings_that_cannot_be_exact_are_refused() {
 fn a_stored_state_still_decodes() {
     let first = json!({
         "transactional_id": "orders-copy", "base": 1, "pending": u64::MAX, "targets": [], "first_partitioning": "Key",
-        "ledger": {"sources": [], "committed": [], "pending": [], "starts": {}, "is_partial": true, "has_transform": false},
+        "ledger": {"sources": [], "committed": [], "pending": [], "starts": {}, "is_partial": true, "has_transform": false, "has_registry": false},
     });
     let second = json!({
         "transactional_id": "orders-copy", "base": 1, "pending": u64::MAX, "first_partitioning": null,
         "targets": [{"name": "eu.orders", "source": "orders", "id": 7, "partitioning": "Keep", "written": "Pending"}],
-        "ledger": {"sources": ["orders"], "committed": [2, 3], "pending": [4], "starts": {}, "is_partial": false, "has_transform": true},
+        "ledger": {"sources": ["orders"], "committed": [2, 3], "pending": [4], "starts": {}, "is_partial": false, "has_transform": true, "has_registry": true},
     });
     for (name, fields) in [("state-v1.checkpoint", first), ("state-v2.checkpoint", second)] {
         let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/kafka_sink").join(name);

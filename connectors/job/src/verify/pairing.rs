@@ -194,16 +194,19 @@ impl Pairing<'_> {
 
     fn judge_the_unpaired(mut self) -> Result<Verdicts> {
         let mut sorted = std::mem::replace(&mut self.by_key, Sorter::new()?).finish()?;
-        let (mut before, mut has_later) = (None, false);
+        let (mut before, mut has_later) = (None, [false; 2]);
         while let Some([lane, key, turn, _, is_paired, position, value, flags, offset]) = sorted.next_if(|_| true)? {
             let entry = Entry::of_words([lane, position, key, value, NULL, NULL, flags, offset, 0]);
             let previous = before.replace((lane, key, turn));
-            has_later =
-                entry.is_later || (has_later && previous.is_some_and(|(own, other, _)| (own, other) == (lane, key)));
+            if previous.is_none_or(|(own, other, _)| (own, other) != (lane, key)) {
+                has_later = [false; 2];
+            }
+            has_later[entry.side as usize] |= entry.is_later;
             if is_paired == 1 {
                 continue;
             }
-            if has_later || previous == before || entry.parts[VALUE] == NULL {
+            // Only a later record on the side that lacks this one can have removed it there.
+            if has_later[1 - entry.side as usize] || previous == before || entry.parts[VALUE] == NULL {
                 self.verdicts.entry(entry.lane).or_default().compacted += 1;
             } else {
                 self.note_unpaired(entry);

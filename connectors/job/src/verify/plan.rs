@@ -35,6 +35,8 @@ pub(super) struct Plan {
     compacted: BTreeSet<String>,
     /// Each partition's records come in one order, however often they are read.
     pub(super) is_ordered: bool,
+    /// The job's settings that let it go on without some records.
+    pub(super) allowances: Vec<&'static str>,
     /// For a Kafka sink.
     pub(super) topics: Vec<CopiedTopic>,
     pub(super) origins: Option<Origins>,
@@ -66,6 +68,7 @@ impl Plan {
             .iter()
             .enumerate()
             .find_map(|(after, source)| Some((state.source_index + after, source.get::<KafkaSource>()?)));
+        live.map(|(_, live)| live.require_topics_of(&state.kafka)).transpose()?;
         let logs = live.map(|(_, live)| live.logs()).transpose()?.unwrap_or_default();
         let compacted_ends = live.map(|(_, live)| live.compacted_ends()).transpose()?.unwrap_or_default();
         let is_first_pass = !state.archive.is_empty() && state.switches == 0;
@@ -98,6 +101,7 @@ impl Plan {
         }
         let counts = state.archive.iter().map(|(cut, _)| (cut.partition.clone(), cut.records()));
         Ok(Self {
+            allowances: allowances(&recipe),
             sources: recipe.without_sink().build()?,
             positions,
             ends_in_history: live.is_none(),
@@ -179,6 +183,20 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+fn allowances(recipe: &Recipe) -> Vec<&'static str> {
+    let has = |section: &str, key: &str| {
+        let is_set =
+            |value: &Value| value.as_str() != Some("fail") && value.as_array().is_none_or(|list| !list.is_empty());
+        recipe.spec.settings.get(section).and_then(|table| table.get(key)).is_some_and(is_set)
+    };
+    let settings = [
+        (has("handoff", "on_gap"), "handoff.on_gap"),
+        (has("handoff", "accept"), "handoff.accept"),
+        (has("value", "on_error"), "value.on_error"),
+    ];
+    settings.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect()
 }
 
 /// A `start` such as `latest` would lead elsewhere now, and retention may have passed it.

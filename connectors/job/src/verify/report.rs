@@ -49,7 +49,7 @@ pub struct VerifiedPartition {
     pub sink_records: u64,
     /// The source's first and last offsets, if it has any.
     pub offsets: Option<(i64, i64)>,
-    /// How many offsets Kafka has after the commit.
+    /// How many offsets Kafka has given out after the commit, whether or not it still has them.
     pub behind: i64,
     /// The records that compaction has removed from one side.
     pub compacted: u64,
@@ -169,7 +169,7 @@ impl VerifyReport {
             report.partitions.insert(lane.partition.clone(), verified);
         }
         for (partition, log) in &plan.logs {
-            let next = plan.position_of(partition).max(log.start);
+            let next = plan.position_of(partition);
             let empty = || VerifiedPartition { is_same: true, is_ordered: true, ..VerifiedPartition::default() };
             report.partitions.entry(partition.clone()).or_insert_with(empty).behind = (log.end - next).max(0);
         }
@@ -202,6 +202,11 @@ impl VerifyReport {
         if plan.committed.copy.iter().any(|copy| !copy.keeps_timestamps()) {
             notes.push("the sink has timestamp = \"now\", so times were not compared".into());
         }
+        notes.extend(
+            plan.allowances
+                .iter()
+                .map(|setting| format!("the job has {setting}, and what that leaves out was not compared")),
+        );
         let anew = plan.topics.iter().filter(|topic| !topic.is_mapped);
         notes.extend(anew.map(|topic| {
             format!(

@@ -8,7 +8,7 @@ use arrow::array::{Array, BooleanArray};
 use futures::TryStreamExt;
 use hybrid_source::{Error, Event, Result, Source, SourceStreamBuilder, apply_transform};
 use hybrid_source_files::FileSink;
-use hybrid_source_kafka::KafkaSource;
+use hybrid_source_kafka::{KafkaSource, Rehearsal};
 use hybrid_source_records::blocking::block_on;
 use hybrid_source_records::rewrite::Purpose;
 use hybrid_source_records::{RecordSchema, Records, TopicPartition, ValueFormat, ValueOptions, arrow_bug};
@@ -36,10 +36,11 @@ impl Reading<'_> {
             _ => Kept::All,
         };
         tally.sink_adds_times = kept == Kept::All && plan.origins.is_some();
-        let last = self.source(plan, kept, tally).map_err(|error| error.context("the source"))?;
+        let mut rehearsal = None;
+        let last = self.source(plan, kept, tally, &mut rehearsal).map_err(|error| error.context("the source"))?;
         let outcome = match self.sink {
             JobSink::Files(sink) => self.folder(sink, last, plan, kept, tally),
-            _ => self.topics(plan, kept, tally),
+            _ => self.topics(plan, kept, tally, rehearsal),
         };
         outcome.map_err(|error| error.context("the sink"))
     }
@@ -62,8 +63,14 @@ impl Reading<'_> {
     }
 
     /// Gives the last batch with a value, which shows what the sink was given.
-    fn source(&self, plan: &Plan, kept: Kept, tally: &mut Tally) -> Result<Option<Records>> {
-        let (mut rehearsal, mut left, mut last) = (None, plan.counts.clone(), None);
+    fn source(
+        &self,
+        plan: &Plan,
+        kept: Kept,
+        tally: &mut Tally,
+        rehearsal: &mut Option<Rehearsal>,
+    ) -> Result<Option<Records>> {
+        let (mut left, mut last) = (plan.counts.clone(), None);
         let is_done = |left: &Option<BTreeMap<_, u64>>| {
             !plan.ends_in_history && left.as_ref().is_some_and(|left| left.values().all(|count| *count == 0))
         };
@@ -126,13 +133,17 @@ impl Reading<'_> {
         })
     }
 
-    fn topics(&self, plan: &Plan, kept: Kept, tally: &mut Tally) -> Result<()> {
+    fn topics(&self, plan: &Plan, kept: Kept, tally: &mut Tally, mut rehearsal: Option<Rehearsal>) -> Result<()> {
         let (Some(copy), Some(origins)) = (&plan.committed.copy, &plan.origins) else { return Ok(()) };
         let Some(source) = copy.source(&plan.topics, origins)? else { return Ok(()) };
         let mut topics = Topics::new(plan, origins, tally);
         self.each_event(source.stream(), |event, _| {
-            if let Event::Batch(records) = event {
-                topics.add(&records, kept)?;
+            match (event, &mut rehearsal) {
+                (Event::Batch(batch), Some(rehearsal)) => {
+                    rehearsal.read_back(batch)?.iter().try_for_each(|records| topics.add(records, kept))?;
+                }
+                (Event::Batch(records), None) => topics.add(&records, kept)?,
+                _ => {}
             }
             Ok(ControlFlow::Continue(()))
         })

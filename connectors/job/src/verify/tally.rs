@@ -109,8 +109,9 @@ impl Tally {
         if !entry.is_later {
             lane.add(&entry, self.sink_adds_times);
         }
+        let is_needed = !entry.is_later || lane.rules.is_source_compacted || lane.rules.is_sink_compacted;
         match &mut self.sorter {
-            Some(sorter) if lane.is_searched => {
+            Some(sorter) if lane.is_searched && is_needed => {
                 // Compaction goes by the order of a side's own records.
                 let mut words = entry.to_words();
                 words[8] = count;

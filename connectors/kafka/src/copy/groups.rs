@@ -7,12 +7,12 @@ use hybrid_source::{Error, Result};
 use hybrid_source_records::TopicPartition;
 use hybrid_source_records::blocking::in_parallel;
 
+use super::strangers::Gaps;
 use super::translate::{Share, Shares, Span, position};
 use super::{CopiedTopic, KafkaCopy};
 use crate::cluster::{Cluster, Logs, Offsets, lock};
 use crate::group::{Commit, Commits, Group};
 use crate::ledger::run::Lane;
-use crate::refusals::same_topic;
 use crate::sink::Mark;
 use crate::{KafkaSource, KafkaSplit};
 
@@ -120,6 +120,8 @@ struct Facts<'a> {
     /// By the target's partition, and then the source's.
     shares: BTreeMap<TopicPartition, BTreeMap<TopicPartition, Share>>,
     target_logs: Logs,
+    /// In the target's partitions, the first record before the job's last that is none of its own.
+    strangers: Offsets,
 }
 
 /// What stands against a commit, worst first.
@@ -142,12 +144,9 @@ impl KafkaCopy {
         positions: &SourcePositions,
         request: &GroupRequest,
     ) -> Result<Vec<GroupPlan>> {
+        source.require_topics_of(&positions.splits)?;
         let (source, target) = (&*source.settings.cluster, &*self.settings.cluster);
         let described = source.describe()?;
-        for split in &positions.splits {
-            let topic = split.partition.topic();
-            described.ids.get(topic).map(|id| same_topic(topic, split.topic_id, *id)).transpose()?;
-        }
         // A group that is seen to have no members has made its last commit.
         let (in_source, in_target) = (source.groups()?, target.groups()?);
         let names = BTreeSet::from_iter(if request.groups.is_empty() {
@@ -217,8 +216,14 @@ fn refusal(plan: &GroupPlan, has_members: bool, has_members_in_target: bool, all
             "it has members in the target",
             "if it has moved already, name only the other groups; or else stop its consumers there",
         ),
-        CommitStatus::NotCopied => refuse(reason, "run the job until it has caught up, and try again"),
-        CommitStatus::Unknown => refuse(reason, "let its consumers read on in the source, and try again"),
+        CommitStatus::NotCopied => refuse(
+            reason,
+            "run the job until it has caught up, and try again; a commit past the source's own end must be reset there",
+        ),
+        CommitStatus::Unknown => refuse(
+            reason,
+            "let its consumers read on in the source and try again, or set its offsets with Kafka's own tools",
+        ),
         CommitStatus::Inexact if !allows_inexact => refuse(
             reason,
             "let its consumers read on in the source; or add `--inexact`, with which it misses nothing that was copied, \
@@ -250,7 +255,9 @@ impl<'a> Facts<'a> {
             }
         }
         let mut found = Shares::new(asked.into_iter().map(|(lane, commits)| (lane, Vec::from_iter(commits))).collect());
+        let mut gaps = Gaps::default();
         copy.each_run(|run| {
+            gaps.add(run, copy.is_partial());
             found.add(run);
             Ok(())
         })?;
@@ -268,7 +275,8 @@ impl<'a> Facts<'a> {
         let target_logs =
             copy.settings.cluster.logs(&Vec::from_iter(topics.iter().flat_map(CopiedTopic::all_partitions)))?;
         let topics = topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect();
-        Ok(Self { copy, source, positions, partitions, topics, shares, target_logs })
+        let strangers = gaps.first_strangers(copy, &target_logs)?;
+        Ok(Self { copy, source, positions, partitions, topics, shares, target_logs, strangers })
     }
 
     fn plan(&self, commits: &Commits, group: &Group) -> Result<Vec<CommitPlan>> {
@@ -287,8 +295,9 @@ impl<'a> Facts<'a> {
             if let Some((current, offset)) =
                 current.zip(offset).filter(|(current, offset)| current > offset && has_unread)
             {
-                let reason =
-                    format!("its commit in {target} is {current}, which is past the unread record at {offset}");
+                let reason = format!(
+                    "in the target, its commit in {target} is {current}, and its first unread record is at {offset}"
+                );
                 doubts.add(CommitStatus::Further, reason);
             }
             let good = if current >= offset { CommitStatus::InPlace } else { CommitStatus::Exact };
@@ -352,6 +361,12 @@ impl<'a> Facts<'a> {
                 if doubt.is_some() { &mut unread } else { &mut read }.add(share.without_offsets);
                 doubt.into_iter().for_each(|reason| doubts.add(CommitStatus::Inexact, reason));
             }
+        }
+        if let Some(&offset) = self.strangers.get(target) {
+            unread.add(Span(Some((offset, offset + 1))));
+            let reason =
+                format!("{target} has records that the job's checkpoint knows nothing of, as at offset {offset}");
+            doubts.add(CommitStatus::Inexact, reason);
         }
         let (offset, is_exact) = position(read, unread);
         if !is_exact {

@@ -2,6 +2,7 @@
 
 mod groups;
 mod origins;
+mod strangers;
 mod translate;
 
 use std::sync::Arc;

@@ -120,8 +120,16 @@ impl Librdkafka {
 
     pub(crate) fn groups(&self) -> Result<BTreeMap<String, bool>> {
         self.metadata(None)?;
-        raw::groups(&*self.client()?, REQUEST_TIMEOUT)
-            .map_err(|code| self.connection.code_error("list the groups", code, ""))
+        let (client, failed) = (self.client()?, |code| self.connection.code_error("list the groups", code, ""));
+        let settle = |(name, has_members): (String, Option<bool>)| {
+            if let Some(has_members) = has_members {
+                return Ok((name, has_members));
+            }
+            let listed = client.fetch_group_list(Some(&name), REQUEST_TIMEOUT);
+            let listed = listed.map_err(|error| failed(error.rdkafka_error_code().unwrap_or(Code::Fail)))?;
+            Ok((name, listed.groups().iter().any(|group| !matches!(group.state(), "Empty" | "Dead"))))
+        };
+        raw::groups(&client, REQUEST_TIMEOUT).map_err(failed)?.into_iter().map(settle).collect()
     }
 }
 

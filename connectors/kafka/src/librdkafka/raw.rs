@@ -272,8 +272,11 @@ unsafe fn described_id(event: *mut sys::rd_kafka_event_t) -> Result<u128, RDKafk
     }
 }
 
-/// Each group, and whether it has members. rdkafka's own call shows none for a group of the newer protocol.
-pub(crate) fn groups(client: &Client, timeout: Duration) -> Result<BTreeMap<String, bool>, RDKafkaErrorCode> {
+type Groups = BTreeMap<String, Option<bool>>;
+
+/// Each group, and whether it has members, which brokers before 2.6 do not say here. rdkafka's own call shows none
+/// for a group of the newer protocol.
+pub(crate) fn groups(client: &Client, timeout: Duration) -> Result<Groups, RDKafkaErrorCode> {
     let (native, millis) = (client.client().native_ptr(), timeout.as_millis() as i32);
     // SAFETY: every object is made here and destroyed below, and the list is read before its event goes.
     unsafe {
@@ -292,9 +295,9 @@ pub(crate) fn groups(client: &Client, timeout: Duration) -> Result<BTreeMap<Stri
     }
 }
 
-unsafe fn listed_groups(event: *mut sys::rd_kafka_event_t) -> Result<BTreeMap<String, bool>, RDKafkaErrorCode> {
+unsafe fn listed_groups(event: *mut sys::rd_kafka_event_t) -> Result<Groups, RDKafkaErrorCode> {
     use sys::rd_kafka_consumer_group_state_t::{
-        RD_KAFKA_CONSUMER_GROUP_STATE_DEAD, RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY,
+        RD_KAFKA_CONSUMER_GROUP_STATE_DEAD, RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY, RD_KAFKA_CONSUMER_GROUP_STATE_UNKNOWN,
     };
     // SAFETY: the caller vouches for the event, which owns all that is read here.
     unsafe {
@@ -313,7 +316,10 @@ unsafe fn listed_groups(event: *mut sys::rd_kafka_event_t) -> Result<BTreeMap<St
             let listing = *listings.add(place);
             let state = sys::rd_kafka_ConsumerGroupListing_state(listing);
             let is_empty = matches!(state, RD_KAFKA_CONSUMER_GROUP_STATE_EMPTY | RD_KAFKA_CONSUMER_GROUP_STATE_DEAD);
-            (text(sys::rd_kafka_ConsumerGroupListing_group_id(listing)).to_owned(), !is_empty)
+            (
+                text(sys::rd_kafka_ConsumerGroupListing_group_id(listing)).to_owned(),
+                (state != RD_KAFKA_CONSUMER_GROUP_STATE_UNKNOWN).then_some(!is_empty),
+            )
         };
         Ok((0..count).map(group).collect())
     }

@@ -51,6 +51,12 @@ impl Rehearsal {
         Ok(())
     }
 
+    /// The target's records in the form in which [`as_written`](Self::as_written) gives them for a comparison.
+    pub fn read_back(&mut self, batch: Records) -> Result<Vec<Records>> {
+        let read = |records: Records| self.rewriter.read_back(records.clone(), records.topic(0));
+        self.settings.by_topic(batch, None)?.into_iter().map(read).collect()
+    }
+
     /// The keys, values and headers that the target is given, in a batch for each topic. They keep their places.
     pub fn as_written(&mut self, batch: Records) -> Result<Vec<Records>> {
         let rewrite = |records: Records| {

@@ -55,12 +55,28 @@ pub(crate) struct LedgerState {
     pub(crate) is_partial: bool,
     /// A transform may have changed what records say of their places.
     pub(crate) has_transform: bool,
+    /// The records have the schema ids of the sink's registry.
+    pub(crate) has_registry: bool,
 }
 
 impl KafkaSinkState {
     pub(super) fn new(transactional_id: String) -> Self {
         let (targets, first_partitioning, ledger) = Default::default();
         Self { transactional_id, base: 0, pending: 0, targets, first_partitioning, ledger }
+    }
+
+    /// Refuses a change after which one topic would have the ids of two registries.
+    pub(super) fn set_registry(&mut self, has_registry: bool) -> hybrid_source::Result<()> {
+        let has_written = self.ledger.is_partial || self.targets.iter().any(|target| target.written != Written::Never);
+        if has_written && has_registry != self.ledger.has_registry {
+            let had = if has_registry { "without" } else { "with" };
+            let message =
+                format!("the sink has written records {had} a `registry`, so later ones would have other ids");
+            return Err(hybrid_source::Error::config(message)
+                .with_help("undo the change, or start over with a new checkpoint and empty topics"));
+        }
+        self.ledger.has_registry = has_registry;
+        Ok(())
     }
 
     /// Leaves no transaction pending.

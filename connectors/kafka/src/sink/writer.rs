@@ -36,6 +36,7 @@ impl Writer {
         context: &SinkContext<Records>,
         heartbeat: Arc<Heartbeat>,
     ) -> Result<(Self, Option<Mark>)> {
+        state.set_registry(settings.rewrite.registry.is_some())?;
         state.ledger.has_transform |= context.has_transform();
         for target in &mut state.targets {
             target.partitioning = settings.partitioning.unwrap_or(target.partitioning);

@@ -36,7 +36,7 @@ fn fields(columns: &Fields, record: &Value, named: &Named<'_>) -> Vec<Field> {
         let declared = &record["fields"][index];
         let default = Some(&declared["default"]).filter(|default| !default.is_null());
         Field {
-            default: default.map(|default| respell(default, column.data_type()).unwrap_or(default.to_string())),
+            default: default.map(|default| respelled(default, column.data_type()).to_string()),
             ..Field::new(column.name(), kind(column.data_type(), &declared["type"], named))
         }
     };
@@ -50,6 +50,41 @@ fn kind(column: &DataType, schema: &Value, named: &Named<'_>) -> FieldType {
         DataType::Struct(members) => FieldType::Struct(fields(members, schema, named)),
         DataType::List(item) => FieldType::List(Box::new(kind(item.data_type(), &schema["items"], named))),
         other => FieldType::of_arrow(other),
+    }
+}
+
+fn respelled(default: &Value, column: &DataType) -> Value {
+    match (default, column) {
+        (Value::Array(items), DataType::List(item)) => {
+            items.iter().map(|own| respelled(own, item.data_type())).collect()
+        }
+        (Value::Object(members), DataType::Struct(fields)) => {
+            let member = |name: &str, own: &Value| {
+                fields.find(name).map_or(own.clone(), |(_, field)| respelled(own, field.data_type()))
+            };
+            Value::Object(members.iter().map(|(name, own)| (name.clone(), member(name, own))).collect())
+        }
+        (Value::Object(entries), DataType::Map(entry, _)) if let DataType::Struct(pair) = entry.data_type() => {
+            Value::Object(entries.iter().map(|(key, own)| (key.clone(), respelled(own, pair[1].data_type()))).collect())
+        }
+        _ => respell(default, column).map_or_else(|| default.clone(), Value::from),
+    }
+}
+
+/// Gives `fields` the defaults that a writer's schema has for them, unless they have one.
+pub(crate) fn adopt_defaults(fields: &mut [Field], written: &[Field]) {
+    for field in fields {
+        let Some(own) = written.iter().find(|own| own.name == field.name) else { continue };
+        field.default = field.default.take().or_else(|| own.default.clone());
+        adopt_inside(&mut field.kind, &own.kind);
+    }
+}
+
+fn adopt_inside(kind: &mut FieldType, written: &FieldType) {
+    match (kind, written) {
+        (FieldType::List(item), FieldType::List(other)) => adopt_inside(item, other),
+        (FieldType::Struct(members), FieldType::Struct(others)) => adopt_defaults(members, others),
+        _ => {}
     }
 }
 
@@ -69,5 +104,5 @@ fn respell(default: &Value, column: &DataType) -> Option<String> {
         }
         _ => return None,
     };
-    Some(Value::from(text).to_string())
+    Some(text)
 }

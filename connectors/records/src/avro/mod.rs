@@ -9,6 +9,7 @@ use std::sync::Arc;
 use arrow::array::StructArray;
 use arrow_avro::reader::{Decoder, DecoderMode, ReaderBuilder};
 use arrow_avro::schema::{AvroSchema, SchemaStore};
+pub(crate) use defaults::adopt_defaults;
 pub(crate) use references::with_references;
 use serde_json::{Value, json};
 pub(crate) use size::full_name;

@@ -23,7 +23,8 @@ use crate::types::{Field, FieldType, UTC};
 
 pub(crate) const TIMESTAMP: &str = "google.protobuf.Timestamp";
 pub(crate) const DECIMAL: &str = "confluent.type.Decimal";
-const FREE_FORM: [&str; 3] = ["google.protobuf.Struct", "google.protobuf.Value", "google.protobuf.ListValue"];
+pub(crate) const ANY_VALUE: &str = "google.protobuf.Value";
+const FREE_FORM: [&str; 3] = ["google.protobuf.Struct", ANY_VALUE, "google.protobuf.ListValue"];
 /// With each use of a message written out.
 const MOST_FIELDS: usize = 16_384;
 
@@ -47,6 +48,10 @@ impl Decoder {
         let widths = (whole.width(), whole.item_width());
         let FieldType::Struct(fields) = whole else { unreachable!("it was made a struct") };
         Ok(Self { descriptor, fields, allows_unknown_fields, widths, pushed: Vec::new() })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.descriptor.full_name()
     }
 
     pub(crate) fn fields(&self) -> Vec<Field> {
@@ -79,6 +84,9 @@ impl Decoder {
                 let lacks = |field: &FieldDescriptor| field.is_required() && !message.has_field(field);
                 if let Some(field) = message.descriptor().fields().find(lacks) {
                     return Err(format!("it lacks the required field `{}`", field.full_name()));
+                }
+                if message.descriptor().full_name() == ANY_VALUE && message.fields().next().is_none() {
+                    return Err(format!("it has a `{ANY_VALUE}` of no kind, which is not valid"));
                 }
                 message.fields().map(|(_, value)| self.check(value)).sum()
             }

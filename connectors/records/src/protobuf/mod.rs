@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-pub(crate) use columns::{DECIMAL, Decoder, TIMESTAMP};
+pub(crate) use columns::{ANY_VALUE, DECIMAL, Decoder, TIMESTAMP};
 use hybrid_source::{Error, Result};
 use prost_reflect::{FileDescriptor, MessageDescriptor};
 use protox::file::{File, FileResolver};
@@ -101,7 +101,9 @@ fn read(
             continue;
         }
         let found = folders.iter().map(|folder| folder.join(import)).find(|file| file.is_file());
-        let found = found.ok_or_else(|| format!("{name} imports {import}, which is not in its folder or above it"))?;
+        let found = found.ok_or_else(|| {
+            format!("{name} imports {import}, which is not in its folder or above it; put a copy there")
+        })?;
         let referred = read(&found, folders, loaded)?;
         schema.references.push(Reference { name: import.clone(), subject: import.clone(), schema: referred });
     }
@@ -125,7 +127,12 @@ fn parse(name: &str, text: &str) -> Result<File, String> {
             return Err(format!("{name} is nested deeper than the limit of {MOST_NESTING} levels"));
         }
     }
-    File::from_source(name, text).map_err(|error| format!("{error:?}"))
+    File::from_source(name, text).map_err(|error| match format!("{error:?}") {
+        reason if reason.ends_with("found 'edition'") => {
+            format!("{name} has an `edition`, and only proto2 and proto3 are read")
+        }
+        reason => reason,
+    })
 }
 
 struct Files(HashMap<String, File>);

@@ -1,6 +1,6 @@
 //! Writer schemas from a schema registry, each fetched once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -21,13 +21,26 @@ enum Answer {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct SchemaCache(Mutex<HashMap<(SchemaId, Option<String>), Answer>>);
+pub(crate) struct SchemaCache {
+    answers: Mutex<HashMap<(SchemaId, Option<String>), Answer>>,
+    /// For each subject, the types of Protobuf message that have been read. Their columns do not show that.
+    messages: Mutex<HashMap<String, BTreeSet<String>>>,
+}
 
 impl SchemaCache {
+    pub(crate) fn note_message(&self, subject: &str, name: &str) {
+        let mut messages = self.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        messages.entry(subject.into()).or_default().insert(name.into());
+    }
+
+    pub(crate) fn messages_of(&self, subject: &str) -> BTreeSet<String> {
+        self.messages.lock().unwrap_or_else(PoisonError::into_inner).get(subject).cloned().unwrap_or_default()
+    }
+
     /// `None` if the registry keeps saying that it has no such schema. Blocks.
     pub(crate) fn get(&self, registry: &Registry, id: SchemaId, subject: Option<&str>) -> Result<Option<Arc<Schema>>> {
         let (mut known, key) =
-            (self.0.lock().unwrap_or_else(PoisonError::into_inner), (id, subject.map(str::to_owned)));
+            (self.answers.lock().unwrap_or_else(PoisonError::into_inner), (id, subject.map(str::to_owned)));
         match known.get(&key) {
             Some(Answer::Found(schema)) => return Ok(Some(schema.clone())),
             Some(Answer::MissingAt(when)) if when.elapsed() < MISSING_FOR => return Ok(None),

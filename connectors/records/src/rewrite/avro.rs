@@ -1,6 +1,6 @@
 //! Writes values in an Avro schema. A value that would change, or a field that would be lost, is an error.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use arrow::datatypes::i256;
 use serde_json::{Value, json};
@@ -51,13 +51,35 @@ struct Member {
 pub(super) struct Writer {
     root: Kind,
     named: HashMap<String, Kind>,
+    /// The names of the fields that the job itself fills with a default, where a file or a message lacks them.
+    filled: HashSet<String>,
 }
 
 impl Writer {
     pub(super) fn new(schema: &Schema) -> Fit<Self> {
         let mut named = HashMap::new();
         let root = with_references(schema).and_then(|json| parse(&json, "", &mut named));
-        Ok(Self { root: root.map_err(|reason| format!("not a usable Avro schema: {reason}"))?, named })
+        Ok(Self {
+            root: root.map_err(|reason| format!("not a usable Avro schema: {reason}"))?,
+            named,
+            filled: HashSet::new(),
+        })
+    }
+
+    /// Takes note of which of the job's fields have a default.
+    pub(super) fn note_defaults(&mut self, fields: &[Field]) {
+        for field in fields {
+            if field.default.is_some() && !self.filled.contains(&field.name) {
+                self.filled.insert(field.name.clone());
+            }
+            let mut kind = &field.kind;
+            while let FieldType::List(item) | FieldType::Map(_, item) = kind {
+                kind = item;
+            }
+            if let FieldType::Struct(members) = kind {
+                self.note_defaults(members);
+            }
+        }
     }
 
     pub(super) fn write(&self, value: &Datum<'_>, out: &mut Vec<u8>) -> Fit<()> {
@@ -96,10 +118,13 @@ impl Writer {
     fn write_record(&self, name: &str, members: &[Member], value: &Datum<'_>, out: &mut Vec<u8>) -> Fit<()> {
         let names = Vec::from_iter(members.iter().map(|member| member.name.as_str()));
         for (member, own) in members.iter().zip(value.members_for(&names, name)?) {
-            // Where null is no value of the field, it stands for a column that the record's file lacked.
-            let is_absent = own.is_none_or(|own| own.is_null() && !takes_null(&member.kind));
-            let written = match &member.default {
-                Some(default) if is_absent => self.write_default(&member.kind, default, out),
+            let written = match (&member.default, own) {
+                (Some(default), None) => self.write_default(&member.kind, default, out),
+                (Some(default), Some(Datum::Null)) if !default.is_null() && !self.filled.contains(&member.name) => {
+                    Err("it is null or its file lacks it, and only in the second case would it get its default; \
+                         with the Avro schema as value.schema, the job tells them apart"
+                        .into())
+                }
                 _ => self.write_as(&member.kind, own.unwrap_or(&Datum::Null), out),
             };
             written.map_err(in_field(&member.name))?;
@@ -120,6 +145,24 @@ impl Writer {
                 write_long(place as i64, out);
                 self.write_default(&branches[place].1, default, out)?;
             }
+            (Kind::Record(members), _) if default.is_object() => {
+                for member in members {
+                    let own = default.get(&member.name);
+                    // The member's own default must hold no object, or it could lead back here without end.
+                    let own =
+                        own.or(member.default.as_ref().filter(|own| is_flat(own))).ok_or("its default is not whole")?;
+                    self.write_default(&member.kind, own, out)?;
+                }
+            }
+            (Kind::Array(item), _) if let Some(items) = default.as_array() => {
+                write_block(items, out, |own, out| self.write_default(item, own, out))?;
+            }
+            (Kind::Map(item), _) if let Some(entries) = default.as_object() => {
+                write_block(&Vec::from_iter(entries), out, |(key, own), out| {
+                    write_bytes(key.as_bytes(), out);
+                    self.write_default(item, own, out)
+                })?;
+            }
             _ => self.write_as(kind, &Datum::of_json(default.to_string().as_bytes())?, out)?,
         }
         Ok(())
@@ -130,7 +173,9 @@ impl Writer {
         let mut attempts = Vec::from_iter((0..branches.len()).map(|place| (place, value)));
         attempts.sort_by_key(|(place, _)| !is_natural(self.resolve(&branches[*place].1), value));
         if branches.iter().filter(|(_, kind)| !matches!(kind, Kind::Null)).count() > 1 {
-            attempts.splice(0..0, labelled(branches, value));
+            let label = Self::labelled(branches, value);
+            self.refuse_if_ambiguous(branches, value, label)?;
+            attempts.splice(0..0, label);
         }
         let (start, mut reason) = (out.len(), None);
         for (place, value) in attempts {
@@ -144,26 +189,55 @@ impl Writer {
         }
         Err(reason.unwrap_or_else(|| value.unlike("null")))
     }
-}
 
-/// JSON and Parquet put a union's value under its branch's name, or under `member` and its number.
-fn labelled<'d, 'a>(branches: &[(String, Kind)], value: &'d Datum<'a>) -> Option<(usize, &'d Datum<'a>)> {
-    let Datum::Struct(members) = value else { return None };
-    let mut present = members.iter().filter(|(_, value)| !value.is_null());
-    let ((label, inner), None) = (present.next()?, present.next()) else { return None };
-    let places = (0..branches.len()).filter(|place| !matches!(branches[*place].1, Kind::Null));
-    let is_it = |(number, place): &(usize, usize)| {
-        let name = &branches[*place].0;
-        name == label || name.rsplit('.').next() == Some(label) || *label == format!("member{number}")
-    };
-    places.enumerate().find(is_it).map(|(_, place)| (place, inner))
-}
-
-fn takes_null(kind: &Kind) -> bool {
-    match kind {
-        Kind::Union(branches) => branches.iter().any(|(_, kind)| takes_null(kind)),
-        kind => matches!(kind, Kind::Null),
+    /// A union's column is JSON, in which the values of two branches can look the same.
+    fn refuse_if_ambiguous(&self, branches: &[(String, Kind)], value: &Datum<'_>, label: Label<'_, '_>) -> Fit<()> {
+        let kinds = || branches.iter().map(|(_, kind)| self.resolve(kind));
+        let fits = |kind: &Kind, value: &Datum<'_>| self.write_as(kind, value, &mut Vec::new()).is_ok();
+        let has = |wanted: fn(&Kind) -> bool| kinds().any(|kind| wanted(kind) && fits(kind, value));
+        let is_ambiguous = match (value, label) {
+            // Two such branches are always labelled.
+            (_, Some((place, inner))) if kinds().filter(|kind| is_object(kind)).count() == 1 => {
+                has(is_object) && fits(&branches[place].1, inner)
+            }
+            (Datum::Number(_) | Datum::Int(_), _) => {
+                let are_both = has(|kind| matches!(kind, Kind::Float)) && has(|kind| matches!(kind, Kind::Double));
+                are_both && value.as_f32().map(f64::from) != value.as_f64()
+            }
+            (Datum::JsonText(_), _) => {
+                has(|kind| matches!(kind, Kind::Float | Kind::Double)) && has(|kind| matches!(kind, Kind::String))
+            }
+            _ => false,
+        };
+        if is_ambiguous { Err("two branches of its union would hold it, as different values".into()) } else { Ok(()) }
     }
+
+    /// JSON and Parquet put a union's value under its branch's name, or under `member` and its number.
+    fn labelled<'d, 'a>(branches: &[(String, Kind)], value: &'d Datum<'a>) -> Label<'d, 'a> {
+        let Datum::Struct(members) = value else { return None };
+        let mut present = members.iter().filter(|(_, value)| !value.is_null());
+        let ((label, inner), None) = (present.next()?, present.next()) else { return None };
+        let places = (0..branches.len()).filter(|place| !matches!(branches[*place].1, Kind::Null));
+        let is_it = |(number, place): &(usize, usize)| {
+            let (name, kind) = &branches[*place];
+            // The decoder calls a branch after its logical type, as in `timestamp_millis_utc`.
+            let is_logical = matches!(kind, Kind::Date | Kind::Time(_) | Kind::Timestamp(_))
+                && label.replace('_', "-").contains(describe(kind).trim_start_matches("a "));
+            is_logical || name == label || name.rsplit('.').next() == Some(label) || *label == format!("member{number}")
+        };
+        places.enumerate().find(is_it).map(|(_, place)| (place, inner))
+    }
+}
+
+/// The place of a branch, and the value under its name.
+type Label<'d, 'a> = Option<(usize, &'d Datum<'a>)>;
+
+fn is_object(kind: &Kind) -> bool {
+    matches!(kind, Kind::Record(_) | Kind::Map(_))
+}
+
+fn is_flat(json: &Value) -> bool {
+    json.as_array().map_or(!json.is_object(), |items| items.iter().all(is_flat))
 }
 
 fn is_natural(kind: &Kind, value: &Datum<'_>) -> bool {
@@ -173,6 +247,9 @@ fn is_natural(kind: &Kind, value: &Datum<'_>) -> bool {
             | (Kind::Float | Kind::Double, Datum::Float(_))
             | (Kind::Decimal { .. } | Kind::Float | Kind::Double, Datum::Number(_))
             | (Kind::String, Datum::Text(_) | Datum::JsonText(_))
+            | (Kind::Date, Datum::Date(_))
+            | (Kind::Time(_), Datum::Time(_))
+            | (Kind::Timestamp(_), Datum::Timestamp(_))
             | (Kind::Record(_), Datum::Struct(_))
     )
 }
@@ -188,7 +265,7 @@ fn write_scalar(kind: &Kind, value: &Datum<'_>, out: &mut Vec<u8>) -> Option<()>
         Kind::Float => out.extend(value.as_f32()?.to_le_bytes()),
         Kind::Double => out.extend(value.as_f64()?.to_le_bytes()),
         Kind::Bytes => write_bytes(&value.as_bytes()?, out),
-        Kind::String => write_bytes(value.as_text()?.as_bytes(), out),
+        Kind::String => write_bytes(value.as_string()?.as_bytes(), out),
         Kind::Date => write_long(i32::try_from(value.as_days().or(value.as_int())?).ok()?.into(), out),
         Kind::Time(unit) => write_long(count(value.as_time_of_day(), *unit)?, out),
         Kind::Timestamp(unit) => write_long(count(value.as_timestamp(), *unit)?, out),

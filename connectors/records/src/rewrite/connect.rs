@@ -69,7 +69,7 @@ fn schema_of(kind: &FieldType) -> Value {
 
 fn write_as(kind: &FieldType, value: &Datum<'_>, out: &mut Vec<u8>) -> Fit<()> {
     match (kind, value) {
-        (_, Datum::Null) => out.extend(b"null"),
+        _ if value.is_null() => out.extend(b"null"),
         (FieldType::List(item), Datum::List(items)) => {
             write_all(b"[]", items, out, |own, out| write_as(item, own, out))?
         }

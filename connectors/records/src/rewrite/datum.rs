@@ -5,21 +5,25 @@ use std::borrow::Cow;
 use arrow::datatypes::i256;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use chrono::{NaiveDate, NaiveTime, Timelike};
+use chrono::{DateTime, NaiveDate, NaiveTime, Timelike, Utc};
 
 use crate::cell::{Cell, View};
 use crate::json::Scanner;
 use crate::limits::MOST_NESTING;
-use crate::time::parse_time;
+use crate::time::{parse_time, show_time};
 
 /// Why a value does not fit.
 pub(super) type Fit<T> = Result<T, String>;
 
 pub(super) const SECOND: i128 = 1_000_000_000;
+const DAY: i128 = 86_400 * SECOND;
 
 #[derive(Debug, Clone)]
 pub(super) enum Datum<'a> {
+    /// A column's null, which also stands for a column that the record's file lacks.
     Null,
+    /// One that a `json` column spells out.
+    JsonNull,
     Bool(bool),
     Int(i128),
     Float(f64),
@@ -94,7 +98,7 @@ impl<'a> Datum<'a> {
             }
             b'"' => Self::JsonText(utf8(&json.string()?)?),
             _ => match &*utf8(json.raw()?)? {
-                "null" => Self::Null,
+                "null" => Self::JsonNull,
                 "true" => Self::Bool(true),
                 "false" => Self::Bool(false),
                 digits => digits.parse().map_or_else(|_| Self::Number(digits.to_owned().into()), Self::Int),
@@ -103,13 +107,13 @@ impl<'a> Datum<'a> {
     }
 
     pub(super) fn is_null(&self) -> bool {
-        matches!(self, Self::Null)
+        matches!(self, Self::Null | Self::JsonNull)
     }
 
     /// The reason why it is not `wanted`.
     pub(super) fn unlike(&self, wanted: &str) -> String {
         let own = match self {
-            Self::Null => "null".to_owned(),
+            Self::Null | Self::JsonNull => "null".to_owned(),
             Self::Bool(value) => value.to_string(),
             Self::Int(value) => value.to_string(),
             Self::Float(value) => format!("{value:?}"),
@@ -134,6 +138,16 @@ impl<'a> Datum<'a> {
             Self::Text(text) => Some(text),
             Self::JsonText(text) => Some(text),
             _ => None,
+        }
+    }
+
+    /// Text, or a date or a time as JSON lines spell it.
+    pub(super) fn as_string(&self) -> Option<Cow<'_, str>> {
+        match self {
+            Self::Date(days) => Some(NaiveDate::from_epoch_days((*days).try_into().ok()?)?.to_string().into()),
+            Self::Time(nanos) => Some(moment(*nanos).filter(|_| (0..DAY).contains(nanos))?.time().to_string().into()),
+            Self::Timestamp(nanos) => Some(show_time(moment(*nanos)?).into()),
+            _ => self.as_text().map(Cow::Borrowed),
         }
     }
 
@@ -216,7 +230,7 @@ impl<'a> Datum<'a> {
         match self {
             Self::Map(entries) => Some(entries.iter().map(|(key, value)| (key.clone(), value)).collect()),
             Self::Struct(members) => {
-                let kept = members.iter().filter(|(name, value)| !value.is_null() || matches!(name, Cow::Owned(_)));
+                let kept = members.iter().filter(|(_, value)| !matches!(value, Self::Null));
                 Some(kept.map(|(name, value)| (Self::JsonText(name.to_string()), value)).collect())
             }
             _ => None,
@@ -261,6 +275,10 @@ pub(super) fn bytes_of(number: i256) -> Vec<u8> {
 
 pub(super) fn in_field(name: &str) -> impl Fn(String) -> String {
     move |reason| format!("field `{name}`: {reason}")
+}
+
+fn moment(nanos: i128) -> Option<DateTime<Utc>> {
+    DateTime::from_timestamp(nanos.div_euclid(SECOND).try_into().ok()?, nanos.rem_euclid(SECOND) as u32)
 }
 
 fn decimal_of(text: &str) -> Option<(i256, i32)> {

@@ -36,6 +36,8 @@ pub(super) struct Ids {
     /// Each id's prefix in the target. `None` is for bytes that only look like one.
     prefixes: HashMap<SchemaId, Option<Vec<u8>>>,
     strangers: usize,
+    /// Whether the registry has been asked for the subject since this batch was read.
+    is_fresh: bool,
 }
 
 impl Ids {
@@ -50,6 +52,7 @@ impl Ids {
             is_unframed: names(&settings.unframed),
             prefixes: HashMap::new(),
             strangers: 0,
+            is_fresh: false,
         }
     }
 
@@ -62,10 +65,19 @@ impl Ids {
         (format!("{}-{}", self.topics.0, self.part), format!("{}-{}", self.topics.1, self.part))
     }
 
+    pub(super) fn begin_batch(&mut self) {
+        self.is_fresh = false;
+    }
+
     /// Copies the topic's subject, if it has one by now.
     pub(super) fn copy_subject(&mut self, subjects: &mut Subjects) -> Result<()> {
         let (from, to) = self.subjects();
-        self.has_subject = self.has_subject || self.source.versions(&from, true).map_err(in_source)?.is_some();
+        if !self.has_subject && !std::mem::replace(&mut self.is_fresh, true) {
+            self.has_subject = self.source.versions(&from, true).map_err(in_source)?.is_some();
+            if self.has_subject {
+                self.prefixes.retain(|_, prefix| prefix.is_some());
+            }
+        }
         if self.has_subject { subjects.copy(&from, &to) } else { Ok(()) }
     }
 
@@ -74,6 +86,14 @@ impl Ids {
         let Some((id, rest)) = SchemaId::split(bytes).filter(|_| is_header || !self.is_unframed) else {
             return Ok(None);
         };
+        // No schema has the id 0, and all small numbers begin as if one had.
+        if !self.has_subject
+            && !self.is_fresh
+            && id != SchemaId::Number(0)
+            && !matches!(self.prefixes.get(&id), Some(Some(_)))
+        {
+            self.copy_subject(subjects)?;
+        }
         if !self.prefixes.get(&id).is_some_and(|prefix| prefix.is_some() || !is_header) {
             let prefix = self.prefix_for(id, is_header, subjects)?;
             if prefix.is_some() || self.strangers <= MOST_STRANGERS {

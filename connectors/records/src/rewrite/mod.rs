@@ -6,6 +6,7 @@ mod datum;
 mod encoder;
 mod ids;
 mod protobuf;
+mod read_back;
 mod subjects;
 
 use std::collections::HashMap;
@@ -16,11 +17,12 @@ pub(crate) use datum::Moment;
 use encoder::{Choice, Encoder, fields_of};
 use hybrid_source::{Batch, Error, Result};
 use ids::Ids;
+use read_back::ReadBack;
 use subjects::Subjects;
 
 use crate::json::Headers;
 use crate::registry::framing::{KEY_HEADER, VALUE_HEADER};
-use crate::{ProtobufMessage, RecordSchema, Records, Registry, ValueFormat, ValueOptions};
+use crate::{ProtobufMessage, RecordSchema, Records, Registry, ValueFormat};
 
 const KEY: usize = 4;
 const HEADERS: usize = 6;
@@ -63,7 +65,7 @@ pub struct Rewrite {
 pub enum Purpose {
     /// To be written. Schemas are registered in the target.
     Write,
-    /// To be compared with what was written. The target must have their schemas.
+    /// To be compared with [what was written](Rewriter::read_back). The target must have their schemas.
     Compare,
     /// To see whether they can be. Their ids mean nothing.
     Check,
@@ -72,10 +74,13 @@ pub enum Purpose {
 /// Rewrites the batches of one run. Every call blocks.
 pub struct Rewriter {
     settings: Rewrite,
-    value: Option<ValueOptions>,
+    schema: RecordSchema,
+    purpose: Purpose,
     subjects: Option<Subjects>,
     /// By the source's topic.
     topics: HashMap<String, Topic>,
+    /// By the target's topic, for a comparison.
+    read_backs: HashMap<String, Option<ReadBack>>,
     has_warned_of_keys: bool,
 }
 
@@ -112,6 +117,12 @@ impl Rewrite {
                 Err(Error::config("the sink has a `registry`, and the job does not say which one its ids are from")
                     .with_help("give [value] the source's `registry`, and format = \"bytes\""))
             }
+            (None, ValueFormat::Bytes) if self.registry.is_none() && has_source => {
+                Err(Error::config("[value] has a `registry` and the sink has none, so schema ids would not be mapped")
+                    .with_help(
+                        "give the sink the target's `registry`; or if both clusters use one, remove it from [value]",
+                    ))
+            }
             (Some(Encoding::Json), ValueFormat::Json) if self.registry.is_some() && has_source => {
                 Err(Error::config("encode = \"json\" writes plain JSON, with no schema id")
                     .with_help("to keep the ids, remove `encode` and set value.format = \"bytes\""))
@@ -139,10 +150,24 @@ fn needs_columns() -> Error {
 impl Rewriter {
     /// For batches that were read with `schema`.
     pub fn new(settings: &Rewrite, schema: &RecordSchema, purpose: Purpose) -> Self {
-        let value = schema.options().cloned();
-        let source = value.as_ref().and_then(|value| value.registry.clone());
+        let source = schema.options().and_then(|value| value.registry.clone());
         let subjects = settings.registry.clone().map(|target| Subjects::new(source, target, purpose));
-        Self { settings: settings.clone(), value, subjects, topics: HashMap::new(), has_warned_of_keys: false }
+        let (topics, read_backs, has_warned_of_keys) = Default::default();
+        Self {
+            settings: settings.clone(),
+            schema: schema.clone(),
+            purpose,
+            subjects,
+            topics,
+            read_backs,
+            has_warned_of_keys,
+        }
+    }
+
+    /// Records of the topic `target`, as [`Purpose::Compare`] gives the source's: encoded values become digests.
+    pub fn read_back(&mut self, records: Records, target: &str) -> Result<Records> {
+        let Some(Some(back)) = self.read_backs.get_mut(target) else { return Ok(records) };
+        records.with_values(Arc::new(back.digests(records.values().as_binary(), target)?))
     }
 
     /// Copies a topic's subjects, so that a schema which the target rejects shows before any record.
@@ -164,7 +189,7 @@ impl Rewriter {
     /// The records of one topic, as the topic `target` is to hold them.
     pub fn rewrite(&mut self, mut records: Records, topic: &str, target: &str) -> Result<Records> {
         self.add_topic(topic, target)?;
-        let Self { settings, value, subjects, topics, has_warned_of_keys } = self;
+        let Self { settings, schema, purpose, subjects, topics, read_backs, has_warned_of_keys } = self;
         let Some(Topic { ids, encoder }) = topics.get_mut(topic) else { return Ok(records) };
         let is_encoded = settings.encoding.is_some();
         match (&settings.encoding, fields_of(&records)) {
@@ -175,18 +200,29 @@ impl Rewriter {
             (Some(encoding), Some(fields)) => {
                 let kept = encoder.take().filter(|encoder| encoder.suits(&fields));
                 let names = (format!("{topic}-value"), format!("{target}-value"));
-                let choice = Choice { settings, value: value.as_ref(), subjects: names, fields };
-                let own = kept.map_or_else(|| Encoder::new(encoding, choice, subjects.as_mut()), Ok)?;
-                records = records.with_values(Arc::new(encoder.insert(own).encode(&records)?))?;
+                let choice = Choice { settings, value: schema.options(), subjects: names, fields, purpose: *purpose };
+                let own = encoder.insert(kept.map_or_else(|| Encoder::new(encoding, choice, subjects.as_mut()), Ok)?);
+                own.follow(schema, &format!("{topic}-value"))?;
+                if *purpose == Purpose::Compare && !read_backs.contains_key(target) {
+                    read_backs.insert(target.into(), own.read_back(settings.registry.as_ref())?);
+                }
+                let values = match read_backs.get_mut(target) {
+                    Some(Some(back)) => own.digests(&records, back, target)?,
+                    _ => own.encode(&records)?,
+                };
+                records = records.with_values(Arc::new(values))?;
             }
         }
         let mut mapping = ids.as_mut().zip(subjects.as_mut());
         if let Some(([keys, values], subjects)) = &mut mapping {
+            keys.begin_batch();
+            values.begin_batch();
             if let Some(mapped) = map_column(&records, records.keys(), keys, subjects)? {
                 if !std::mem::replace(has_warned_of_keys, true) {
                     tracing::warn!(
                         "keys of `{topic}` get other schema ids, so a producer may put a key in another partition of \
-                         `{target}` than its history is in; to avoid that, import the schemas with their ids first"
+                         `{target}` than its history is in; to avoid that, import the schemas with their ids first, \
+                         or set the sink's partitioning = \"key\""
                     );
                 }
                 records = records.with_column(KEY, mapped)?;

@@ -1,11 +1,14 @@
 //! Writes values as Protobuf messages. A value that would change, or a field that would be lost, is an error.
 
+use chrono::{Datelike, NaiveDate};
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor};
 
 use super::datum::{Datum, Fit, SECOND, bytes_of, in_field};
-use crate::protobuf::{DECIMAL, TIMESTAMP};
+use crate::protobuf::{ANY_VALUE, DECIMAL, TIMESTAMP};
+
+const NULL_VALUE: &str = "google.protobuf.NullValue";
 
 /// A library's message keeps a map in no fixed order, and the same record must give the same bytes each time.
 pub(super) fn write(message: &MessageDescriptor, value: &Datum<'_>, out: &mut Vec<u8>) -> Fit<()> {
@@ -23,13 +26,17 @@ pub(super) fn write(message: &MessageDescriptor, value: &Datum<'_>, out: &mut Ve
                 out,
             )
         }
+        "google.type.Date" if let Some(date) = value.as_days().and_then(date_of) => {
+            let parts = [("year", date.year().into()), ("month", date.month().into()), ("day", date.day().into())];
+            write_fields(message, &Datum::Struct(parts.map(|(name, part)| member(name, Datum::Int(part))).into()), out)
+        }
         "google.protobuf.Struct" => write_fields(message, &Datum::Struct(vec![member("fields", value.clone())]), out),
         "google.protobuf.ListValue" => {
             write_fields(message, &Datum::Struct(vec![member("values", value.clone())]), out)
         }
-        "google.protobuf.Value" => {
+        ANY_VALUE => {
             let kind = match value {
-                Datum::Null => member("null_value", Datum::Int(0)),
+                Datum::Null | Datum::JsonNull => member("null_value", Datum::Int(0)),
                 Datum::Bool(_) => member("bool_value", value.clone()),
                 Datum::Text(_) | Datum::JsonText(_) => member("string_value", value.clone()),
                 Datum::List(_) => member("list_value", value.clone()),
@@ -55,7 +62,7 @@ fn write_fields(message: &MessageDescriptor, value: &Datum<'_>, out: &mut Vec<u8
     let members = value.members_for(&Vec::from_iter(fields.iter().map(FieldDescriptor::name)), message.full_name())?;
     let mut chosen = Vec::new();
     for (field, member) in fields.iter().zip(members) {
-        let Some(member) = member.filter(|member| !member.is_null()) else {
+        let Some(member) = member.filter(|member| !member.is_null() || holds_null(field, member)) else {
             if field.is_required() {
                 return Err(format!("it lacks the required field `{}`", field.name()));
             }
@@ -70,6 +77,20 @@ fn write_fields(message: &MessageDescriptor, value: &Datum<'_>, out: &mut Vec<u8
         write_field(field, member, out).map_err(in_field(field.name()))?;
     }
     Ok(())
+}
+
+/// In JSON, null is a value of two types, and otherwise leaves a field unset.
+fn holds_null(field: &FieldDescriptor, value: &Datum<'_>) -> bool {
+    let has_null = match field.kind() {
+        Kind::Message(message) => message.full_name() == ANY_VALUE,
+        Kind::Enum(names) => names.full_name() == NULL_VALUE,
+        _ => false,
+    };
+    has_null && !field.is_list() && matches!(value, Datum::JsonNull)
+}
+
+fn date_of(days: i64) -> Option<NaiveDate> {
+    NaiveDate::from_epoch_days(days.try_into().ok()?).filter(|date| (1..=9999).contains(&date.year()))
 }
 
 fn write_field(field: &FieldDescriptor, value: &Datum<'_>, out: &mut Vec<u8>) -> Fit<()> {
@@ -147,8 +168,9 @@ fn write_scalar(kind: &Kind, value: &Datum<'_>, out: &mut Vec<u8>) -> Fit<()> {
             Kind::Sfixed32 => out.extend(value.as_int::<i32>()?.to_le_bytes()),
             Kind::Sfixed64 => out.extend(value.as_int::<i64>()?.to_le_bytes()),
             Kind::Bool => out.push(value.as_bool()?.into()),
-            Kind::String => write_counted(value.as_text()?.as_bytes(), out),
+            Kind::String => write_counted(value.as_string()?.as_bytes(), out),
             Kind::Bytes => write_counted(&value.as_bytes()?, out),
+            Kind::Enum(names) if names.full_name() == NULL_VALUE && matches!(value, Datum::JsonNull) => out.push(0),
             Kind::Enum(names) => {
                 let named = |name| names.get_value_by_name(name).map(|own| own.number()).or(name.parse().ok());
                 let number: i32 = value.as_text().map_or_else(|| value.as_int(), named)?;

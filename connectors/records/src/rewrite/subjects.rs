@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use hybrid_source::{Error, Result};
+use hybrid_source::{Error, ErrorKind, Result};
 
 use super::Purpose;
 use crate::Registry;
@@ -67,7 +67,10 @@ impl Subjects {
             return Ok(*place);
         }
         let place = match self.purpose {
-            Purpose::Check => Ok(Registered { id: 0, guid: None, version: 0 }),
+            // Asking shows a wrong address or password.
+            Purpose::Check => {
+                self.target.versions(subject, false).map(|_| Registered { id: 0, guid: None, version: 0 })
+            }
             _ => self.target.look_up(subject, schema, &key.2).and_then(|found| match found {
                 Some(place) => Ok(place),
                 None if self.purpose == Purpose::Write => self.target.register(subject, schema, &key.2),
@@ -78,6 +81,20 @@ impl Subjects {
         let place = place.map_err(in_target(subject))?;
         self.placed.insert(key, place);
         Ok(place)
+    }
+
+    /// The version of the source's subject in which a run encodes. For a comparison, that is the last run's.
+    pub(super) fn version_to_encode(&mut self, source: &Registry, from: &str, to: &str) -> Result<Option<Arc<Schema>>> {
+        if self.purpose == Purpose::Compare {
+            for version in source.versions(from, false).map_err(in_source)?.unwrap_or_default().into_iter().rev() {
+                let schema = source.version(from, version).map_err(in_source)?;
+                match self.place(to, &schema) {
+                    Err(error) if error.kind() == ErrorKind::Handoff => {}
+                    placed => return placed.map(|_| Some(schema)),
+                }
+            }
+        }
+        latest(source, from).map_err(in_source)
     }
 
     pub(super) fn latest_in_target(&self, subject: &str) -> Result<Option<Arc<Schema>>> {
