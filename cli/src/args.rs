@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use hybrid_source_shell::exit::EXIT_CODES;
 use hybrid_source_shell::messages::Messages;
+use hybrid_source_shell::supervision::Supervision;
 
 /// Reads history from files, then carries on from live Kafka, with no gap and no duplicate.
 #[derive(Parser)]
@@ -20,7 +21,7 @@ pub(crate) enum Command {
     Demo,
     /// Run a job, or resume it
     Run {
-        /// The job file
+        /// The job file, or - for standard input
         job: PathBuf,
         /// Resume from this checkpoint instead of the newest, which repeats the output since then
         #[arg(long, value_name = "N")]
@@ -28,13 +29,17 @@ pub(crate) enum Command {
         /// Serve /metrics, /healthz and /readyz at this address, such as 127.0.0.1:9464
         #[arg(long, value_name = "ADDR")]
         listen: Option<String>,
+        #[command(flatten)]
+        supervision: Supervision,
     },
     /// Print records as JSON lines, with no job file
     Cat(Cat),
     /// Read a job's history without writing anything, and show the handoff; exits as `run` would
     Check {
-        /// The job file
+        /// The job file, or - for standard input
         job: PathBuf,
+        #[command(flatten)]
+        supervision: Supervision,
         /// Print one JSON object
         #[arg(long)]
         json: bool,

@@ -6,6 +6,7 @@ mod cat_advice;
 mod check;
 mod demo;
 mod groups;
+mod load;
 mod output;
 mod reindex;
 mod run;
@@ -52,9 +53,10 @@ async fn start(connectors: Connectors) -> Infallible {
 async fn execute(command: Command, connectors: Connectors, bar: &indicatif::ProgressBar) -> anyhow::Result<Exit> {
     match command {
         Command::Demo => demo::run().await,
-        Command::Run { job, from_checkpoint, listen } => {
-            run::run(&Job::load_with(job, connectors)?, run::Options { from_checkpoint, listen, limit: None }, bar)
-                .await
+        Command::Run { job, from_checkpoint, listen, supervision } => {
+            let is_supervised = supervision.supervised_at.is_some();
+            let options = run::Options { from_checkpoint, listen, limit: None, is_supervised };
+            run::run(&load::job(&job, connectors, &supervision)?, options, bar).await
         }
         Command::Cat(cat) => {
             let options = run::Options { limit: cat.count, ..Default::default() };
@@ -62,7 +64,9 @@ async fn execute(command: Command, connectors: Connectors, bar: &indicatif::Prog
                 async { run::run(&tokio::task::spawn_blocking(|| cat::job(cat)).await??, options, bar).await };
             outcome.await.map_err(cat_advice::with_flags)
         }
-        Command::Check { job, json } => check::run(&Job::load_with(job, connectors)?, json).await,
+        Command::Check { job, json, supervision } => {
+            check::run(&load::job(&job, connectors, &supervision)?, json).await
+        }
         Command::Verify { job, json } => verify::run(&Job::load_with(job, connectors)?, json).await,
         Command::Groups { job, groups, apply, inexact, json } => {
             let mut request = GroupRequest::default();

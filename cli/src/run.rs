@@ -16,12 +16,13 @@ pub(crate) struct Options {
     pub(crate) from_checkpoint: Option<u64>,
     pub(crate) limit: Option<u64>,
     pub(crate) listen: Option<String>,
+    pub(crate) is_supervised: bool,
 }
 
 pub(crate) async fn run(job: &Job, options: Options, bar: &ProgressBar) -> Result<Exit> {
-    let is_bounded = job.source().boundedness() == Boundedness::Bounded;
+    let tells_a_stop = options.is_supervised || job.source().boundedness() == Boundedness::Bounded;
     let stop =
-        stop_requested()?.map(move |signal| if is_bounded { signal.unwrap_or(Exit::Failed) } else { Exit::Done });
+        stop_requested()?.map(move |signal| if tells_a_stop { signal.unwrap_or(Exit::Failed) } else { Exit::Done });
     let runner = job.runner().from_checkpoint(options.from_checkpoint);
     let status = runner.status();
     if let Some(address) = &options.listen {

@@ -1,4 +1,4 @@
-//! What the `hybrid` and `hybrid-sql` commands share. It is no public API, and may change in any release.
+//! What the commands share. It is no public API, and may change in any release.
 #![doc(hidden)]
 
 pub mod exit;
@@ -6,3 +6,4 @@ pub mod listen;
 pub mod messages;
 pub mod progress;
 pub mod signals;
+pub mod supervision;

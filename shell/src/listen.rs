@@ -1,4 +1,4 @@
-//! Serves `/metrics`, `/healthz` and `/readyz`, one request to a connection.
+//! Serves `/metrics`, `/status`, `/healthz` and `/readyz`, one request to a connection.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -14,6 +14,8 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
+/// The service learns an instance's port from the line that begins so.
+pub const SERVING_AT: &str = "serving metrics at http://";
 const MOST_CONNECTIONS: usize = 64;
 const MOST_REQUEST_BYTES: usize = 16 << 10;
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -24,7 +26,7 @@ pub async fn serve(address: &str, status: Status) -> Result<()> {
             .with_help("give --listen a free address, such as 127.0.0.1:9464")
     };
     let listener = TcpListener::bind(address).await.map_err(refused)?;
-    tracing::info!("serving metrics at http://{}/metrics", listener.local_addr().map_err(refused)?);
+    tracing::info!("{SERVING_AT}{}/metrics", listener.local_addr().map_err(refused)?);
     let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     tokio::spawn(async move {
         while let Ok(place) = places.clone().acquire_owned().await {
@@ -56,12 +58,14 @@ fn response(method: &Method, path: &str, status: &Status) -> Response<String> {
     };
     let (code, body) = match ([Method::GET, Method::HEAD].contains(method), path) {
         (true, "/metrics") => (StatusCode::OK, status.metrics()),
+        (true, "/status") => (StatusCode::OK, status.to_json().to_string()),
         (true, "/healthz") => verdict(status.health()),
         (true, "/readyz") => verdict(status.readiness()),
         _ => (StatusCode::NOT_FOUND, "get /metrics, /healthz or /readyz\n".into()),
     };
     let mut response = Response::new(body);
     *response.status_mut() = code;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    let kind = if path == "/status" { "application/json" } else { "text/plain; version=0.0.4; charset=utf-8" };
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     response
 }

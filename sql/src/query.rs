@@ -125,6 +125,19 @@ impl Query {
         runner.write(sink, stop).await
     }
 
+    /// Tries the sink of an `INSERT INTO`, and starts its tables from the newest checkpoint. It writes nothing, and
+    /// fences no run.
+    pub async fn check(&self) -> Result<()> {
+        let insert = self.insert.as_ref().ok_or_else(|| Error::config("the query is a SELECT, and has no sink"))?;
+        let encoder = Arc::new(insert.encoder(&self.plan, self.changelog)?);
+        self.builder(encoder.clone()).sink(insert.sink()?.boxed()).check().await?;
+        let mut builder = Self { store: None, ..self.clone() }.builder(encoder);
+        if let Some(store) = &self.store {
+            builder = builder.restore(store.latest().await?.unwrap_or_default().1);
+        }
+        builder.start().await.map(drop)
+    }
+
     /// One run of a `SELECT`, with a status.
     pub fn runner(&self) -> Runner<QuerySource> {
         self.with_status(self.stream())

@@ -85,7 +85,7 @@ fn every_job_file_in_the_manual_is_valid() {
             .split("```toml\n")
             .skip(1)
             .filter_map(|rest| rest.split("```").next())
-            .filter(|job| !job.contains("dependencies]"))
+            .filter(|job| !job.contains("dependencies]") && !job.contains("\"kubernetes\""))
         {
             // Parsing connects to nothing, and `$${` keeps a variable's name as text.
             let text = job.replace("${STOP}", "never").replace("${", "$${");

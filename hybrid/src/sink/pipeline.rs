@@ -40,6 +40,8 @@ pub enum PipelineEvent<'a, B: Batch> {
     Committed {
         /// How long it took to prepare, save and commit.
         took: Duration,
+        /// The source's state at the commit.
+        at: &'a Checkpoint,
     },
     /// A [`HybridSource`](crate::HybridSource) has moved to another source.
     Switched(Switch),

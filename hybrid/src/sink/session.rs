@@ -222,7 +222,7 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Session<'_, S, K> {
         self.journal.save(saved, &section).await?;
         self.pipeline.sink.commit(&prepared).await?;
         tracing::debug!("committed checkpoint {}", self.journal.number);
-        self.pipeline.report(PipelineEvent::Committed { took: self.context.executor().now() - began });
+        self.pipeline.report(PipelineEvent::Committed { took: self.context.executor().now() - began, at: &snapshot });
         flow.committed = Some((snapshot.clone(), state));
         Ok(snapshot)
     }

@@ -2,6 +2,7 @@
 
 mod screen;
 mod select;
+mod supervised;
 
 use std::convert::Infallible;
 use std::io::{Read, Write};
@@ -18,6 +19,7 @@ use hybrid_source_shell::listen;
 use hybrid_source_shell::messages::{self, Messages};
 use hybrid_source_shell::progress::{self, ProgressBar};
 use hybrid_source_shell::signals::stop_requested;
+use hybrid_source_shell::supervision::Supervision;
 use select::Shown;
 use tracing::Instrument;
 
@@ -44,6 +46,11 @@ struct Arguments {
     /// Serve /metrics, /healthz and /readyz at this address, such as 127.0.0.1:9464
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Show the plan of an INSERT INTO, and try its sink, its tables and its checkpoint, without running it
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    supervision: Supervision,
     #[command(flatten)]
     messages: Messages,
 }
@@ -55,7 +62,8 @@ pub fn main(session: Session) -> ! {
 }
 
 async fn start(session: Session) -> Infallible {
-    let arguments = Arguments::parse();
+    let mut arguments = Arguments::parse();
+    arguments.checkpoint = arguments.supervision.supervised_at.clone().or(arguments.checkpoint);
     let bar = messages::install(arguments.messages);
     let span = run::span(&arguments.script.display().to_string());
     let outcome = execute(session, &arguments, &bar).instrument(span.clone()).await;
@@ -63,14 +71,20 @@ async fn start(session: Session) -> Infallible {
 }
 
 async fn execute(session: Session, arguments: &Arguments, bar: &ProgressBar) -> Result<Exit> {
-    let statements = plan(session, arguments).map_err(|error| error.context(arguments.script.display()))?;
+    let statements = plan(session, arguments).map_err(|error| {
+        if arguments.script == Path::new("-") { error } else { error.context(arguments.script.display()) }
+    })?;
     let mut stop = stop_requested()?;
     for statement in statements {
         let exit = match statement {
+            Statement::Run(query) if arguments.check => {
+                query.check().await?;
+                writeln!(std::io::stdout(), "{}", query.explain()).map(|()| None)?
+            }
             Statement::Run(query) => {
-                let is_bounded = query.is_bounded();
+                let tells_a_stop = query.is_bounded() || arguments.supervision.supervised_at.is_some();
                 let stop =
-                    (&mut stop).map(|signal| if is_bounded { signal.unwrap_or(Exit::Failed) } else { Exit::Done });
+                    (&mut stop).map(|signal| if tells_a_stop { signal.unwrap_or(Exit::Failed) } else { Exit::Done });
                 run(&query, arguments, bar, stop).await?
             }
             Statement::Explain(query) => writeln!(std::io::stdout(), "{}", query.explain()).map(|()| None)?,
@@ -85,7 +99,12 @@ async fn execute(session: Session, arguments: &Arguments, bar: &ProgressBar) -> 
 /// Every statement is planned before the first runs.
 fn plan(session: Session, arguments: &Arguments) -> hybrid_source::Result<Vec<Statement>> {
     let script = read(&arguments.script).map_err(|error| Error::config(format!("cannot read the script: {error}")))?;
-    let mut statements = session.base(arguments.script.parent().unwrap_or(Path::new(""))).plan(&script)?;
+    let mut session = session.base(arguments.script.parent().unwrap_or(Path::new("")));
+    if let Some(threads) = arguments.supervision.parallelism {
+        session.plan(&format!("SET 'parallelism.default' = '{threads}'"))?;
+    }
+    let mut statements = session.plan(&script)?;
+    supervised::require_fit(&statements, &arguments.supervision)?;
     if statements.is_empty() {
         return Err(Error::config("the script has no SELECT, INSERT INTO or EXPLAIN"));
     }
@@ -129,7 +148,8 @@ async fn run(
     stop: impl Future<Output = Exit> + Send + Unpin,
 ) -> Result<Option<Exit>> {
     let has_checkpoints = arguments.checkpoint.is_some();
-    if query.is_insert() && !has_checkpoints && !query.is_bounded() {
+    let is_written = query.is_insert() && !arguments.supervision.preview;
+    if is_written && !has_checkpoints && !query.is_bounded() {
         tracing::warn!("there is no --checkpoint, so the query cannot resume if it stops");
     }
     let mut shown = None;
@@ -140,7 +160,7 @@ async fn run(
             None => Ok(()),
         }
     };
-    let outcome = if query.is_insert() {
+    let outcome = if is_written {
         let (runner, sink) = query.insert_runner()?;
         serve(runner.status()).await?;
         runner.write(sink, stop).await
@@ -157,7 +177,7 @@ async fn run(
     if progress.late_rows() > 0 {
         tracing::warn!("late rows that were left out of their windows: {}", progress.late_rows());
     }
-    if query.is_insert() && outcome.is_ok() {
+    if is_written && outcome.is_ok() {
         tracing::info!("the output is committed");
     }
     Ok(outcome?)

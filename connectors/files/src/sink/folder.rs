@@ -79,13 +79,15 @@ impl Place {
     /// For a local folder that is missing.
     pub(super) fn check_can_be_made(&self) -> Result<()> {
         let Backend::Local(root) = &self.backend else { return Ok(()) };
-        match root.ancestors().find(|above| above.exists()).filter(|above| !above.is_dir()) {
-            Some(file) => {
-                Err(Error::failed(format!("cannot use {} as a folder: {} is a file", self.name, file.display()))
-                    .with_help("check the sink's url"))
-            }
-            None => Ok(()),
-        }
+        let absolute = std::path::absolute(root).map_err(Error::failed)?;
+        let Some(above) = absolute.ancestors().find(|above| above.exists()) else { return Ok(()) };
+        // A file with no name leaves no trace.
+        let reason = match above.is_dir().then(|| tempfile::tempfile_in(above)) {
+            None => format!("{} is a file", root.ancestors().find(|own| own.exists()).unwrap_or(above).display()),
+            Some(Err(error)) => error.to_string(),
+            Some(Ok(_)) => return Ok(()),
+        };
+        Err(Error::failed(format!("cannot use {} as a folder: {reason}", self.name)).with_help("check the sink's url"))
     }
 
     /// For a job that has committed files. Going on in a folder that was lost would hide that.

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use prometheus::{Counter, Gauge, GaugeVec, Opts, Registry, TextEncoder};
 
-use super::status::State;
+use super::status::{State, busy_seconds};
 
 impl State {
     /// What is not known is left out.
@@ -27,6 +27,7 @@ impl State {
             ("retries_total", "Those that were tried again.", Some(count(self.retries))),
             ("skipped_records_total", "Bad records that were left out.", Some(count(self.skipped()))),
             ("hand_backs_total", "Returns from Kafka to the archive.", Some(count(self.hand_backs))),
+            ("busy_seconds_total", "Processor time of the process.", Some(busy_seconds())),
             ("checkpoints_total", "Checkpoints saved and committed.", Some(count(self.checkpoints))),
             ("checkpoint_seconds_total", "Time spent on them.", Some(self.checkpoint_time.as_secs_f64())),
             (

@@ -1,10 +1,13 @@
 //! Runs a job or a query, into a sink or to an [`Output`], and keeps its [`Status`].
 
 mod metrics;
+mod positions;
 mod print;
 mod status;
 
 use hybrid_source::{BoxSink, PipelineEvent, Result, Source, SourceStreamBuilder};
+use positions::Positions;
+pub use positions::partitions_json;
 pub use print::Output;
 pub use status::{Intake, Progress, Status};
 use tracing::{Instrument, Span};
@@ -83,7 +86,10 @@ impl<S: Source> Runner<S> {
             match event {
                 PipelineEvent::Started { from, schema, .. } => status.started(from, schema),
                 PipelineEvent::Written { records, bytes, .. } => status.written(records, bytes),
-                PipelineEvent::Committed { took, .. } => status.checkpointed(took),
+                PipelineEvent::Committed { took, at, .. } => {
+                    status.checkpointed(took);
+                    status.positions = Positions::at(at);
+                }
                 PipelineEvent::Switched(switch) => status.switched(&switch),
                 PipelineEvent::Watermark(time) => status.watermark = Some(time),
                 PipelineEvent::Late(records) => status.late += records,

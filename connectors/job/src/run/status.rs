@@ -1,12 +1,16 @@
 //! What a run has done so far, for the progress bar, the metrics and the health checks.
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use hybrid_source::{Backlog, Checkpoint, Error, SplitId, Switch};
 use hybrid_source_records::RecordSchema;
+use rustix::time::{ClockId, clock_gettime};
+use serde_json::{Value, json};
 
+use super::positions::Positions;
 use crate::JobState;
 
 /// A run reports several times a second, unless its output holds it up.
@@ -69,6 +73,7 @@ pub(super) struct State {
     rate: u64,
     pub(super) backlog: Backlog,
     pub(super) split_backlogs: Vec<(SplitId, Backlog)>,
+    pub(super) positions: Positions,
     schema: Option<RecordSchema>,
     pub(super) errors: u64,
     pub(super) retries: u64,
@@ -113,12 +118,41 @@ impl Status {
     pub fn metrics(&self) -> String {
         self.lock().metrics().expect("the metrics' names are valid, and differ")
     }
+
+    /// What `/status` answers.
+    pub fn to_json(&self) -> Value {
+        let state = self.lock();
+        let mut json = json!({
+            "records": state.read(),
+            "committed": state.committed,
+            "skipped": state.skipped(),
+            "rate": state.rate,
+            "lag": state.backlog.records,
+            "backlog_bytes": state.backlog.bytes,
+            "busy_seconds": busy_seconds(),
+            "source": state.sources.get(state.source),
+            "waiting_for": state.readiness().err(),
+        });
+        let lags = state.split_backlogs.iter().map(|(split, backlog)| (split.as_str().to_owned(), backlog.records));
+        let (lags, positions) = (HashMap::<_, _>::from_iter(lags), state.positions.clone());
+        // The run must not wait for the decoding.
+        drop(state);
+        json["partitions"] = positions.to_json(&lags);
+        json
+    }
+}
+
+/// The processor time of all threads.
+pub(super) fn busy_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
 impl State {
     /// A query has another kind of schema, and counts what its tables skip by itself.
     pub(super) fn started(&mut self, from: &Checkpoint, schema: &dyn Any) {
         (self.schema, self.uncommitted) = (schema.downcast_ref().cloned(), 0);
+        self.positions = Positions::at(from);
         self.source = JobState::of(from).ok().flatten().map_or(0, |state| state.source_index);
     }
 

@@ -1,0 +1,66 @@
+//! Decides which service leads. Safety does not rest on it, since the store fences; it only keeps two from taking turns.
+
+use std::time::{Duration, Instant};
+
+use hybrid_source::{Checkpoint, CheckpointStore, Error, Result, Versioned};
+use hybrid_source_state::CheckpointWriter;
+use serde::{Deserialize, Serialize};
+
+pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// A standby times this on its own clock, so the machines' need not agree.
+const LASTS: Duration = Duration::from_secs(10);
+const SECTION: &str = "holder";
+
+/// The id of the leader's home. It is empty once the leader has left.
+#[derive(Serialize, Deserialize)]
+struct Holder(String);
+
+impl Versioned for Holder {
+    const KIND: &'static str = "service-lease";
+}
+
+pub(crate) struct Lease {
+    writer: CheckpointWriter,
+    home: String,
+}
+
+/// Watches another service's lease.
+#[derive(Default)]
+pub(crate) struct Standby {
+    /// The number of its last renewal, and when that was first seen.
+    seen: Option<(u64, Instant)>,
+    /// Whether it has been renewed while this one watched.
+    pub(crate) has_seen_a_leader: bool,
+}
+
+impl Standby {
+    /// Takes the lease if it is free, has run out, or was this home's, which only one service can use at a time.
+    pub(crate) async fn try_to_lead(&mut self, place: &CheckpointStore, home: &str) -> Result<Option<Lease>> {
+        let (number, last) = place.latest().await?.unwrap_or_default();
+        let is_taken = last.get::<Holder>(SECTION)?.is_some_and(|holder| !holder.0.is_empty() && holder.0 != home);
+        if self.seen.is_none_or(|(seen, _)| seen != number) {
+            self.has_seen_a_leader = self.seen.is_some();
+            self.seen = Some((number, Instant::now()));
+        }
+        if is_taken && self.seen.is_some_and(|(_, since)| since.elapsed() < LASTS) {
+            return Ok(None);
+        }
+        let (writer, _) = place.claim(None, |_| Ok::<(), Error>(())).await?;
+        let mut lease = Lease { writer, home: home.into() };
+        lease.renew().await.map(|()| Some(lease))
+    }
+}
+
+impl Lease {
+    pub(crate) async fn renew(&mut self) -> Result<()> {
+        let mut checkpoint = Checkpoint::default();
+        checkpoint.set(SECTION, &Holder(self.home.clone()))?;
+        Ok(self.writer.save(&checkpoint).await.map(drop)?)
+    }
+
+    /// Lets a standby take over at once.
+    pub(crate) async fn give_up(mut self) -> Result<()> {
+        self.home.clear();
+        self.renew().await
+    }
+}
