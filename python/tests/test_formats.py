@@ -425,7 +425,7 @@ def test_a_default_is_for_a_missing_column_and_never_for_a_null(new, project):
 def test_protobuf_keeps_null_values_and_takes_dates(old, new, project):
     project.write(
         "m.proto",
-        'syntax = "proto3"; import "google/protobuf/struct.proto"; import "google/type/date.proto";'
+        'syntax = "proto3"; import "google/protobuf/struct.proto"; import "google/type/date.proto"; // old\r'
         "message M { google.protobuf.Value v = 1; M inner = 2; oneof o { google.protobuf.NullValue n = 3; } }"
         "message D { google.type.Date day = 1; string text = 2; }",
     )

@@ -18,7 +18,13 @@ SECRET = "hunter2/hunter2"
 
 @pytest.fixture
 def service(tmp_path):
-    with Service(tmp_path, "--stall-after", "8s", secrets={"PASSWORD": SECRET}, environment={"OWN": "private"}) as own:
+    with Service(
+        tmp_path,
+        "--stall-after",
+        "8s",
+        secrets={"PASSWORD": SECRET, "KEY": "a\nhunter2-b\nhunter2-c"},
+        environment={"OWN": "private"},
+    ) as own:
         yield own
 
 
@@ -79,7 +85,8 @@ def test_a_wrong_job_gets_the_commands_message_and_changes_nothing(service, orde
     assert "small letters" in service.refusal("..%2Fescape", orders.job("other"))
     service.put("new", "#" * 600_000, 413)
     # Its checkpoint is of other sources.
-    assert "checkpoint" in service.refusal("orders", copying("lake", "other"))
+    assert "afresh=true" in service.refusal("orders", copying("lake", "other"))
+    assert "needs an empty folder" in service.refusal("orders?afresh=true", orders.job("out"))
     assert "checkpoint" in service.refusal("orders", orders.query("other"), kind="sql")
     body = {"kind": "job", "text": copying("lake", "other")}
     service.call("PUT", "jobs/orders?afresh=true", 412, body, If_Match='"999"')
@@ -150,6 +157,7 @@ def test_a_job_reaches_nothing_but_its_files_and_no_secret_shows(service):
 
     refusal = service.refusal("a", copying("${PASSWORD}"))
     assert "${PASSWORD}" in refusal and "hunter2" not in refusal
+    assert "hunter2" not in service.refusal("a", copying("${KEY}"))
     (service.files / SECRET).mkdir(parents=True)
     (service.files / SECRET / "a.jsonl").write_text(json.dumps({"id": 2**63 - 1, "note": SECRET}) + "\n")
     [row] = service.call("POST", "preview", 200, {"kind": "job", "text": copying("${PASSWORD}")})["rows"]
@@ -223,6 +231,28 @@ def test_a_new_service_adopts_the_instances_and_a_standby_takes_over(service, or
     service.has_written("second", orders.ids)
 
 
+@pytest.mark.parametrize("ending", ["stopped", "afresh"])
+def test_an_instance_that_is_out_of_reach_commits_nothing_more(service, orders, ending):
+    service.put("orders", orders.job("out"), clusters=["local"])
+    service.has_written("out", before := list(orders.ids))
+    pid = service.job("orders")["instance"]["pid"]
+    service.kill()
+    (service.folder / "clusters.toml").write_text('[other]\ntype = "local"')
+    # The job has no cluster to go to, so no new instance fences the old one.
+    service.flags += ("--clusters", "clusters.toml")
+    service.start()
+    if ending == "stopped":
+        service.call("POST", "jobs/orders/stop")
+        service.reaches("orders", "stopped")
+    else:
+        service.put("orders?afresh=true", orders.job("again"), 200)
+        service.has_written("again", before)
+    assert "the service has no cluster local any more" in service.events("orders", "error")
+    orders.sell(20)
+    until(lambda: pid not in service.local_pids())
+    assert service.written("out") == sorted(before)
+
+
 def test_the_manuals_first_job_with_the_token_that_the_service_makes(tmp_path):
     manual = (Path(__file__).parents[2] / "docs/service.md").read_text()
     with Service(tmp_path, token=None) as service:
@@ -232,7 +262,12 @@ def test_the_manuals_first_job_with_the_token_that_the_service_makes(tmp_path):
         subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"SERVICE": service.url}, check=True)
         service.has_written("out", [7])
         assert (tmp_path / "store/token").stat().st_mode & 0o777 == 0o600
-        for flags, reason in [("--store store", "--home"), ("--store files/inner --files files", "inside --files")]:
+        for flags, reason in [
+            ("--store store", "--home"),
+            ("--store files/inner --files files", "inside --files"),
+            ("--home other --checkpoints . --files files", "inside --checkpoints"),
+            ("--store store --home other", "the leader has --files"),
+        ]:
             command = [BUILD / "hybrid-service", "--listen", "127.0.0.1:0", *flags.split()]
             outcome = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False)
             assert outcome.returncode == 2 and reason in outcome.stderr

@@ -139,6 +139,11 @@ def test_the_demo_opens_on_a_running_backfill(page):
             press(page, "Jobs", "link")
             expect(page.get_by_role("row", name="orders")).to_contain_text("running")
             look(page, "jobs-busy")
+            press(page, "New job", "link")
+            for kind, found in [("sql", "changelog: append"), ("job", "345,000 records left")]:
+                page.get_by_label("Kind").select_option(kind)
+                press(page, "Check")
+                expect(page.get_by_label("Result")).to_contain_text(found)
         finally:
             demo.terminate()
     assert demo.returncode == 0

@@ -80,7 +80,7 @@ function settings(job, clusters) {
   const number = (name) => (own[name].value ? Number(own[name].value) : undefined);
   const read = () => ({
     clusters: own.clusters.value.split(/[\s,]+/).filter(Boolean),
-    autoscale: number("max") && { ...job?.autoscale, min: number("min"), max: number("max") },
+    autoscale: (number("min") || number("max")) && { ...job?.autoscale, min: number("min"), max: number("max") },
     resources: (number("cpu") || number("memory")) && { cpu: number("cpu"), memory_mb: number("memory") },
   });
   const box = h("details", {}, h("summary", {}, "Clusters, autoscaling and resources"),

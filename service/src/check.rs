@@ -79,7 +79,7 @@ async fn run(service: &Service, mode: Mode, kind: Kind, text: &str, checkpoint_o
     // One that ran out of time while it waited for a broker or a store has checked nothing.
     let retry = warnings.last().filter(|warning| code == Some(TIMED_OUT) && warning.contains("trying again"));
     match logs::last_error(&lines).or(retry.cloned()) {
-        Some(message) => Err(refusal(&message)),
+        Some(message) => Err(refusal(&message, text)),
         None if code == Some(0) || code == Some(TIMED_OUT) => {
             Ok(Outcome { has_ended: code == Some(0), printed, warnings })
         }
@@ -87,16 +87,34 @@ async fn run(service: &Service, mode: Mode, kind: Kind, text: &str, checkpoint_o
     }
 }
 
+/// Where the command's message has the first, the service's advice is the second.
+const ADVICE: [(&str, &str); 8] = [
+    ("Permission denied", "a job can reach only the service's --files folder, from which its paths start"),
+    ("check the source's url", "check the source's url; a path starts from the service's --files folder"),
+    ("the environment variable", "a job has only the variables in the service's --secrets folder"),
+    (
+        "before it lost its checkpoint",
+        "a job that is new or starts afresh needs an empty folder; to go on, keep its name",
+    ),
+    (
+        "if the job has lost its checkpoints",
+        "a job that is new or starts afresh needs another topic, or a new `transactional_id` to add to this one; to go \
+         on, keep its name",
+    ),
+    ("checkpoint folder of its own", AFRESH),
+    ("a new checkpoint", AFRESH),
+    ("the checkpoint belongs to another job", AFRESH),
+];
+const AFRESH: &str =
+    "undo the change; or give it an empty sink and start afresh, by `?afresh=true` or the editor's box";
+
 /// The command's own message, with advice that works in the service.
-fn refusal(message: &str) -> Error {
-    let (message, help) =
-        message.split_once("\n  help: ").map_or((message, None), |(message, help)| (message, Some(help)));
-    let help = if message.contains("Permission denied") {
-        Some("a job can reach only the service's --files folder, from which its paths start")
-    } else if message.contains("the environment variable") {
-        Some("a job has only the variables in the service's --secrets folder")
-    } else {
-        help
-    };
-    help.into_iter().fold(Error::config(message), Error::with_help)
+fn refusal(whole: &str, text: &str) -> Error {
+    let (message, own) = whole.split_once("\n  help: ").map_or((whole, None), |(message, help)| (message, Some(help)));
+    let is_sql = message.contains("not valid TOML") && text.to_uppercase().contains("INSERT INTO");
+    let advice = ADVICE.iter().find(|(sign, _)| whole.contains(sign)).map(|(_, advice)| *advice);
+    match if is_sql { Some("for SQL, set `kind` to \"sql\"") } else { advice.or(own) } {
+        Some(help) => Error::config(message).with_help(help),
+        None => Error::config(message),
+    }
 }

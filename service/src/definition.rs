@@ -1,7 +1,5 @@
 //! What a user submits.
 
-use std::sync::LazyLock;
-
 use hybrid_source::{Error, Result};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -114,14 +112,14 @@ impl Definition {
                 "autoscale.backfill must be from min to max",
             )?;
             let are_sound = [catch_up_seconds, calm_seconds].iter().all(|own| (10..=MOST_SECONDS).contains(own));
-            require(are_sound, "autoscale's times must be from 10 seconds to a week")?;
+            require(are_sound, "autoscale.catch_up_seconds and calm_seconds must be from 10 to 604800")?;
         }
-        Self::validate_text(&self.text)
+        Self::validate_text(self.kind, &self.text)
     }
 
-    pub(crate) fn validate_text(text: &str) -> Result<()> {
+    pub(crate) fn validate_text(kind: Kind, text: &str) -> Result<()> {
         require(text.len() <= MOST_TEXT_BYTES, "the text is longer than the limit of 64 KiB")?;
-        refuse_secrets(text)
+        refuse_secrets(kind, text)
     }
 
     /// Whether an instance of the one would do for the other.
@@ -136,14 +134,18 @@ impl Definition {
 }
 
 /// The text is stored, and shown to all who have the token.
-fn refuse_secrets(text: &str) -> Result<()> {
-    static SPELT_OUT: LazyLock<Regex> = LazyLock::new(|| {
-        let names =
-            r"password|secret|token|credential|secret_access_key|access_key|account_key|sas_key|master_key|key\.pem";
-        let setting = format!(r#"({names})["']?\s*=\s*(?:"{{1,3}}|'{{1,3}})(?:[^"'$]|\$[^{{])"#);
-        Regex::new(&format!(r#"(?i){setting}|://[^/\s:@"']*:[^/\s@"'$][^/\s@"']*@"#)).expect("the pattern is valid")
-    });
-    let Some(found) = SPELT_OUT.find(text) else { return Ok(()) };
+fn refuse_secrets(kind: Kind, text: &str) -> Result<()> {
+    const NAMES: &str = r"password|secret|token|credential|(?:access|account|sas|master)_key|key\.pem";
+    const STRING: &str = r#""""(?s:.*?)"""|'''(?s:.*?)'''|"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'"#;
+    const IN_A_URL: &str = r#"://[^/\s:@"']*:(?<url>[^/\s@"']+)@"#;
+    let pattern = |text: &str| Regex::new(text).expect("the pattern is valid");
+    // In SQL a name with no quotes is a column's.
+    let quote = if kind == Kind::Sql { "'" } else { "[\"']?" };
+    let secrets = pattern(&format!(r"(?i)(?:{NAMES}){quote}\s*=\s*(?<setting>{STRING})|{IN_A_URL}"));
+    // Variables, or the type of a field that has such a name.
+    let harmless = pattern(r#"^["']*(?:(?:\$\{\w+\}:?)*|string|bytes|json|int32|int64)["']*$"#);
+    let mut values = secrets.captures_iter(text).filter_map(|found| found.name("setting").or(found.name("url")));
+    let Some(found) = values.find(|value| !harmless.is_match(value.as_str())) else { return Ok(()) };
     let line = 1 + text[..found.start()].matches('\n').count();
     Err(Error::config(format!("line {line}: a secret is spelt out, and the service would store and show it"))
         .with_help("write \"${NAME}\" there, and put the secret in a file NAME in the service's --secrets folder"))
@@ -158,21 +160,26 @@ mod tests {
         for spelt_out in [
             "options = { \"sasl.password\" = \"hunter2\" }",
             "'options.sasl.password' = 'hunter2'",
+            "password = \"'hunter2\"",
+            "password = \"${TOP}hunter2\"",
             "aws_secret_access_key='''x'''",
             "PASSWORD = \"$x\"",
             "url = \"http://ann:hunter2@registry\"",
         ] {
-            let error = refuse_secrets(&format!("a = 1\n{spelt_out}")).unwrap_err();
+            let error = refuse_secrets(Kind::Job, &format!("a = 1\n{spelt_out}")).unwrap_err();
             assert!(error.message().starts_with("line 2") && !error.to_string().contains("hunter2"), "{spelt_out}");
         }
         for harmless in [
             "password = \"${PASSWORD}\"",
             "password = ''",
+            "fields = { token = \"string\" }",
             "\"sasl.oauthbearer.token.endpoint.url\" = \"https://login\"",
             "url = \"abfss://lake@account.dfs.core.windows.net\"",
             "url = \"http://ann:${PASSWORD}@registry\"",
         ] {
-            assert!(refuse_secrets(harmless).is_ok(), "{harmless}");
+            assert!(refuse_secrets(Kind::Job, harmless).is_ok(), "{harmless}");
         }
+        assert!(refuse_secrets(Kind::Sql, "SELECT * FROM t WHERE token = 'abc'").is_ok());
+        assert!(refuse_secrets(Kind::Sql, "WITH ('options.sasl.password' = 'abc')").is_err());
     }
 }

@@ -82,7 +82,7 @@ fn job(brokers: &str) -> String {
         "# Slow enough to watch.\nrate = \"8000 records/s\"\n\n\
          [[source]]\ntype = \"archive\"\nurl = \"lake/orders\"\n\n\
          [[source]]\ntype = \"kafka\"\nbrokers = \"{brokers}\"\ntopics = [\"{TOPIC}\"]\n\n\
-         [sink]\ntype = \"files\"\nurl = \"out/orders\"\n\n\
+         [sink]\ntype = \"files\"\nurl = \"out/backfill\"\n\n\
          [checkpoint]\ninterval = \"1s\"\n"
     )
 }
@@ -97,6 +97,10 @@ pub(crate) async fn run(listen: String, no_browser: bool) -> Result<Exit> {
     let mut settings = Arguments::parse_from(["hybrid-service"]).settings;
     (settings.listen, settings.home, settings.unconfined) =
         (listen, Some(home.path().into()), !cfg!(target_os = "linux"));
+    // The editor's examples name it.
+    let secrets = settings.secrets.insert(home.path().join("secrets"));
+    std::fs::create_dir(&secrets)?;
+    std::fs::write(secrets.join("BROKERS"), &brokers)?;
     crate::serve(settings, async |service, address| {
         submit(&service, &address, &job(&brokers)).await?;
         let page = format!("{address}/#/jobs/orders?token={}", service.token);

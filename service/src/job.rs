@@ -39,6 +39,8 @@ pub(crate) struct Job {
     pub(crate) lost_in: BTreeSet<String>,
     /// The cluster that could not start the last instance.
     pub(crate) avoided: Option<String>,
+    /// Set once an instance has been given up.
+    pub(crate) stray: Option<Stray>,
     pub(crate) scale: Option<Scale>,
     /// Nothing starts until its checkpoint has been deleted.
     pub(crate) discards_checkpoint: bool,
@@ -57,11 +59,22 @@ pub(crate) enum State {
     Failed,
 }
 
+/// An instance that is out of the service's reach, and may be running.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Stray {
+    /// The job's next instance fences it. If there is to be none, the service must.
+    Loose,
+    Fenced,
+}
+
 /// One process that runs, or ran, a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub(crate) struct Instance {
     pub(crate) id: String,
     pub(crate) cluster: String,
+    /// In a local cluster, the id of the home of the service that started it.
+    pub(crate) home: Option<String>,
     /// What autoscaling chose.
     pub(crate) parallelism: Option<u32>,
     /// In milliseconds since 1970, as all times are.
@@ -133,6 +146,7 @@ impl Job {
             events: VecDeque::new(),
             lost_in: BTreeSet::new(),
             avoided: None,
+            stray: None,
             scale: None,
             discards_checkpoint: false,
             is_deleted: false,
@@ -148,7 +162,10 @@ impl Job {
     pub(crate) fn is_at_rest(&self) -> bool {
         let has_loose_ends =
             self.instance.is_some() || !self.lost_in.is_empty() || self.discards_checkpoint || self.is_deleted;
-        matches!(self.state, State::Stopped | State::Finished | State::Failed) && !self.should_run() && !has_loose_ends
+        matches!(self.state, State::Stopped | State::Finished | State::Failed)
+            && !self.should_run()
+            && !has_loose_ends
+            && self.stray != Some(Stray::Loose)
     }
 
     /// Takes a user's new definition. With `afresh`, the job begins again with no checkpoint.
@@ -191,6 +208,7 @@ impl Job {
         let mut job = Self {
             instance: old.instance.clone(),
             lost_in: old.lost_in.clone(),
+            stray: old.stray,
             discards_checkpoint: old.discards_checkpoint,
             ..Self::new(&old.name, definition)
         };

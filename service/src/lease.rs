@@ -11,9 +11,12 @@ pub(crate) const RENEW_EVERY: Duration = Duration::from_secs(2);
 const LASTS: Duration = Duration::from_secs(10);
 const SECTION: &str = "holder";
 
-/// The id of the leader's home. It is empty once the leader has left.
-#[derive(Serialize, Deserialize)]
-struct Holder(String);
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    /// The id of the leader's home. It is empty once the leader has left.
+    pub(crate) home: String,
+    pub(crate) settings: Vec<String>,
+}
 
 impl Versioned for Holder {
     const KIND: &'static str = "service-lease";
@@ -21,7 +24,7 @@ impl Versioned for Holder {
 
 pub(crate) struct Lease {
     writer: CheckpointWriter,
-    home: String,
+    holder: Holder,
 }
 
 /// Watches another service's lease.
@@ -35,18 +38,26 @@ pub(crate) struct Standby {
 
 impl Standby {
     /// Takes the lease if it is free, has run out, or was this home's, which only one service can use at a time.
-    pub(crate) async fn try_to_lead(&mut self, place: &CheckpointStore, home: &str) -> Result<Option<Lease>> {
+    pub(crate) async fn try_to_lead(&mut self, place: &CheckpointStore, own: &Holder) -> Result<Option<Lease>> {
         let (number, last) = place.latest().await?.unwrap_or_default();
-        let is_taken = last.get::<Holder>(SECTION)?.is_some_and(|holder| !holder.0.is_empty() && holder.0 != home);
+        let holder = last.get::<Holder>(SECTION)?.unwrap_or_default();
+        let is_taken = !holder.home.is_empty() && holder.home != own.home;
         if self.seen.is_none_or(|(seen, _)| seen != number) {
             self.has_seen_a_leader = self.seen.is_some();
             self.seen = Some((number, Instant::now()));
+        }
+        let lacking = holder.settings.iter().find(|setting| !own.settings.contains(setting));
+        if let Some(setting) = lacking.filter(|_| is_taken && self.has_seen_a_leader) {
+            return Err(Error::config(format!(
+                "the leader has {setting}, and its jobs could fail in a standby that has not"
+            ))
+            .with_help("give both the same --files, --checkpoints, --secrets and --clusters"));
         }
         if is_taken && self.seen.is_some_and(|(_, since)| since.elapsed() < LASTS) {
             return Ok(None);
         }
         let (writer, _) = place.claim(None, |_| Ok::<(), Error>(())).await?;
-        let mut lease = Lease { writer, home: home.into() };
+        let mut lease = Lease { writer, holder: own.clone() };
         lease.renew().await.map(|()| Some(lease))
     }
 }
@@ -54,13 +65,13 @@ impl Standby {
 impl Lease {
     pub(crate) async fn renew(&mut self) -> Result<()> {
         let mut checkpoint = Checkpoint::default();
-        checkpoint.set(SECTION, &Holder(self.home.clone()))?;
+        checkpoint.set(SECTION, &self.holder)?;
         Ok(self.writer.save(&checkpoint).await.map(drop)?)
     }
 
     /// Lets a standby take over at once.
     pub(crate) async fn give_up(mut self) -> Result<()> {
-        self.home.clear();
+        self.holder.home.clear();
         self.renew().await
     }
 }

@@ -10,6 +10,7 @@
 mod api;
 mod args;
 mod check;
+mod checkpoints;
 mod cluster;
 mod definition;
 mod demo;

@@ -33,6 +33,21 @@ impl Place {
         if let Self::Folder(folder) = self { Some(folder) } else { None }
     }
 
+    /// Whether `other` is this place or inside it, also through links. Neither need exist yet.
+    pub(crate) fn holds(&self, other: &Self) -> bool {
+        let resolved = |path: &PathBuf| {
+            let path = std::path::absolute(path).ok()?;
+            path.ancestors().find_map(|above| Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?)))
+        };
+        match (self, other) {
+            (Self::Folder(own), Self::Folder(other)) => {
+                resolved(own).zip(resolved(other)).is_some_and(|(own, other)| other.starts_with(own))
+            }
+            (Self::Bucket(own), Self::Bucket(other)) => format!("{other}/").starts_with(&format!("{own}/")),
+            _ => false,
+        }
+    }
+
     pub(crate) fn url(&self) -> String {
         match self {
             Self::Folder(folder) => folder.display().to_string(),

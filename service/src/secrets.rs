@@ -23,10 +23,14 @@ pub(crate) struct Secrets {
 impl Secrets {
     pub(crate) fn new(values: BTreeMap<String, String>) -> Self {
         let mut spellings = Vec::new();
-        for (name, value) in values.iter().filter(|(_, value)| value.len() >= SHORTEST_HIDDEN) {
-            let encoded = utf8_percent_encode(value, NON_ALPHANUMERIC).to_string();
-            let own = [value.clone(), value.escape_debug().to_string(), value.to_lowercase(), encoded];
-            spellings.extend(own.map(|spelling| (spelling, format!("${{{name}}}"))));
+        for (name, whole) in &values {
+            // A message may indent the lines of a key, or show only one.
+            let parts = whole.lines().map(str::trim).chain([&**whole]);
+            for value in parts.filter(|value| value.len() >= SHORTEST_HIDDEN) {
+                let encoded = utf8_percent_encode(value, NON_ALPHANUMERIC).to_string();
+                let own = [value.to_owned(), value.escape_debug().to_string(), value.to_lowercase(), encoded];
+                spellings.extend(own.map(|spelling| (spelling, format!("${{{name}}}"))));
+            }
         }
         spellings.sort_by_key(|(spelling, _)| std::cmp::Reverse(spelling.len()));
         Self { values, spellings }
@@ -48,7 +52,7 @@ impl Secrets {
                     path.display()
                 )));
             }
-            let text = std::fs::read_to_string(&path).map_err(failed)?;
+            let text = hybrid_source_records::text::read(&path).map_err(failed)?;
             values.insert(name, text.trim_end_matches(['\r', '\n']).to_owned());
         }
         Ok(Self::new(values))

@@ -87,12 +87,19 @@ impl Service {
         let files = folder(&settings.files.unwrap_or(home.join("files")), 0o777)?;
         for own in [Some(&home), store.folder(), checkpoints.folder(), settings.secrets.as_ref()].into_iter().flatten()
         {
-            if own.ancestors().find_map(|part| part.canonicalize().ok()).is_some_and(|own| own.starts_with(&files)) {
+            if Place::Folder(files.clone()).holds(&Place::Folder(own.clone())) {
                 let message = format!("{} is inside --files, where any job could read it", own.display());
                 return Err(Error::config(message)
                     .with_help("give --files a folder that has only the jobs' data")
                     .into());
             }
+        }
+        // Each job's checkpoint is a folder of its name there, which may be deleted.
+        let others =
+            [Some(&files), Some(&home), settings.secrets.as_ref()].into_iter().flatten().cloned().map(Place::Folder);
+        if let Some(inside) = others.chain([store.clone()]).find(|other| checkpoints.holds(other)) {
+            let message = format!("{} is inside --checkpoints, where it could be deleted as a job's", inside.url());
+            return Err(Error::config(message).with_help("give --checkpoints a place that has nothing else").into());
         }
         let home_lock = File::create(home.join("lock"))?;
         if home_lock.try_lock().is_err() {
@@ -132,6 +139,15 @@ impl Service {
             lead: Mutex::default(),
             lease: tokio::sync::Mutex::default(),
         })
+    }
+
+    /// What a standby must have too, to run the leader's jobs.
+    pub(crate) fn shared_settings(&self) -> Vec<String> {
+        let mut settings =
+            vec![format!("--files {}", self.files.display()), format!("--checkpoints {}", self.checkpoints.url())];
+        settings.extend(self.secrets.values.keys().map(|name| format!("the secret {name}")));
+        settings.extend(self.clusters.iter().map(|(name, _)| format!("the cluster {name}")));
+        settings
     }
 
     pub(crate) fn cluster_names(&self) -> Vec<String> {

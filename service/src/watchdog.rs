@@ -14,11 +14,11 @@ use tokio::time::{sleep, timeout};
 
 use crate::cluster::worker::{Worker, follow_progress};
 use crate::job::{EventKind, Job};
-use crate::lease::{RENEW_EVERY, Standby};
-use crate::now;
+use crate::lease::{Holder, RENEW_EVERY, Standby};
 use crate::reconcile::{Orders, STOP_WITHIN, Step, Watch, World, orders, reconcile};
 use crate::service::{Lead, Service, lock};
 use crate::store::{Contents, Store};
+use crate::{checkpoints, now};
 
 const ROUND_EVERY: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -44,10 +44,11 @@ pub(crate) async fn take_turns(service: &Service) -> anyhow::Result<Infallible> 
 
 async fn await_lead(service: &Service) -> Result<Lead> {
     let (leases, jobs) = (service.store.join("lease").open()?, service.store.join("jobs").open()?);
+    let own = Holder { home: service.home_id.clone(), settings: service.shared_settings() };
     let (mut standby, mut has_waited) = (Standby::default(), false);
     loop {
         let attempt = async {
-            let Some(lease) = standby.try_to_lead(&leases, &service.home_id).await? else { return Ok(None) };
+            let Some(lease) = standby.try_to_lead(&leases, &own).await? else { return Ok(None) };
             *service.lease.lock().await = Some(lease);
             Store::claim(&jobs).await.map(Some)
         };
@@ -115,8 +116,8 @@ async fn run_jobs(service: &Service, lead: &Lead) -> Infallible {
         tasks.push(follow_progress(service, lead, name).boxed_local());
         outboxes.push(outbox);
     }
-    let (due, discards) = watch::channel(Vec::new());
-    tasks.push(discard_checkpoints(service, lead, discards).boxed_local());
+    let (due, steps) = watch::channel(Vec::new());
+    tasks.push(checkpoints::tend(service, lead, steps).boxed_local());
     tasks.push(Rounds { service, lead, outboxes, due, watches: HashMap::new() }.run().boxed_local());
     select_all(tasks).await.0
 }
@@ -126,16 +127,16 @@ struct Rounds<'a> {
     lead: &'a Lead,
     /// In the order of the clusters.
     outboxes: Vec<watch::Sender<Orders>>,
-    /// The jobs whose checkpoints can be deleted now.
-    due: watch::Sender<Vec<String>>,
+    /// The jobs whose checkpoints are to be fenced or deleted now.
+    due: watch::Sender<Vec<(String, Step)>>,
     watches: HashMap<String, Watch>,
 }
 
 struct Decided {
     world: World,
-    /// The names of the jobs that have changed, and of those whose checkpoints can be deleted.
+    /// The names of the jobs that have changed.
     changed: Vec<String>,
-    due: Vec<String>,
+    due: Vec<(String, Step)>,
 }
 
 impl Rounds<'_> {
@@ -180,7 +181,7 @@ impl Rounds<'_> {
         for (name, saved) in contents.jobs.iter().filter(|(_, job)| !job.is_at_rest()) {
             let mut job = Cow::Borrowed(&**saved);
             let step = reconcile(&mut job, self.watches.entry(name.clone()).or_default(), &world);
-            due.extend((step == Step::DiscardCheckpoint).then(|| name.clone()));
+            due.extend(matches!(step, Step::Fence | Step::DiscardCheckpoint).then(|| (name.clone(), step)));
             let job = match (step, job) {
                 (Step::Forget, _) => None,
                 (_, Cow::Owned(job)) if job != **saved => Some(job),
@@ -207,36 +208,4 @@ fn log_events(before: &Job, job: Job) -> Job {
         }
     }
     job
-}
-
-/// No instance of such a job starts until its mark is gone, which only this takes away.
-async fn discard_checkpoints(service: &Service, lead: &Lead, mut due: watch::Receiver<Vec<String>>) -> Infallible {
-    loop {
-        let names = due.borrow_and_update().clone();
-        for name in names {
-            let is_due = |contents: &Contents| {
-                contents
-                    .jobs
-                    .get(&name)
-                    .is_some_and(|job| job.discards_checkpoint && job.instance.is_none() && job.lost_in.is_empty())
-            };
-            let discard = async {
-                // The save shows that no other service has taken over, and started the job.
-                if !lead.change(|contents| (is_due(contents).then(|| contents.clone()), is_due(contents))).await? {
-                    return Ok(());
-                }
-                service.checkpoints.join(&name).clear().await?;
-                let unmark = |contents: &Contents| {
-                    let mut next = contents.clone();
-                    next.jobs.entry(name.clone()).and_modify(|job| Arc::make_mut(job).discards_checkpoint = false);
-                    (Some(next), ())
-                };
-                lead.change(unmark).await
-            };
-            if let Err(error) = discard.await {
-                tracing::warn!("cannot delete the checkpoint of {name}: {error}");
-            }
-        }
-        _ = timeout(PATIENCE, due.changed()).await;
-    }
 }

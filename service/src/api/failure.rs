@@ -75,7 +75,9 @@ pub(super) fn object<T: serde::de::DeserializeOwned>(body: Body) -> Answer<T> {
         |error: serde_json::Error| Failure::new(StatusCode::BAD_REQUEST, format!("the body does not fit: {error}"));
     let Json(mut members) = body?;
     members.values_mut().filter_map(Value::as_object_mut).flat_map(|inner| inner.values_mut()).for_each(make_whole);
-    if let Some((name, _)) = members.iter().find(|(name, value)| value.is_array() && *name != "clusters") {
+    if let Some((name, _)) =
+        members.iter().find(|(name, value)| value.is_array() && ["resources", "autoscale"].contains(&&***name))
+    {
         return Err(Failure::new(StatusCode::BAD_REQUEST, format!("the body does not fit: `{name}` is a list")));
     }
     serde_json::from_value(members.into()).map_err(unfit)

@@ -189,7 +189,7 @@ fn require_conditions(headers: &HeaderMap, job: Option<&Job>) -> Answer<()> {
     };
     let reason = match (names_it(IF_MATCH), names_it(IF_NONE_MATCH)) {
         (Some(false), _) => "the job has changed since you read it; read it again",
-        (_, Some(true)) => "there is a job of that name already",
+        (_, Some(true)) => "there is a job of that name already; edit that one, or choose another name",
         _ => return Ok(()),
     };
     Err(Failure::new(StatusCode::PRECONDITION_FAILED, reason))

@@ -47,6 +47,9 @@ pub(crate) fn router(service: Arc<Service>) -> Router {
     let guarded = api
         .route("/openapi.json", get(async move || Json(document.clone())))
         .fallback(async || Failure::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them"))
+        .method_not_allowed_fallback(async || {
+            Failure::new(StatusCode::METHOD_NOT_ALLOWED, "the route has other methods")
+        })
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
         .layer(middleware::from_fn_with_state(service.clone(), require_token));
     console::router()

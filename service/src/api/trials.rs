@@ -22,7 +22,7 @@ pub(super) struct Trial {
 fn trial(body: Body) -> Answer<Trial> {
     let trial: Trial = object(body)?;
     trial.name.as_deref().map(require_name).transpose()?;
-    Definition::validate_text(&trial.text)?;
+    Definition::validate_text(trial.kind, &trial.text)?;
     Ok(trial)
 }
 

@@ -70,7 +70,7 @@ pub(crate) async fn open_all(file: Option<&Path>, home: &Path) -> Result<Vec<(St
     let Some(file) = file else { return Ok(vec![("local".into(), local("local")?)]) };
     let wrong =
         |place: &str, reason: &dyn std::fmt::Display| Error::config(format!("{}{place}: {reason}", file.display()));
-    let text = std::fs::read_to_string(file).map_err(|error| wrong("", &error))?;
+    let text = hybrid_source_records::text::read(file).map_err(|error| wrong("", &error))?;
     let mut clusters = Vec::new();
     for (name, table) in text.parse::<toml::Table>().map_err(|error| wrong("", &error))? {
         let place = format!(", [{}]", name.escape_debug());

@@ -52,7 +52,10 @@ impl<'a> Worker<'a> {
             let obeyed = self.obey(given).await;
             let listed = self.list().await;
             self.lead.show(self.name, |view| match obeyed.and(listed) {
-                Ok(instances) => View { answered_at: Some(asked_at), error: None, instances },
+                Ok(instances) => {
+                    let home = self.cluster.is_local().then(|| self.service.home_id.clone());
+                    View { answered_at: Some(asked_at), error: None, home, instances }
+                }
                 Err(error) => {
                     let error = format!("{error:#}");
                     if view.error.is_none() {

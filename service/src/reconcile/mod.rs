@@ -20,7 +20,7 @@ use scale::Scaler;
 pub(crate) use world::{Limits, Phase, Seen, View, World};
 
 use crate::Millis;
-use crate::job::{EventKind, Instance, Job, State, StopReason};
+use crate::job::{EventKind, Instance, Job, State, StopReason, Stray};
 use crate::progress::Progress;
 
 const MOST_FAILURES: u32 = 10;
@@ -55,6 +55,8 @@ pub(crate) struct Watch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
     None,
+    /// Keep a stray instance from committing any more.
+    Fence,
     DiscardCheckpoint,
     Forget,
 }
@@ -71,6 +73,9 @@ pub(crate) fn reconcile(job: &mut Cow<'_, Job>, watch: &mut Watch, world: &World
     }
     if job.instance.is_some() {
         return Step::None;
+    }
+    if job.stray == Some(Stray::Loose) && (!job.should_run() || job.discards_checkpoint) {
+        return Step::Fence;
     }
     let is_alone = !world.shows_any(&job.name);
     if job.discards_checkpoint || job.is_deleted {
@@ -105,10 +110,12 @@ fn start(job: &mut Cow<'_, Job>, world: &World) {
     job.instances_made += 1;
     let id = format!("{}-{}-{}", job.name, job.revision, job.instances_made);
     job.note(EventKind::Started, format!("{id} starts in {cluster}"), world.now);
+    let home = world.view(&cluster).and_then(|view| view.home.clone());
     let parallelism = job.scale.map(|scale| scale.readers);
     job.instance = Some(Instance {
         id,
         cluster,
+        home,
         parallelism,
         started: world.now,
         has_answered: false,
@@ -132,6 +139,14 @@ fn follow(job: &mut Cow<'_, Job>, watch: &mut Watch, world: &World) {
     if world.answer_of(&instance.cluster).is_none() {
         watch.cut_off_at = world.now;
     }
+    if world.view(&instance.cluster).is_none() {
+        return give_up(
+            job.to_mut(),
+            &instance,
+            &format!("the service has no cluster {} any more", instance.cluster),
+            world.now,
+        );
+    }
     if world.is_silent(&instance.cluster) {
         // With nowhere else to go, it is best left running.
         if instance.stop.is_some() || world.choose_cluster(job).is_some() {
@@ -140,6 +155,14 @@ fn follow(job: &mut Cow<'_, Job>, watch: &mut Watch, world: &World) {
         return;
     }
     let Some(view) = world.answer_of(&instance.cluster) else { return };
+    if view.home != instance.home {
+        return give_up(
+            job.to_mut(),
+            &instance,
+            &format!("{} ran beside the service that led before", instance.id),
+            world.now,
+        );
+    }
     let (phase, now) = (view.instances.get(&instance.id).map(|seen| &seen.phase), world.now);
     let age = now - instance.started.max(world.since);
     watch.was_seen |= phase.is_some();
@@ -233,6 +256,7 @@ fn stopped(job: &mut Job, instance: &Instance, reason: StopReason, now: Millis) 
 /// The instance may well be running still.
 fn give_up(job: &mut Job, instance: &Instance, reason: &str, now: Millis) {
     job.lost_in.insert(instance.cluster.clone());
+    job.stray = Some(Stray::Loose);
     job.end_instance(reason, now);
     job.note(EventKind::Error, reason, now);
     job.restarts += u32::from(job.should_run());

@@ -126,6 +126,7 @@ impl Simulation {
                     job.to_mut().discards_checkpoint = false;
                     self.discards += 1;
                 }
+                Step::Fence => job.to_mut().stray = Some(Stray::Fenced),
                 Step::None => {}
             }
             if let Cow::Owned(job) = job {

@@ -21,6 +21,8 @@ pub(crate) struct View {
     pub(crate) answered_at: Option<Millis>,
     /// Why it has not answered since.
     pub(crate) error: Option<String>,
+    /// For a local cluster, which is another one in each service's home.
+    pub(crate) home: Option<String>,
     /// By their ids.
     pub(crate) instances: BTreeMap<String, Seen>,
 }
@@ -70,11 +72,10 @@ pub(crate) struct World {
 }
 
 impl World {
-    fn view(&self, cluster: &str) -> Option<&View> {
+    pub(super) fn view(&self, cluster: &str) -> Option<&View> {
         self.clusters.iter().find(|(name, _)| name == cluster).map(|(_, view)| &**view)
     }
 
-    /// One that the operator has removed is silent too.
     pub(super) fn is_silent(&self, cluster: &str) -> bool {
         self.view(cluster)
             .is_none_or(|view| self.now - view.answered_at.unwrap_or(self.since) > self.limits.fail_over_after)

@@ -48,6 +48,9 @@ impl ProtobufMessage {
         let file = compile(&schema)?;
         let all = file.parent_pool().all_messages().filter(|own| own.parent_file() == file && !own.is_map_entry());
         let all = Vec::from_iter(all);
+        if all.is_empty() {
+            return Err("the schema has no message".into());
+        }
         let fitting = Vec::from_iter(all.iter().filter(|own| match name.map(|name| name.trim_start_matches('.')) {
             Some(name) => {
                 own.full_name() == name
@@ -95,7 +98,8 @@ fn read(
     }
     loaded.insert(path.into(), None);
     let text = crate::text::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    let mut schema = Schema::new(Language::Protobuf, text);
+    // A comment ends only at a line feed.
+    let mut schema = Schema::new(Language::Protobuf, text.replace("\r\n", "\n").replace('\r', "\n"));
     for import in &parse(&name.to_string(), &schema.text)?.file_descriptor_proto().dependency {
         if imports::built_in(import).is_ok() {
             continue;
