@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 
 use futures::future::BoxFuture;
-use hybrid_source::{Batch, Coverage, Encoded, Error, Recovery, Result, Sink, SinkContext};
+use hybrid_source::{Batch, Coverage, Encoded, Error, Recovery, Result, Sink, SinkContext, StateFile};
 
 use crate::lock;
 
@@ -139,6 +139,10 @@ impl<K: Sink> Sink for Tripwire<K> {
             pass(&self.wire, Point::AfterPrepare).await?;
         }
         Ok(prepared)
+    }
+
+    fn files(&self) -> Vec<StateFile> {
+        self.sink.files()
     }
 
     async fn commit(&mut self, prepared: &K::State) -> Result<()> {
