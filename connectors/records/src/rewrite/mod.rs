@@ -194,7 +194,11 @@ impl Rewriter {
         let is_encoded = settings.encoding.is_some();
         match (&settings.encoding, fields_of(&records)) {
             (None, None) => {}
-            (None, Some(_)) => return Err(needs_encoding()),
+            // Without a transform, `check` has refused them.
+            (None, Some(_)) => {
+                return Err(Error::config("the transform gives decoded values, and a Kafka sink writes bytes")
+                    .with_help("make the column `value` bytes or strings, or give the sink `encode`"));
+            }
             (Some(_), None) if records.values().null_count() == records.len() => {}
             (Some(_), None) => return Err(needs_columns()),
             (Some(encoding), Some(fields)) => {
