@@ -1,31 +1,36 @@
 //! Shows what `hybrid check` found.
 
-use std::io::Write;
+use std::io::{Stdout, Write};
 
 use anyhow::Result;
+use hybrid_source::Error;
 use hybrid_source_connectors::TopicPartition;
 use hybrid_source_connectors::job::{CheckReport, Job, PartitionReport};
 use hybrid_source_shell::exit::Exit;
 
+use crate::report::{self, Report};
 use crate::state::{offsets_text, write_table};
 
 pub(crate) async fn run(job: &Job, as_json: bool) -> Result<Exit> {
-    let report = match job.check().await {
-        Ok(report) => report,
-        Err(error) if as_json => {
-            let mut report = CheckReport::default();
-            report.error = Some(error);
-            report
-        }
-        Err(error) => return Err(error.into()),
-    };
-    let shown = if as_json {
-        writeln!(std::io::stdout(), "{}", report.to_json())
-    } else {
-        write_text(&report, &mut std::io::stdout())
-    };
-    report.error.map_or(Ok(()), Err)?;
-    Ok(shown.map(|()| Exit::Done)?)
+    report::show(job.check().await, as_json, |error| {
+        let mut report = CheckReport::default();
+        report.error = Some(error);
+        report
+    })
+}
+
+impl Report for CheckReport {
+    fn json(&self) -> serde_json::Value {
+        self.to_json()
+    }
+
+    fn write_text(&self, out: &mut Stdout) -> std::io::Result<()> {
+        write_text(self, out)
+    }
+
+    fn into_error(self) -> Option<Error> {
+        self.error
+    }
 }
 
 fn write_text(report: &CheckReport, out: &mut impl Write) -> std::io::Result<()> {

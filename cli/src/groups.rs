@@ -1,28 +1,36 @@
 //! Shows the plan of `hybrid groups`.
 
-use std::io::Write;
+use std::io::{Stdout, Write};
 
 use anyhow::Result;
+use hybrid_source::Error;
 use hybrid_source_connectors::job::{GroupsReport, Job};
 use hybrid_source_connectors::{CommitPlan, CommitStatus, GroupRequest};
 use hybrid_source_shell::exit::Exit;
 
+use crate::report::{self, Report};
 use crate::state::write_table;
 
 pub(crate) async fn run(job: &Job, request: GroupRequest, as_json: bool) -> Result<Exit> {
-    let report = match job.groups(request).await {
-        Ok(report) => report,
-        Err(error) if as_json => {
-            let mut report = GroupsReport::default();
-            report.error = Some(error);
-            report
-        }
-        Err(error) => return Err(error.into()),
-    };
-    let out = &mut std::io::stdout();
-    let shown = if as_json { writeln!(out, "{}", report.to_json()) } else { write_text(&report, out) };
-    report.error.map_or(Ok(()), Err)?;
-    Ok(shown.map(|()| Exit::Done)?)
+    report::show(job.groups(request).await, as_json, |error| {
+        let mut report = GroupsReport::default();
+        report.error = Some(error);
+        report
+    })
+}
+
+impl Report for GroupsReport {
+    fn json(&self) -> serde_json::Value {
+        self.to_json()
+    }
+
+    fn write_text(&self, out: &mut Stdout) -> std::io::Result<()> {
+        write_text(self, out)
+    }
+
+    fn into_error(self) -> Option<Error> {
+        self.error
+    }
 }
 
 fn write_text(report: &GroupsReport, out: &mut impl Write) -> std::io::Result<()> {

@@ -1,6 +1,5 @@
 //! Loads the job of `run` and `check`, from a file or from standard input.
 
-use std::io::Read;
 use std::path::Path;
 
 use hybrid_source::{Error, Result};
@@ -8,17 +7,12 @@ use hybrid_source_connectors::job::{Connectors, Job, JobSpec};
 use hybrid_source_shell::supervision::Supervision;
 use toml::{Table, Value};
 
-const MOST_BYTES: u64 = 4 << 20;
-
 pub(crate) fn job(path: &Path, connectors: Connectors, supervision: &Supervision) -> Result<Job> {
     if path != "-" {
         return Job::load_with(path, connectors);
     }
-    let text = std::io::read_to_string(std::io::stdin().take(MOST_BYTES + 1))
+    let text = hybrid_source_records::text::read_argument(path)
         .map_err(|error| Error::config(format!("cannot read the job: {error}")))?;
-    if text.len() as u64 > MOST_BYTES {
-        return Err(Error::config(format!("the job is longer than the limit of {} MiB", MOST_BYTES >> 20)));
-    }
     let mut spec = JobSpec::parse(&text)?.with_variables()?;
     if let Some(readers) = supervision.parallelism {
         spec.settings.insert("parallelism".into(), readers.into());

@@ -10,6 +10,8 @@ use hybrid_source_connectors::job::stdout;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
+use crate::cat::key::KeyFilter;
+
 const BATCHES_IN_FLIGHT: usize = 4;
 /// A smaller batch is not worth a thread of its own.
 const FEW_ROWS: usize = 256;
@@ -25,16 +27,17 @@ pub(crate) struct Lines {
     failure: oneshot::Receiver<io::Error>,
     /// How many more records to print.
     left: u64,
+    key: Option<KeyFilter>,
 }
 
 impl Lines {
     /// `must_arrive` is for a job that will not give its records again.
-    pub(crate) fn open(must_arrive: bool, limit: Option<u64>) -> Result<Self> {
+    pub(crate) fn open(must_arrive: bool, limit: Option<u64>, key: Option<KeyFilter>) -> Result<Self> {
         let stdout = stdout::open().map_err(stdout::failed)?;
         let ((requests, queue), (failed, failure)) = (mpsc::channel(BATCHES_IN_FLIGHT), oneshot::channel());
         let write = move || write_all(stdout, queue, must_arrive).map_err(|error| failed.send(error));
         std::thread::Builder::new().spawn(write).map_err(stdout::failed)?;
-        Ok(Self { requests, failure, left: limit.unwrap_or(u64::MAX) })
+        Ok(Self { requests, failure, left: limit.unwrap_or(u64::MAX), key })
     }
 
     async fn send(&mut self, request: Request) -> Result<()> {
@@ -44,6 +47,9 @@ impl Lines {
 
 impl Output<Records> for Lines {
     async fn write(&mut self, mut records: Records) -> Result<()> {
+        if let Some(key) = &mut self.key {
+            records = key.apply(&records)?;
+        }
         if self.left < records.len() as u64 {
             records = records.slice(0, self.left as usize);
         }
@@ -64,6 +70,11 @@ impl Output<Records> for Lines {
 
     fn is_full(&self) -> bool {
         self.left == 0
+    }
+
+    fn close(self) -> Result<()> {
+        self.key.into_iter().for_each(KeyFilter::finish);
+        Ok(())
     }
 
     async fn failed(&mut self) -> Error {

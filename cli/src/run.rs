@@ -2,19 +2,24 @@
 
 use anyhow::Result;
 use futures::FutureExt;
-use hybrid_source::{Boundedness, Source};
+use hybrid_source::{Boundedness, Checkpoint, Source};
 use hybrid_source_connectors::job::Job;
+use hybrid_source_connectors::job::run::Runner;
 use hybrid_source_shell::exit::Exit;
 use hybrid_source_shell::signals::stop_requested;
 use hybrid_source_shell::{listen, progress};
 use indicatif::{HumanCount, ProgressBar};
 
+use crate::cat::key::KeyFilter;
 use crate::output::Lines;
 
 #[derive(Default)]
 pub(crate) struct Options {
     pub(crate) from_checkpoint: Option<u64>,
+    /// Where an earlier stream of a job with no checkpoints has ended.
+    pub(crate) from: Option<Checkpoint>,
     pub(crate) limit: Option<u64>,
+    pub(crate) key: Option<KeyFilter>,
     pub(crate) listen: Option<String>,
     pub(crate) is_supervised: bool,
 }
@@ -23,7 +28,10 @@ pub(crate) async fn run(job: &Job, options: Options, bar: &ProgressBar) -> Resul
     let tells_a_stop = options.is_supervised || job.source().boundedness() == Boundedness::Bounded;
     let stop =
         stop_requested()?.map(move |signal| if tells_a_stop { signal.unwrap_or(Exit::Failed) } else { Exit::Done });
-    let runner = job.runner().from_checkpoint(options.from_checkpoint);
+    let runner = match options.from {
+        Some(end) => Runner::new(job.stream().restore(end), job.source().sources(), job.span()),
+        None => job.runner().from_checkpoint(options.from_checkpoint),
+    };
     let status = runner.status();
     if let Some(address) = &options.listen {
         listen::serve(address, status.clone()).await?;
@@ -31,7 +39,7 @@ pub(crate) async fn run(job: &Job, options: Options, bar: &ProgressBar) -> Resul
     let shown = tokio::spawn(progress::show(status.clone(), bar.clone()));
     let outcome = match job.sink() {
         Some(sink) => runner.write(sink.boxed(), stop).await,
-        None => runner.print(|| Lines::open(job.keeps_its_place(), options.limit), stop).await,
+        None => runner.print(|| Lines::open(job.keeps_its_place(), options.limit, options.key), stop).await,
     };
     shown.abort();
 

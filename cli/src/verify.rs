@@ -1,30 +1,38 @@
 //! Shows what `hybrid verify` found.
 
-use std::io::Write;
+use std::io::{Stdout, Write};
 
 use anyhow::Result;
+use hybrid_source::Error;
 use hybrid_source_connectors::TopicPartition;
 use hybrid_source_connectors::job::{Job, VerifiedPartition, VerifyReport};
 use hybrid_source_shell::exit::Exit;
 use indicatif::HumanCount;
 
+use crate::report::{self, Report};
 use crate::state::{offsets_text, write_table};
 
 pub(crate) async fn run(job: &Job, as_json: bool) -> Result<Exit> {
-    let report = match job.verify().await {
-        Ok(report) => report,
-        Err(error) if as_json => {
-            let mut report = VerifyReport::default();
-            (report.job, report.time, report.error) =
-                (job.name().into(), chrono::Utc::now().timestamp_millis(), Some(error));
-            report
-        }
-        Err(error) => return Err(error.into()),
-    };
-    let out = &mut std::io::stdout();
-    let shown = if as_json { writeln!(out, "{}", report.to_json()) } else { write_text(&report, out) };
-    report.error.map_or(Ok(()), Err)?;
-    Ok(shown.map(|()| Exit::Done)?)
+    report::show(job.verify().await, as_json, |error| {
+        let mut report = VerifyReport::default();
+        (report.job, report.time, report.error) =
+            (job.name().into(), chrono::Utc::now().timestamp_millis(), Some(error));
+        report
+    })
+}
+
+impl Report for VerifyReport {
+    fn json(&self) -> serde_json::Value {
+        self.to_json()
+    }
+
+    fn write_text(&self, out: &mut Stdout) -> std::io::Result<()> {
+        write_text(self, out)
+    }
+
+    fn into_error(self) -> Option<Error> {
+        self.error
+    }
 }
 
 fn write_text(report: &VerifyReport, out: &mut impl Write) -> std::io::Result<()> {

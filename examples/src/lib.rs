@@ -26,6 +26,9 @@ mod guides {
     #[doc = include_str!("../../docs/connectors.md")]
     struct Connectors;
 
+    #[doc = include_str!("../../docs/guides/connector.md")]
+    struct WriteAConnector;
+
     #[doc = include_str!("../../docs/testkit.md")]
     struct Testkit;
 }

@@ -29,6 +29,13 @@ pub enum ErrorKind {
 }
 
 /// Says what failed, why, and what to do.
+///
+/// ```
+/// use hybrid_source::{Error, ErrorKind};
+///
+/// let error = Error::unavailable("the database does not answer").with_help("check its address");
+/// assert_eq!((error.kind(), error.help()), (ErrorKind::Unavailable, Some("check its address")));
+/// ```
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 

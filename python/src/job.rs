@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 
 use crate::errors::{Outcome, exception};
 use crate::host::Host;
+use crate::logs;
 
 /// Its variables are not yet filled in, so that each machine takes them from its own environment.
 #[pyclass(frozen, module = "hybrid_source._native")]
@@ -21,6 +22,7 @@ pub(crate) struct JobText {
 impl JobText {
     #[new]
     fn new(json: &str, base: PathBuf, name: Option<String>) -> Outcome<Self> {
+        logs::install();
         let spec = serde_json::from_str(json).map_err(|error| Error::config(error).context("the job"))?;
         Ok(Self { spec, base, name })
     }
@@ -32,6 +34,7 @@ impl JobText {
     /// The script may change its folder while the job runs.
     #[staticmethod]
     fn load(path: PathBuf) -> Outcome<Self> {
+        logs::install();
         let spec = JobSpec::load(&path)?;
         let whole = std::path::absolute(&path).map_err(Error::config)?;
         Ok(Self { spec, base: whole.parent().unwrap_or(&whole).into(), name: Some(path.display().to_string()) })

@@ -1,5 +1,6 @@
 //! The native part of the Python package. `hybrid_source/_native.pyi` has its types.
 
+mod command;
 mod errors;
 mod export;
 mod host;
@@ -22,6 +23,8 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use crate::command::command;
+    #[pymodule_export]
     use crate::job::{JobText, check};
     #[pymodule_export]
     use crate::migration::{groups, verify};
@@ -38,7 +41,6 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::logs::install();
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -57,7 +57,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Collector {
     }
 }
 
+/// Not at the import, since the command has messages of its own. A second call does nothing.
 pub(crate) fn install() {
+    if tracing::dispatcher::has_been_set() {
+        return;
+    }
     // Other crates' messages may hold URLs and settings.
     let ours = tracing_subscriber::filter::Targets::new()
         .with_target("hybrid", Level::DEBUG)

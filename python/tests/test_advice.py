@@ -158,7 +158,7 @@ def test_check_writes_nothing(project, topic, target):
 )
 def test_the_advice_of_cat_is_a_flag_that_works(project, name, text, line, expected):
     project.write(f"lake/{name}", text)
-    flag = re.search(r"--set '.*?'|--[a-z-]+ [a-z]+", project.hybrid(line).help()).group()
+    flag = re.search(r"--[a-z-]+ [A-Za-z,]*[A-Za-z]", project.hybrid(line).help()).group()
     assert project.hybrid(f"{line} {shlex.join(shlex.split(flag))}").values() == expected
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -86,3 +87,13 @@ def test_pip_install_from_git(shop, run):
     run("venv/bin/pip", "install", f"git+{URL}")
     code = "import hybrid_source, sys; hybrid_source.run(sys.argv[1])"
     assert printed(run("venv/bin/python", "-c", code, shop.job_file())) == orders(300, 300)
+    assert printed(run("venv/bin/hybrid", "run", shop.job_file())) == orders(300, 300)
+
+
+def test_the_guide_to_a_connector(shop, run):
+    guide = (ROOT / "docs/guides/connector.md").read_text()
+    make, test = re.findall("```sh\n(.*?)```", guide, re.DOTALL)
+    run("sh", "-ec", make.replace("$REPOSITORY", URL))
+    (shop.folder / "shelf/src/lib.rs").write_text(guide.split("```rust,test_harness\n")[1].split("```")[0])
+    for line in test, "cargo test":
+        assert re.search(r"ok\. [1-9]\d* passed", run("sh", "-ec", line, cwd=shop.folder / "shelf"))

@@ -2,10 +2,13 @@
 
 import base64
 import json
+import re
+from collections import Counter
 from datetime import UTC, datetime
 
 import archivers
 import pytest
+import tomllib
 from project import archive
 from registry import registry
 
@@ -182,3 +185,109 @@ def test_keys_and_headers_beside_the_values_belong_to_their_records(project):
 def test_aiven_csv_with_no_header_is_refused_with_advice_to_name_the_columns(read):
     outcome = read("aiven/csv", "tomb")
     assert outcome.code != 0 and "header" in outcome.help() and "skip" not in outcome.help()
+
+
+# For each folder: a topic, what it keeps, the start of Kafka's log, and the flags that `inspect` must ask for in turn.
+INSPECTED = [
+    ("confluent/json", "plain", (), 100, []),
+    ("confluent/json", "txn", None, 100, ["--on-aborted"]),
+    ("confluent/avro", "avro", (), 100, ["--registry"]),
+    ("confluent/parquet", "avro", (), 100, ["--registry"]),
+    ("confluent/avro-as-json", "avro2", (), 40, ["--registry"]),
+    ("confluent/insert-field", "txn", ("offset", "timestamp"), 100, []),
+    ("confluent/json-envelope", "env", (), 40, []),
+    ("confluent/by-field", "avro", None, 100, ["--registry", "--unordered"]),
+    ("confluent/keys-and-headers", "tomb", None, 100, ["--unordered"]),
+    ("confluent/binary-bytes", "avro", None, 100, ["Avro or Parquet"]),
+    ("aiven/default", "plain", (), 100, []),
+    ("aiven/default", "tomb", (), 100, []),
+    ("aiven/default", "txn", None, 100, ["--on-aborted"]),
+    ("aiven/csv", "tomb", ("offset", "timestamp", "key"), 100, []),
+    ("aiven/csv", "avro", ("offset", "timestamp", "key"), 100, []),
+    ("aiven/jsonl", "plain", ALL, 100, []),
+    ("aiven/jsonl", "tomb", ALL, 100, []),
+    ("aiven/jsonl", "txn", ALL, 100, []),
+    ("aiven/jsonl-bytes", "tomb", ALL, 100, []),
+    ("aiven/avro", "avro", ALL, 100, ["--registry"]),
+    ("aiven/rewound", "cr", ALL, 100, []),
+    ("aiven/zstd", "plain", (), 100, []),
+    ("aiven/read-uncommitted", "txn", None, 100, ["--on-aborted"]),
+    ("secor/default", "plain", ("offset",), 100, []),
+    ("secor/text", "plain", None, 100, ["--unordered"]),
+    ("confluent/read-committed", "txn", (), 130, []),
+]
+
+
+def inspect_line(folder, source=""):
+    return f"inspect {archivers.folder() / folder}.json {archivers.folder() / folder} {source} --job"
+
+
+@pytest.mark.parametrize(
+    ("folder", "topic", "keeps", "start", "asked"), INSPECTED, ids=[f"{r[0]}:{r[1]}" for r in INSPECTED]
+)
+def test_inspect_gives_a_job_that_reads_it_or_names_what_it_needs(
+    project, topics, formats, folder, topic, keeps, start, asked
+):
+    topics.prepare(topic, start)
+    line = inspect_line(folder, f"kafka://{topics.brokers}/{topic} --stop latest")
+    answers = {"--registry": formats["avro"]["registry"]["url"], "--on-aborted": "keep", "--unordered": ""}
+    for question in asked:
+        outcome = project.hybrid(line)
+        assert outcome.code in (2, 3) and question in outcome.help() and "not ready" in outcome.stdout
+        if question not in answers:
+            return
+        line += f" {question} {answers[question]}"
+    project.write("job.toml", project.hybrid(line).expect(0).stdout)
+    rows = project.hybrid("run job.toml").expect(0).rows()
+    if keeps is not None:
+        assert_same(topic, rows, committed(topic), keeps)
+        return
+
+    def place(partition, value):
+        fields = json.loads(value) if isinstance(value, str) else value
+        return partition, fields["id"] if fields else -1
+
+    def places(records):
+        return Counter(place(r["partition"], archivers.decoded(topic, r["value"])) for r in records)
+
+    # Only `on_aborted` can put anything between the two.
+    given = Counter(place(row["partition"], row["value"]) for row in rows)
+    assert places(committed(topic)) <= given <= places(archivers.listed(topic))
+
+
+def test_inspect_sets_sparse_for_a_topic_whose_tombstones_the_connector_dropped(project, topics):
+    topics.prepare("compact", 100)
+    line = inspect_line("confluent/json-compacted", f"kafka://{topics.brokers} --stop latest")
+    project.write("job.toml", project.hybrid(line).expect(0).stdout)
+    assert tomllib.loads(project.path("job.toml").read_text())["source"][0]["sparse"]
+    held = json.loads((archivers.folder() / "topics/compact-held-when-archived.json").read_text())
+    given = Counter(value["id"] for value in project.hybrid("run job.toml").values() if value)
+    records = [record for record in committed("compact") if record["value"]]
+    left = Counter(record["id"] for record in records if [record["partition"], record["offset"]] in held)
+    assert left <= given <= Counter(record["id"] for record in records)
+
+
+def test_with_no_kafka_inspect_gives_a_job_only_where_the_files_can_vouch_for_it(project):
+    folders = sorted(
+        path for kind in ("confluent", "aiven", "secor") for path in (archivers.folder() / kind).glob("*/")
+    )
+    assert len({row[0] for row in INSPECTED}) + 1 == len(folders)
+    for folder in folders:
+        outcome = project.hybrid(inspect_line(folder))
+        if outcome.code:
+            assert outcome.code == 3 and re.search("--sparse|--unordered|Avro or Parquet", outcome.help()), folder
+            continue
+        project.write("job.toml", outcome.stdout)
+        rows = project.hybrid("run job.toml").expect(0).rows()
+        for topic, partition in {(row["topic"], row["partition"]) for row in rows}:
+            own = [row for row in rows if (row["topic"], row["partition"]) == (topic, partition)]
+            records = [record for record in committed(topic) if record["partition"] == partition]
+            for row, record in zip(own, records[: len(own)], strict=True):
+                if folder.name == "avro-as-json":
+                    assert row["value"]["id"] == record["id"] and "decimals may be base64" in outcome.stdout
+                    continue
+                if folder.name == "parquet" and "region" not in archivers.decoded(topic, record["value"]):
+                    # Only the topic's schema has the default of a field that came later.
+                    assert row["value"]["region"] is None
+                    row["value"]["region"] = "eu"
+                assert_same_value(topic, row, record)

@@ -254,11 +254,12 @@ def test_an_instance_that_is_out_of_reach_commits_nothing_more(service, orders, 
 
 
 def test_the_manuals_first_job_with_the_token_that_the_service_makes(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/service.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/service.md").read_text()
     with Service(tmp_path, token=None) as service:
         (service.files / "lake").mkdir()
         (service.files / "lake/a.jsonl").write_text('{"topic":"t","partition":0,"offset":0,"value":{"id":7}}\n')
-        script = re.search(r"```sh\n(.*?)```", manual, re.DOTALL)[1]
+        script = "".join(block for block in re.findall(r"```sh\n(.*?)```", manual, re.DOTALL) if "$SERVICE" in block)
+        (tmp_path / "job.toml").write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
         subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=os.environ | {"SERVICE": service.url}, check=True)
         service.has_written("out", [7])
         assert (tmp_path / "store/token").stat().st_mode & 0o777 == 0o600

@@ -5,5 +5,6 @@ pub mod exit;
 pub mod listen;
 pub mod messages;
 pub mod progress;
+pub mod shop;
 pub mod signals;
 pub mod supervision;

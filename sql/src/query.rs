@@ -15,6 +15,17 @@ use crate::run::Output;
 use crate::{Changelog, Changes, Progress, QuerySource};
 
 /// A `SELECT` or an `INSERT INTO`, ready to run.
+///
+/// ```
+/// use hybrid_source_sql::{Changelog, Session};
+///
+/// let query = Session::new().query(
+///     "CREATE TABLE t (id INT) WITH ('type' = 'kafka', 'brokers' = '127.0.0.1:9092', 'topics' = 't');
+///      SELECT id, COUNT(*) AS n FROM t GROUP BY id",
+/// )?;
+/// assert!(query.allows(Changelog::Upsert) && !query.allows(Changelog::Append));
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
 #[derive(Clone)]
 #[must_use = "a query does nothing until it is run"]
 pub struct Query {

@@ -17,6 +17,15 @@ use crate::table::options::Options;
 use crate::{Catalog, Function, Query, Table};
 
 /// Plans scripts. Nothing is read or connected until a [`Query`] runs.
+///
+/// ```
+/// use hybrid_source_sql::{Session, Statement};
+///
+/// let mut session = Session::new();
+/// session.plan("CREATE TABLE t (id INT) WITH ('type' = 'files', 'url' = 'lake')")?;
+/// assert!(matches!(session.plan("SELECT id FROM t")?[..], [Statement::Run(_)]));
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Session {

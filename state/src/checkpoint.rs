@@ -17,6 +17,22 @@ pub(crate) type RunId = u128;
 ///
 /// As bytes: `HYBRIDCK`, the format version and a CRC-32 of the rest (both little-endian `u32`),
 /// then the id of the run that wrote it and the sections, in bincode.
+///
+/// ```
+/// use hybrid_source_state::{Checkpoint, Versioned};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Count(u64);
+///
+/// impl Versioned for Count {
+///     const KIND: &'static str = "count";
+/// }
+///
+/// let mut checkpoint = Checkpoint::default();
+/// checkpoint.set("orders", &Count(41))?;
+/// assert!(matches!(Checkpoint::from_bytes(&checkpoint.to_bytes())?.get("orders")?, Some(Count(41))));
+/// # Ok::<(), hybrid_source_state::StateError>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Checkpoint {
     sections: BTreeMap<String, Encoded>,

@@ -16,6 +16,14 @@ pub(crate) const FILE_SUFFIX: &str = ".state";
 const PART_BYTES: u64 = 16 << 20;
 
 /// A folder of numbered checkpoints. Making one touches nothing.
+///
+/// ```
+/// use hybrid_source_state::{CheckpointStore, StateError};
+///
+/// async fn newest_number(folder: &str) -> Result<Option<u64>, StateError> {
+///     Ok(CheckpointStore::local(folder).latest().await?.map(|(number, _)| number))
+/// }
+/// ```
 #[derive(Debug, Clone)]
 pub struct CheckpointStore(Place);
 

@@ -74,8 +74,9 @@ fn a_job_file_may_have_a_bom_crlf_and_variables() {
 #[test]
 fn every_job_file_in_the_manual_is_valid() {
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let pages =
-        std::fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path()).chain([root.join("README.md")]);
+    let pages = ["docs", "docs/guides"].map(|folder| std::fs::read_dir(root.join(folder)).unwrap());
+    let pages = pages.into_iter().flatten().map(|page| page.unwrap().path()).filter(|page| page.is_file());
+    let pages = pages.chain([root.join("README.md")]);
     let (project, mut count) = (Project::new(), 0);
     project.write("order.avsc", r#"{"type":"record","name":"Order","fields":[{"name":"id","type":"long"}]}"#);
     project.write("order.proto", "syntax = 'proto3'; package shop; message Order { int64 id = 1; }");

@@ -44,7 +44,7 @@ fn a_topic_that_is_archived_trimmed_and_migrated_is_the_same_byte_for_byte() {
             aborted.abort();
             kept.commit();
         };
-        let manual = include_str!("../../../docs/migration.md").replace("shop\\\\..*", &name);
+        let manual = include_str!("../../../docs/guides/migrate.md").replace("shop\\\\..*", &name);
         let mut jobs = manual.split("```toml\n").skip(1).filter_map(|rest| rest.split("```").next());
         project.write("copy.toml", jobs.next().unwrap().replace("{topic}", "eu.{topic}"));
         project.write("archive.toml", jobs.next().unwrap().replace("[sink]", &format!("[sink]\nformat = '{format}'")));

@@ -12,7 +12,7 @@ mod turns;
 
 pub use archive::{
     ArchiveEnumerator, ArchiveSource, ArchiveSourceBuilder, ArchiveSplit, ArchiveStart, ArchiveState, ArchiveStop,
-    Layout, Listing, Span, Window,
+    Holding, Layout, Listing, Naming, Overview, OverviewRequest, Span, Window,
 };
 pub use file::{FileEnumerator, FileSource, FileSourceBuilder, FileSplit, FileStart, FileState, OffsetRange};
 pub use format::{CustomFormat, FileFormat, ReadOptions};

@@ -50,6 +50,15 @@ pub enum At {
 }
 
 /// How history hands over to Kafka, and which risks are accepted. By default, none is.
+///
+/// ```
+/// use hybrid_source_handoff::Handoff;
+/// use hybrid_source_records::TopicPartition;
+///
+/// let lost = TopicPartition::new("orders", 2);
+/// let handoff = Handoff::new().accept(lost.clone(), 60..=69);
+/// assert!(handoff.accepts(&lost, &(60..70)) && !handoff.accepts(&lost, &(60..71)));
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Handoff {

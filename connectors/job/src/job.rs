@@ -9,9 +9,10 @@ use hybrid_source_kafka::KafkaSource;
 use hybrid_source_records::{Records, ValueOptions};
 use tracing::Span;
 
+use crate::ago::{self, Ago};
 use crate::run::{self, Runner};
 use crate::source::Role;
-use crate::{Connectors, JobSink, JobSource, JobSpec, MakeSink, Section, Shared, chain, settings};
+use crate::{Connectors, JobSink, JobSource, JobSpec, MakeSink, Section, Shared, chain, keys, settings};
 
 /// A job whose settings have been checked. Nothing is read or connected until it starts.
 ///
@@ -36,6 +37,7 @@ pub struct Job {
     sink: Option<MakeSink>,
     name: String,
     pub(crate) recipe: Recipe,
+    pub(crate) relative_times: Vec<Ago>,
 }
 
 /// What a job was made of, to make one like it.
@@ -95,7 +97,8 @@ impl JobBuilder {
 
     /// Checks the settings.
     pub fn build(self) -> Result<Job> {
-        let Self { spec, base, connectors, name, source_names, change_value } = self;
+        let Self { mut spec, base, connectors, name, source_names, change_value } = self;
+        let relative_times = ago::resolve(&mut spec.sources);
         let place = |index: usize, error: Error| match source_names.get(index) {
             Some(name) if name.is_empty() => error,
             Some(name) => error.context(name),
@@ -103,7 +106,7 @@ impl JobBuilder {
         };
         let whole = spec.clone();
         let mut root = Section::new(String::new(), spec.settings);
-        root.allow_only(&[&JobSpec::READING_KEYS[..], &["checkpoint", "source", "sink"]].concat())?;
+        root.allow_only(&[keys::names(keys::JOB), vec!["source", "sink"]].concat())?;
         let parallelism = root.count("parallelism")?.map(|readers| usize::try_from(readers).unwrap_or(usize::MAX));
         let retry_for = root.duration("retry_for")?;
         let value = root.section("value")?.map(|own| settings::value(own, &base)).transpose()?.unwrap_or_default();
@@ -144,6 +147,7 @@ impl JobBuilder {
             sink,
             name,
             recipe: Recipe { spec: whole, base, connectors, value },
+            relative_times,
         };
         for number in chain::unjoined(&job.sources) {
             job.span().in_scope(|| warn_of_own_start(format!("source {number}")));
@@ -189,6 +193,11 @@ impl Job {
         &self.source
     }
 
+    /// The same one by one, as their factories made them.
+    pub fn sources(&self) -> &[JobSource] {
+        &self.sources
+    }
+
     /// Where it keeps its checkpoints, if it does.
     pub fn checkpoints(&self) -> Option<&CheckpointStore> {
         self.checkpoints.as_ref()
@@ -203,6 +212,15 @@ impl Job {
     #[must_use]
     pub fn without_sink(self) -> Self {
         if self.sink.is_some() { Self { sink: None, checkpoints: None, interval: None, ..self } } else { self }
+    }
+
+    /// For work that must read what an earlier or a distant run did. `who` begins the message.
+    pub(crate) fn refuse_relative_times(&self, keys: &[&str], who: &str) -> Result<()> {
+        let Some(Ago { key, given, .. }) = self.relative_times.iter().find(|ago| keys.contains(&ago.key)) else {
+            return Ok(());
+        };
+        Err(Error::config(format!("{who} cannot use {key} = \"{given}\", which is another time at each reading"))
+            .with_help("write the time itself; a job that has run logged it at its first start"))
     }
 
     /// Whether a later run goes on after what this one has delivered, by a checkpoint or by a group's commits.
@@ -231,10 +249,18 @@ impl Job {
 
     /// One run of it, with a status.
     pub fn runner(&self) -> Runner<HybridSource<Records>> {
-        if self.sink.is_some() && self.checkpoints.is_none() {
-            self.span().in_scope(|| tracing::warn!("the job has no [checkpoint], so it cannot resume if it stops"));
-        }
+        self.span().in_scope(|| self.log_what_may_surprise());
         Runner::new(self.stream(), self.source.sources(), self.span())
+    }
+
+    fn log_what_may_surprise(&self) {
+        if self.sink.is_some() && self.checkpoints.is_none() {
+            tracing::warn!("the job has no [checkpoint], so it cannot resume if it stops");
+        }
+        for Ago { key, given, time } in self.relative_times.iter().filter(|_| self.checkpoints.is_some()) {
+            let unless = if *key == "start" { ", unless the job resumes" } else { "" };
+            tracing::info!("{key} = \"{given}\" stands for {time}{unless}");
+        }
     }
 
     /// A run with the job's settings, ready to start or to be given a sink.

@@ -10,11 +10,13 @@
 //! | Read a checkpoint | [`JobState`] |
 //! | Divide one among machines | [`slices`] |
 
+mod ago;
 mod chain;
 mod check;
 mod committed;
 mod groups;
 mod job;
+mod keys;
 mod query_state;
 mod registry;
 mod report;

@@ -1,13 +1,14 @@
 //! The kinds of source and sink that a job may name.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use hybrid_source::Result;
 use hybrid_source_handoff::Handoff;
 use hybrid_source_records::ValueOptions;
 use toml::Table;
 
+use crate::keys::{self, KeyGroups};
 use crate::{JobSource, MakeSink, Section, sink, sources};
 
 type MakeSource = dyn Fn(&mut Section, &Shared<'_>) -> Result<JobSource> + Send + Sync;
@@ -59,9 +60,22 @@ pub struct Connectors {
 }
 
 struct Factory<F: ?Sized> {
-    name: &'static str,
-    keys: Keys,
+    described: Described,
     make: Arc<F>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Described {
+    pub(crate) name: &'static str,
+    pub(crate) keys: Keys,
+    /// Only those of the manual have any.
+    pub(crate) groups: KeyGroups,
+}
+
+impl Described {
+    fn built_in(name: &'static str, groups: KeyGroups) -> Self {
+        Self { name, keys: keys::leaked(groups), groups }
+    }
 }
 
 impl<F: ?Sized> Clone for Factory<F> {
@@ -70,16 +84,26 @@ impl<F: ?Sized> Clone for Factory<F> {
     }
 }
 
+static BUILT_IN: LazyLock<Connectors> = LazyLock::new(|| {
+    let source = |name, groups, make: Arc<MakeSource>| Factory { described: Described::built_in(name, groups), make };
+    let sink = |name, groups, make: Arc<PlanSink>| Factory { described: Described::built_in(name, groups), make };
+    Connectors {
+        sources: vec![
+            source("files", keys::FILES, Arc::new(sources::files)),
+            source("archive", keys::ARCHIVE, Arc::new(sources::archive)),
+            source("kafka", keys::KAFKA, Arc::new(sources::kafka)),
+        ],
+        sinks: vec![
+            sink("stdout", &[], Arc::new(|_, _| Ok(None))),
+            sink("files", keys::FILES_SINK, Arc::new(|section, base| sink::files(section, base).map(Some))),
+            sink("kafka", keys::KAFKA_SINK, Arc::new(|section, base| sink::kafka(section, base).map(Some))),
+        ],
+    }
+});
+
 impl Default for Connectors {
     fn default() -> Self {
-        let stdout: Factory<PlanSink> =
-            Factory { name: "stdout", keys: Keys { all: &[], lists: &[] }, make: Arc::new(|_, _| Ok(None)) };
-        Self { sources: Vec::new(), sinks: vec![stdout] }
-            .source("files", sources::FILES_KEYS, sources::files)
-            .source("archive", sources::ARCHIVE_KEYS, sources::archive)
-            .source("kafka", sources::KAFKA_KEYS, sources::kafka)
-            .sink("files", sink::FILES_KEYS, sink::files)
-            .sink("kafka", sink::KAFKA_KEYS, sink::kafka)
+        BUILT_IN.clone()
     }
 }
 
@@ -91,8 +115,8 @@ impl Connectors {
         keys: Keys,
         make: impl Fn(&mut Section, &Shared<'_>) -> Result<JobSource> + Send + Sync + 'static,
     ) -> Self {
-        self.sources.retain(|factory| factory.name != name);
-        self.sources.push(Factory { name, keys, make: Arc::new(make) });
+        self.sources.retain(|factory| factory.described.name != name);
+        self.sources.push(Factory { described: Described { name, keys, groups: &[] }, make: Arc::new(make) });
         self
     }
 
@@ -103,8 +127,11 @@ impl Connectors {
         keys: Keys,
         make: impl Fn(&mut Section, &Path) -> Result<MakeSink> + Send + Sync + 'static,
     ) -> Self {
-        self.sinks.retain(|factory| factory.name != name);
-        self.sinks.push(Factory { name, keys, make: Arc::new(move |section, base| make(section, base).map(Some)) });
+        self.sinks.retain(|factory| factory.described.name != name);
+        self.sinks.push(Factory {
+            described: Described { name, keys, groups: &[] },
+            make: Arc::new(move |section, base| make(section, base).map(Some)),
+        });
         self
     }
 
@@ -118,13 +145,21 @@ impl Connectors {
         keys_of(&self.sinks, name)
     }
 
+    pub(crate) fn described_sources(&self) -> Vec<Described> {
+        self.sources.iter().map(|factory| factory.described).collect()
+    }
+
+    pub(crate) fn described_sinks(&self) -> Vec<Described> {
+        self.sinks.iter().map(|factory| factory.described).collect()
+    }
+
     pub(crate) fn make_source(&self, table: Table, shared: &Shared<'_>) -> Result<JobSource> {
         let mut section = Section::new(String::new(), table);
         let factory = choose(&self.sources, &mut section)?;
-        if factory.name == "files" && section.has("layout") {
+        if factory.described.name == "files" && section.has("layout") {
             return Err(section.error("layout", "is a key of archives").with_help("set type = \"archive\""));
         }
-        section.allow_only(factory.keys.all)?;
+        section.allow_only(factory.described.keys.all)?;
         let source = (factory.make)(&mut section, shared)?;
         section.finish().map(|()| source)
     }
@@ -133,20 +168,24 @@ impl Connectors {
     pub fn make_sink(&self, prefix: &str, table: Table, base: &Path) -> Result<Option<MakeSink>> {
         let mut section = Section::new(prefix.into(), table);
         let factory = choose(&self.sinks, &mut section)?;
-        section.allow_only(factory.keys.all)?;
+        section.allow_only(factory.described.keys.all)?;
         let sink = (factory.make)(&mut section, base)?;
         section.finish().map(|()| sink)
     }
 }
 
 fn keys_of<F: ?Sized>(factories: &[Factory<F>], name: &str) -> Option<Keys> {
-    factories.iter().find(|factory| factory.name.eq_ignore_ascii_case(name)).map(|factory| factory.keys)
+    factories
+        .iter()
+        .find(|factory| factory.described.name.eq_ignore_ascii_case(name))
+        .map(|factory| factory.described.keys)
 }
 
 fn choose<'a, F: ?Sized>(factories: &'a [Factory<F>], section: &mut Section) -> Result<&'a Factory<F>> {
     let is_a_table = |name: &str| ["delta", "iceberg"].iter().any(|own| own.eq_ignore_ascii_case(name));
     let means_a_table = section.peek("type").is_some_and(is_a_table) && keys_of(factories, "archive").is_some();
-    let chosen = section.choice("type", &Vec::from_iter(factories.iter().map(|factory| (factory.name, factory))));
+    let chosen =
+        section.choice("type", &Vec::from_iter(factories.iter().map(|factory| (factory.described.name, factory))));
     let help = "a table is known by its url: read it as an archive if its rows have offsets, and else as files";
     let chosen = chosen.map_err(|error| if means_a_table { error.with_help(help) } else { error })?;
     section.required("type", chosen)

@@ -10,9 +10,11 @@ use hybrid_source_records::time::parse_time;
 use hybrid_source_records::{OnError, ProtobufMessage, Records, Registry, TopicPartition, ValueFormat, ValueOptions};
 use toml::Value;
 
+use crate::keys::{self, names};
 use crate::section::Section;
 
 pub(crate) fn value(mut section: Section, base: &Path) -> Result<ValueOptions> {
+    section.allow_only(&names(keys::VALUE))?;
     let formats = [
         ("bytes", ValueFormat::Bytes),
         ("json", ValueFormat::Json),
@@ -89,6 +91,7 @@ pub(crate) fn registry(section: &mut Section) -> Result<Registry> {
 }
 
 pub(crate) fn handoff(mut section: Section) -> Result<Handoff> {
+    section.allow_only(&names(keys::HANDOFF))?;
     let mut handoff = Handoff::new()
         .on_gap(section.choice("on_gap", &[("fail", OnGap::Fail), ("skip", OnGap::Skip)])?.unwrap_or_default())
         .on_aborted(
@@ -124,6 +127,7 @@ pub(crate) fn handoff(mut section: Section) -> Result<Handoff> {
 }
 
 pub(crate) fn event_time(mut section: Section) -> Result<Watermarks<Records>> {
+    section.allow_only(&names(keys::EVENT_TIME))?;
     let delay = section.duration("delay")?;
     let mut watermarks = Watermarks::bounded_delay(section.required("delay", delay)?);
     if let Some(drift) = section.duration("max_drift")? {
@@ -144,6 +148,7 @@ pub(crate) fn time(value: &Value) -> Result<i64> {
 }
 
 pub(crate) fn checkpoint(mut section: Section, base: &Path) -> Result<(CheckpointStore, Option<Duration>)> {
+    section.allow_only(&names(keys::CHECKPOINT))?;
     let (url, options, interval) = (section.required_string("url")?, section.options()?, section.duration("interval")?);
     if interval.is_some_and(|interval| interval.is_zero()) {
         return Err(section.error("interval", "must be above 0"));

@@ -10,29 +10,7 @@ use hybrid_source_records::{Encoding, Records};
 
 use crate::settings::{SchemaFile, registry, schema_file};
 use crate::spec::{expand_table, parse_table};
-use crate::{Connectors, Keys, Section};
-
-pub(crate) const FILES_KEYS: Keys =
-    Keys { all: &["url", "options", "format", "roll", "partition_by", "flatten", "values_only"], lists: &[] };
-pub(crate) const KAFKA_KEYS: Keys = Keys {
-    all: &[
-        "brokers",
-        "topic",
-        "options",
-        "transactional_id",
-        "offset_header",
-        "partitioning",
-        "timestamp",
-        "retention",
-        "create_topics",
-        "topic_settings",
-        "encode",
-        "schema",
-        "message",
-        "registry",
-    ],
-    lists: &["brokers"],
-};
+use crate::{Connectors, Section};
 
 /// The sink that a job file names.
 #[non_exhaustive]

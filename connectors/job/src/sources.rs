@@ -8,71 +8,7 @@ use toml::Value;
 
 use crate::settings::time;
 use crate::table::{Address, address};
-use crate::{JobSource, Keys, Section, Shared};
-
-pub(crate) const FILES_KEYS: Keys = Keys {
-    all: &[
-        "url",
-        "table",
-        "version",
-        "accept_updates",
-        "options",
-        "format",
-        "columns",
-        "encode",
-        "header",
-        "delimiter",
-        "null",
-        "bytes",
-        "sparse",
-        "split_size",
-        "time_ordered",
-        "watch",
-        "forget_after",
-    ],
-    lists: &["header"],
-};
-pub(crate) const ARCHIVE_KEYS: Keys = Keys {
-    all: &[
-        "url",
-        "table",
-        "version",
-        "accept_updates",
-        "options",
-        "format",
-        "columns",
-        "encode",
-        "header",
-        "delimiter",
-        "null",
-        "bytes",
-        "sparse",
-        "layout",
-        "topics",
-        "unordered",
-        "interleaved",
-        "start",
-        "stop",
-    ],
-    lists: &["header", "topics"],
-};
-pub(crate) const KAFKA_KEYS: Keys = Keys {
-    all: &[
-        "brokers",
-        "topics",
-        "pattern",
-        "partitions",
-        "options",
-        "commit_group",
-        "group",
-        "drop_deleted_topics",
-        "discover",
-        "compacted",
-        "start",
-        "stop",
-    ],
-    lists: &["brokers", "topics", "partitions"],
-};
+use crate::{JobSource, Section, Shared};
 
 enum Position {
     Word(String),
@@ -110,7 +46,10 @@ pub(crate) fn archive(section: &mut Section, shared: &Shared<'_>) -> Result<JobS
         Some(Value::String(name)) => name.parse().map_err(section.at("layout"))?,
         Some(Value::Table(table)) => {
             let mut custom = Section::new("layout.".into(), table);
-            let layout = Layout::custom(&custom.required_string("pattern")?).map_err(section.at("layout"))?;
+            let mut layout = Layout::custom(&custom.required_string("pattern")?).map_err(section.at("layout"))?;
+            if let Some(name) = custom.string("rows")? {
+                layout = layout.with_rows_of(&name.parse().map_err(custom.at("rows"))?);
+            }
             custom.finish().map(|()| layout)?
         }
         Some(_) => return Err(section.error("layout", "must be a name, or { pattern = '...' }")),
@@ -256,7 +195,7 @@ fn start(section: &mut Section, words: &[&str], shared: &Shared<'_>) -> Result<O
 fn position(section: &mut Section, key: &'static str, words: &[&str]) -> Result<Option<Position>> {
     let Some(value) = section.take(key) else { return Ok(None) };
     let help = format!(
-        "use {}, a time such as 2026-01-05T10:00:00Z, or offsets such as {{ orders = {{ 0 = 1200 }} }}",
+        "use {}, a time such as 2026-01-05T10:00:00Z or \"2d ago\", or offsets such as {{ orders = {{ 0 = 1200 }} }}",
         words.join(", ")
     );
     let position = match &value {

@@ -38,6 +38,11 @@ const FIXED: [(&str, &str); 6] = [
 const OTHER_SPELLINGS: [&str; 4] =
     ["auto.commit.enable", "bootstrap.servers", "metadata.broker.list", "topic.auto.offset.reset"];
 
+/// Whether a source refuses this option, as it sets that itself.
+pub fn is_fixed_option(key: &str) -> bool {
+    FIXED.iter().any(|(fixed, _)| *fixed == key) || OTHER_SPELLINGS.contains(&key)
+}
+
 /// A small fetch saves memory, and stays in the cache while it is decoded.
 const FETCH_BYTES: i32 = 2 << 20;
 const PARTITION_BYTES: i32 = 1 << 20;

@@ -23,6 +23,7 @@ mod ledger;
 mod librdkafka;
 #[cfg(feature = "tls")]
 mod oauth;
+mod overview;
 mod plan;
 mod position;
 mod reader;
@@ -37,11 +38,13 @@ mod state;
 mod wire;
 
 pub use builder::KafkaSourceBuilder;
+pub use client::is_fixed_option;
 pub use copy::{
     CommitPlan, CommitStatus, CopiedTopic, GroupPlan, GroupRequest, KafkaCopy, Origin, OriginCursor, Origins,
     SourcePositions,
 };
 pub use enumerator::KafkaEnumerator;
+pub use overview::{LogOverview, TopicOverview};
 pub use position::{KafkaStart, KafkaStop};
 pub use sink::{KafkaSink, KafkaSinkBuilder, KafkaSinkState, Partitioning, Rehearsal};
 pub use source::KafkaSource;

@@ -77,6 +77,9 @@ impl Settings {
                 let back = handover.dropped.extract_if(.., is_back);
                 handover.cuts.extend(back.map(|old| Cut::new(old.partition, old.next)));
                 state.deleted = handover.dropped.clone();
+                if cause == Cause::SwitchWithWayBack {
+                    self.leave_expired_stops_to_history(&handover, &logs, &mut ends)?;
+                }
                 state.cuts = self.cuts_after(handover, &state.topic_ids, &logs, &mut ends, schema)?;
                 state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
             }
@@ -91,6 +94,19 @@ impl Settings {
             state.add(KafkaSplit { landmark, log_end, whole_from, ..KafkaSplit::new(partition, next, end) });
         }
         Ok(state)
+    }
+
+    /// Say that the log starts at 100 with a record after the stop's time, and history has come to 25. The first
+    /// such record may be any of 25 to 100, and only history can tell which.
+    fn leave_expired_stops_to_history(&self, history: &Handover, logs: &Logs, ends: &mut Ends) -> Result<()> {
+        let Stop::Time(millis) = self.stop else { return Ok(()) };
+        for Cut { partition, offset, .. } in &history.cuts {
+            let (Some(log), Some(&End::Offset(end))) = (logs.get(partition), ends.get(partition)) else { continue };
+            if *offset < log.start && !self.cluster.may_have_older(partition, log.start..end, millis)? {
+                ends.insert(partition.clone(), End::Time(millis));
+            }
+        }
+        Ok(())
     }
 
     /// A position that has passed through an archive unchanged keeps its landmark.

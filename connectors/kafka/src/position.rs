@@ -9,6 +9,14 @@ use hybrid_source_records::TopicPartition;
 use crate::KafkaSplit;
 
 /// Where a [`KafkaSource`](crate::KafkaSource) begins. The start is inclusive, and is checkpointed as numbers.
+///
+/// ```
+/// use hybrid_source_connectors::{KafkaSource, KafkaStart, TopicPartition};
+///
+/// let start = KafkaStart::offsets([(TopicPartition::new("orders", 0), 1200)]);
+/// let live = KafkaSource::builder("127.0.0.1:9092").topic("orders").start(start).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct KafkaStart(pub(crate) Start);
 
@@ -83,6 +91,15 @@ impl KafkaStart {
 }
 
 /// Where a [`KafkaSource`](crate::KafkaSource) ends. The stop is exclusive, and may change between runs.
+///
+/// ```
+/// use hybrid_source::{Boundedness, Source};
+/// use hybrid_source_connectors::{KafkaSource, KafkaStop};
+///
+/// let live = KafkaSource::builder("127.0.0.1:9092").topic("orders").stop(KafkaStop::latest()).build()?;
+/// assert_eq!(live.boundedness(), Boundedness::Bounded);
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
 #[derive(Debug, Clone, Default)]
 pub struct KafkaStop(pub(crate) Stop);
 

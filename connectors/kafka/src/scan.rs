@@ -24,13 +24,19 @@ const SAMPLED_PARTITIONS: usize = 16;
 const SAMPLED_MESSAGES: i64 = 500;
 
 /// Why a partition's scan ended.
-enum Ending {
+pub(crate) enum Ending {
     /// The visitor had enough at this record.
     At(i64),
     /// There is no committed record before this offset that it has not seen.
     End(i64),
     /// Its offset has expired, or the batch at this offset is damaged.
     Unreadable(i64, Error),
+}
+
+impl Ending {
+    pub(crate) fn is_the_end(&self) -> bool {
+        matches!(self, Self::End(_))
+    }
 }
 
 type Endings = BTreeMap<TopicPartition, Ending>;
@@ -52,7 +58,7 @@ impl AtTime {
 }
 
 /// A schema's id may be in a header.
-fn with_id_in_front<'a>(value: &'a [u8], message: &Record<'a>) -> Cow<'a, [u8]> {
+pub(crate) fn with_id_in_front<'a>(value: &'a [u8], message: &Record<'a>) -> Cow<'a, [u8]> {
     let mut headers = Vec::new();
     let is_read = message.read_headers(&mut headers).is_ok();
     match headers.into_iter().rfind(|(name, _)| is_read && *name == VALUE_HEADER) {
@@ -97,7 +103,11 @@ impl Cluster {
 
     /// Shows `visit` each partition's committed records from its offset on, for as long as it gives true.
     /// No offset may be past an open transaction, where a broker does not answer.
-    fn scan(&self, mut open: Offsets, mut visit: impl FnMut(&TopicPartition, &Record<'_>) -> bool) -> Result<Endings> {
+    pub(crate) fn scan(
+        &self,
+        mut open: Offsets,
+        mut visit: impl FnMut(&TopicPartition, &Record<'_>) -> bool,
+    ) -> Result<Endings> {
         let mut endings = Endings::new();
         for (patience, silence) in SILENCES {
             let mut attempt = || self.scan_until_silent(&mut open, &mut endings, patience, silence, &mut visit);

@@ -25,6 +25,19 @@ use crate::{RecordSchema, TopicPartition};
 /// | `key` | binary | |
 /// | `value` | binary, or a struct when decoded | Null is a tombstone |
 /// | `headers` | list of (key, value) | In their order, with repeats |
+///
+/// ```
+/// use hybrid_source_connectors::{Message, RecordSchema, RecordsBuilder};
+///
+/// let (mut builder, mut message) = (RecordsBuilder::new(&RecordSchema::default())?, Message::default());
+/// (message.key, message.value) = (Some(b"u7"), Some(br#"{"id":41}"#));
+/// builder.push(&message);
+///
+/// let records = builder.finish()?;
+/// assert_eq!(records.keys().value(0), b"u7");
+/// assert_eq!(records.records::<serde_json::Value>()?[0].value, Some(serde_json::json!({"id": 41})));
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Records(pub(crate) RecordBatch);
 

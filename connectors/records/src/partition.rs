@@ -4,6 +4,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 /// One partition of a topic, shown as `orders/2`.
+///
+/// ```
+/// assert_eq!(hybrid_source_connectors::TopicPartition::new("orders", 2).to_string(), "orders/2");
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TopicPartition {
     pub(crate) topic: Arc<str>,

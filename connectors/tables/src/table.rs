@@ -70,6 +70,11 @@ impl Table {
         })
     }
 
+    /// `Delta` or `Iceberg`.
+    pub fn format(&self) -> &'static str {
+        self.format.name()
+    }
+
     /// `locate` is shown the columns, and says which of them need bounds. Unless it `accepts_updates`, a new
     /// snapshot is refused if the table's history shows that rows were changed.
     pub fn snapshot(

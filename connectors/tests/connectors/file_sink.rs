@@ -1,14 +1,17 @@
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use hybrid_source::{Checkpoint, CheckpointStore, ErrorKind, Result, Source};
+use futures::future::BoxFuture;
+use hybrid_source::{BoxSink, Checkpoint, CheckpointStore, ErrorKind, Executor, Result, Runtime, Source};
+use hybrid_source_connectors::handoff::{DenseLog, DenseSource};
 use hybrid_source_connectors::object_store::ObjectStore;
 use hybrid_source_connectors::object_store::memory::InMemory;
 use hybrid_source_connectors::{
-    ArchiveSource, FileFormat, FileSink, FileSinkBuilder, FileSource, Layout, TimeFolders, ValueOptions,
+    ArchiveSource, FileFormat, FileSink, FileSinkBuilder, FileSource, Layout, Message, TimeFolders, ValueOptions,
 };
 use hybrid_source_testkit::doubles::{Fault, FaultyStore, Operation};
 use serde_json::{Value, json};
@@ -289,4 +292,72 @@ async fn resume_prepared(name: &str) {
     .await;
     copy(&source, sink(), state).await.unwrap();
     assert_eq!(stored(&objects).await.iter().map(|row| &row["value"]).collect::<Vec<_>>(), ["staged"]);
+}
+
+/// A day passes in five seconds.
+struct FastClock(std::time::Instant);
+
+const SPEED: u32 = 17_280;
+
+impl Runtime for FastClock {
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(task);
+    }
+
+    fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(work);
+    }
+
+    fn now(&self) -> Duration {
+        self.0.elapsed() * SPEED
+    }
+
+    fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()> {
+        Box::pin(tokio::time::sleep(duration / SPEED))
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_default_settings_a_quiet_topic_makes_at_most_300_files_a_day() {
+    /// It has a new record each minute of that clock.
+    struct Ticks(Executor);
+
+    impl DenseLog for Ticks {
+        fn identity(&self) -> String {
+            "ticks".into()
+        }
+
+        fn topic(&self) -> &str {
+            "ticks"
+        }
+
+        fn partitions(&self) -> Result<Vec<i32>> {
+            Ok(vec![0])
+        }
+
+        fn bounds(&self, _: i32) -> Result<Option<Range<i64>>> {
+            Ok(Some(0..self.0.now().as_secs() as i64 / 60))
+        }
+
+        fn read(&self, _: i32, offsets: Range<i64>, visit: &mut dyn FnMut(Message<'_>)) -> Result<()> {
+            for offset in offsets {
+                let mut message = Message::default();
+                (message.offset, message.value) = (Some(offset), Some("tick".as_bytes()));
+                visit(message);
+            }
+            Ok(())
+        }
+    }
+
+    let (clock, store) = (Executor::new(FastClock(std::time::Instant::now())), Arc::new(InMemory::new()));
+    let sink = FileSink::builder("out").store(store.clone()).format(FileFormat::JSON_LINES).build().unwrap();
+    let stream = DenseSource::new(Ticks(clock.clone())).stream().executor(clock.clone());
+    let pipeline = stream.checkpoints(CheckpointStore::new(store.clone(), "state")).sink(BoxSink::new(sink));
+    pipeline.run_until(clock.sleep(Duration::from_secs(86_400))).await.unwrap();
+
+    let names: Vec<_> = store.list(None).map_ok(|object| object.location.to_string()).try_collect().await.unwrap();
+    let files = names.iter().filter(|name| name.starts_with("out/part-")).count();
+    assert!((1..=300).contains(&files), "{files} files");
+    let rows = read_all(ArchiveSource::builder("out", Layout::columns()).store(store).build().unwrap()).await.unwrap();
+    assert!(rows.iter().map(|row| row["offset"].as_u64()).eq((0..rows.len() as u64).map(Some)));
 }

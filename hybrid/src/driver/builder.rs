@@ -16,6 +16,16 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(10);
 const MOST_READERS: usize = 1024;
 
 /// The settings of one run. [`Source::stream`] makes it.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use hybrid_source::{Result, Source, SourceStream};
+///
+/// async fn start<S: Source>(source: S) -> Result<SourceStream<S>> {
+///     source.stream().parallelism(4).checkpoints("state").checkpoint_interval(Duration::from_secs(5)).start().await
+/// }
+/// ```
 #[must_use = "call `start` to run the source"]
 pub struct SourceStreamBuilder<S: Source> {
     pub(crate) source: Arc<S>,
@@ -92,7 +102,7 @@ impl<S: Source> SourceStreamBuilder<S> {
     }
 
     /// How often [`CheckpointDue`](crate::Event::CheckpointDue) comes. The default is 10 seconds
-    /// with a store, and never without one.
+    /// with a store, and never without one. A sink may have [its own](Sink::default_interval).
     pub fn checkpoint_interval(mut self, interval: Duration) -> Self {
         self.interval = Some(interval);
         self
@@ -137,8 +147,9 @@ impl<S: Source> SourceStreamBuilder<S> {
 
     /// Writes the records to `sink`, each once, in place of handing them on as a stream.
     pub fn sink<K: Sink<Batch = S::Batch>>(mut self, sink: K) -> Pipeline<S, K> {
-        self.interval.get_or_insert(DEFAULT_INTERVAL);
-        Pipeline::new(self, sink)
+        let has_sinks_interval = self.interval.is_none() && sink.default_interval().is_some();
+        self.interval.get_or_insert(sink.default_interval().unwrap_or(DEFAULT_INTERVAL));
+        Pipeline::new(self, sink, has_sinks_interval)
     }
 
     /// Restores or creates the state, and returns the stream. With a store, the starting positions

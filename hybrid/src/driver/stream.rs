@@ -42,6 +42,22 @@ enum Phase {
 /// A running source, as a [`Stream`] of [`Event`]s. It ends after its first error.
 ///
 /// `next()` is cancel-safe. Dropping the stream stops its readers; saves already begun go on.
+///
+/// ```
+/// use futures::TryStreamExt;
+/// use hybrid_source::{Batch, Event, Result, Source, SourceStream};
+///
+/// async fn print_sizes<S: Source>(mut stream: SourceStream<S>) -> Result<()> {
+///     while let Some(event) = stream.try_next().await? {
+///         match event {
+///             Event::Batch(batch) => println!("{} records", batch.len()),
+///             Event::CheckpointDue => _ = stream.checkpoint().await?,
+///             _ => {}
+///         }
+///     }
+///     Ok(())
+/// }
+/// ```
 #[must_use = "a stream reads nothing until it is polled"]
 pub struct SourceStream<S: Source> {
     protocol: Box<Protocol<S>>,

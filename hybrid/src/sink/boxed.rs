@@ -1,5 +1,7 @@
 //! A sink whose type is known only at run time.
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -30,6 +32,7 @@ type Last<'a> = Option<&'a BoxedState>;
 
 trait AnySink<B: Batch>: Send {
     fn identity(&self) -> String;
+    fn default_interval(&self) -> Option<Duration>;
     fn check<'a>(&'a mut self, context: &'a SinkContext<B>) -> Call<'a, ()>;
     fn address(&self) -> Option<Address>;
     fn is_ahead<'a>(&'a mut self, last: Last<'a>, context: &'a SinkContext<B>) -> Call<'a, Option<String>>;
@@ -51,6 +54,10 @@ fn unbox<K: Sink>(last: Last<'_>) -> Result<Option<K::State>> {
 impl<K: Sink> AnySink<K::Batch> for K {
     fn identity(&self) -> String {
         Sink::identity(self)
+    }
+
+    fn default_interval(&self) -> Option<Duration> {
+        Sink::default_interval(self)
     }
 
     fn check<'a>(&'a mut self, context: &'a SinkContext<K::Batch>) -> Call<'a, ()> {
@@ -108,6 +115,10 @@ impl<B: Batch> Sink for BoxSink<B> {
 
     fn identity(&self) -> String {
         self.0.identity()
+    }
+
+    fn default_interval(&self) -> Option<Duration> {
+        self.0.default_interval()
     }
 
     async fn check(&mut self, context: &SinkContext<B>) -> Result<()> {

@@ -28,6 +28,58 @@ use crate::{Batch, Coverage, Encoded, Error, Executor, Result, SourceContext, St
 ///
 /// The process may die at any point, and an earlier run may still be alive. That run can save
 /// nothing more, but it may yet try to commit what it has saved.
+///
+/// ```
+/// use std::collections::BTreeMap;
+///
+/// use hybrid_source::{Result, Sink, SinkContext, Versioned};
+///
+/// /// A commit that is repeated writes the same page again.
+/// #[derive(Default)]
+/// struct Book {
+///     pages: BTreeMap<u64, Vec<String>>,
+///     open: Page,
+/// }
+///
+/// #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+/// struct Page {
+///     number: u64,
+///     lines: Vec<String>,
+/// }
+///
+/// impl Versioned for Page {
+///     const KIND: &'static str = "page";
+/// }
+///
+/// impl Sink for Book {
+///     type Batch = Vec<String>;
+///     type State = Page;
+///
+///     fn identity(&self) -> String {
+///         "book".into()
+///     }
+///
+///     async fn open(&mut self, last: Option<&Page>, _: &SinkContext<Vec<String>>) -> Result<()> {
+///         self.open = Page { number: last.map_or(0, |page| page.number + 1), lines: Vec::new() };
+///         Ok(())
+///     }
+///
+///     async fn write(&mut self, lines: Vec<String>) -> Result<()> {
+///         self.open.lines.extend(lines);
+///         Ok(())
+///     }
+///
+///     async fn prepare(&mut self) -> Result<Page> {
+///         let next = Page { number: self.open.number + 1, lines: Vec::new() };
+///         Ok(std::mem::replace(&mut self.open, next))
+///     }
+///
+///     async fn commit(&mut self, page: &Page) -> Result<()> {
+///         self.pages.insert(page.number, page.lines.clone());
+///         Ok(())
+///     }
+/// }
+/// ```
 pub trait Sink: Send + 'static {
     /// What it writes.
     type Batch: Batch;
@@ -37,6 +89,11 @@ pub trait Sink: Send + 'static {
     /// Names the output, such as `files out/orders`. A checkpoint made under another identity is
     /// refused, so leave out whatever may change between runs, and all secrets.
     fn identity(&self) -> String;
+
+    /// The time between checkpoints that suits it, for a run that sets none. `None` stands for 10 seconds.
+    fn default_interval(&self) -> Option<Duration> {
+        None
+    }
 
     /// Fails early if the output cannot be used. An earlier run is not fenced yet, so change nothing.
     fn check(&mut self, _context: &SinkContext<Self::Batch>) -> impl Future<Output = Result<()>> + Send {

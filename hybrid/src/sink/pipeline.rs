@@ -10,7 +10,8 @@ use super::session::{Ending, Session, Stop};
 use super::{Sink, SinkContext};
 use crate::driver::sections;
 use crate::{
-    Backlog, Batch, Checkpoint, Error, Executor, Result, Source, SourceContext, SourceStreamBuilder, SplitId, Switch,
+    Backlog, Batch, Boundedness, Checkpoint, Error, Executor, Result, Source, SourceContext, SourceStreamBuilder,
+    SplitId, Switch,
 };
 
 pub(super) type Transform<B> = Arc<dyn Fn(B) -> Result<B> + Send + Sync>;
@@ -71,11 +72,12 @@ pub struct Pipeline<S: Source, K> {
     pub(super) sink: K,
     pub(super) transform: Option<Transform<S::Batch>>,
     pub(super) observer: Option<Observer<S::Batch>>,
+    has_sinks_interval: bool,
 }
 
 impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
-    pub(crate) fn new(settings: SourceStreamBuilder<S>, sink: K) -> Self {
-        Self { settings, sink, transform: None, observer: None }
+    pub(crate) fn new(settings: SourceStreamBuilder<S>, sink: K, has_sinks_interval: bool) -> Self {
+        Self { settings, sink, transform: None, observer: None, has_sinks_interval }
     }
 
     /// Changes each batch, after any earlier transform. Batches are changed in parallel and written
@@ -122,6 +124,12 @@ impl<S: Source, K: Sink<Batch = S::Batch>> Pipeline<S, K> {
             Either::Left((claimed, _)) => claimed?,
             Either::Right(_) => return Ok(Ending::Stopped),
         };
+        if self.has_sinks_interval && self.settings.source.boundedness() == Boundedness::Unbounded {
+            let seconds = context.interval().as_secs();
+            tracing::info!(
+                "output appears at each checkpoint: every {seconds} seconds by default, and at a clean stop"
+            );
+        }
         let (executor, mut backoff) = (context.executor().clone(), self.settings.backoff());
         loop {
             context.claim = journal.number;

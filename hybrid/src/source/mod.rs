@@ -34,6 +34,21 @@ pub type StateOf<S> = <<S as Source>::Enumerator as SplitEnumerator>::State;
 ///
 /// The async methods may do I/O, and must be safe to repeat. The types' [`Versioned`](crate::Versioned)
 /// implementations are their serializers.
+///
+/// ```
+/// use futures::TryStreamExt;
+/// use hybrid_source::{Batch, Event, Result, Source};
+///
+/// async fn count(source: impl Source) -> Result<usize> {
+///     let (mut stream, mut records) = (source.stream().start().await?, 0);
+///     while let Some(event) = stream.try_next().await? {
+///         if let Event::Batch(batch) = event {
+///             records += batch.len();
+///         }
+///     }
+///     Ok(records)
+/// }
+/// ```
 pub trait Source: Sized + Send + Sync + 'static {
     /// What the readers emit.
     type Batch: Batch;

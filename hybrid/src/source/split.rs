@@ -6,6 +6,26 @@ use serde::{Deserialize, Serialize};
 use crate::{Outlook, Versioned};
 
 /// A unit of work, such as a file or a partition, with the position reached in it.
+///
+/// ```
+/// use hybrid_source::{Split, SplitId, Versioned};
+///
+/// #[derive(Clone, serde::Serialize, serde::Deserialize)]
+/// struct Bookmark {
+///     book: String,
+///     next_line: usize,
+/// }
+///
+/// impl Versioned for Bookmark {
+///     const KIND: &'static str = "bookmark";
+/// }
+///
+/// impl Split for Bookmark {
+///     fn id(&self) -> SplitId {
+///         self.book.clone().into()
+///     }
+/// }
+/// ```
 pub trait Split: Versioned + Clone {
     /// Tells it from the source's other splits. It stays the same as the position moves.
     fn id(&self) -> SplitId;

@@ -5,7 +5,7 @@ mod select;
 mod supervised;
 
 use std::convert::Infallible;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -24,9 +24,6 @@ use select::Shown;
 use tracing::Instrument;
 
 use crate::{Changelog, Query, Session, Statement};
-
-/// One byte past this is enough for the script to be refused.
-const MOST_BYTES: u64 = 4 << 20;
 
 /// Runs SQL over history and the live stream as one table.
 #[derive(Parser)]
@@ -98,7 +95,8 @@ async fn execute(session: Session, arguments: &Arguments, bar: &ProgressBar) -> 
 
 /// Every statement is planned before the first runs.
 fn plan(session: Session, arguments: &Arguments) -> hybrid_source::Result<Vec<Statement>> {
-    let script = read(&arguments.script).map_err(|error| Error::config(format!("cannot read the script: {error}")))?;
+    let script = hybrid_source_records::text::read_argument(&arguments.script)
+        .map_err(|error| Error::config(format!("cannot read the script: {error}")))?;
     let mut session = session.base(arguments.script.parent().unwrap_or(Path::new("")));
     if let Some(threads) = arguments.supervision.parallelism {
         session.plan(&format!("SET 'parallelism.default' = '{threads}'"))?;
@@ -132,12 +130,6 @@ fn plan(session: Session, arguments: &Arguments) -> hybrid_source::Result<Vec<St
         }
     }
     Ok(statements)
-}
-
-fn read(script: &Path) -> std::io::Result<String> {
-    let file: Box<dyn Read> =
-        if script == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(script)?) };
-    std::io::read_to_string(encoding_rs_io::DecodeReaderBytes::new(file).take(MOST_BYTES + 1))
 }
 
 /// Gives the exit code if it was stopped.

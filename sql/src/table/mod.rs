@@ -41,6 +41,16 @@ type MakeSource = dyn Fn(ValueOptions) -> Result<HybridSource<Records>> + Send +
 type Tune = dyn Fn(Watermarks<Records>) -> Watermarks<Records> + Send + Sync;
 
 /// A table over any source or chain of [`Records`], for a [`Catalog`].
+///
+/// ```
+/// use hybrid_source_connectors::FileSource;
+/// use hybrid_source_sql::{Session, Table};
+///
+/// let lines = Table::new("text STRING", |value| FileSource::builder("books").value(value).build())?;
+/// let mut session = Session::new().catalog(move |name: &str| Ok((name == "lines").then(|| lines.clone())));
+/// assert!(session.query("SELECT text FROM lines")?.is_bounded());
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Table {

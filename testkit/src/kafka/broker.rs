@@ -11,6 +11,14 @@ use super::real::Real;
 use super::{ApiKey, BrokerOptions, ErrorCode, Topic, must};
 
 /// A handle to a broker. One that is not shared stops when its last handle and topic are dropped.
+///
+/// ```
+/// use hybrid_source_testkit::kafka::{Broker, Record};
+///
+/// let topic = Broker::embedded().topic("orders", 1);
+/// topic.produce([Record::new(0, "paid")]);
+/// assert_eq!(topic.bounds(0), 0..1);
+/// ```
 #[derive(Clone)]
 pub struct Broker {
     address: Arc<str>,

@@ -149,6 +149,10 @@ impl Catalog {
             return Ok(catalog);
         }
         let (files, index) = archive.list_with_index()?;
+        Self::of_files(archive, schema, files, index)
+    }
+
+    pub(super) fn of_files(archive: &Archive, schema: &RecordSchema, files: Vec<Entry>, index: Index) -> Result<Self> {
         let mut catalog = Self { files, index, ..Self::default() };
         if archive.layout.has_side_files() {
             catalog.attach_sides();

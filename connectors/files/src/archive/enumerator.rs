@@ -3,18 +3,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hybrid_source::{
-    Backlog, Encoded, EnumeratorContext, Outlook, QueueEnumerator, QueueState, ReaderId, Result, SourceContext,
-    SplitEnumerator, SplitId, StateError, Unread, Versioned,
+    Backlog, EnumeratorContext, Error, Outlook, QueueEnumerator, ReaderId, Result, SourceContext, SplitEnumerator,
+    SplitId, Unread,
 };
-use hybrid_source_handoff::{Cut, Gap, Handover, Landmarks, as_time, check_files};
+use hybrid_source_handoff::{Cut, Gap, Handover, as_time, check_files};
 use hybrid_source_records::{Records, TopicPartition};
-use serde::{Deserialize, Serialize};
 
 use super::Archive;
 use super::catalog::Catalog;
 use super::position::Start;
 use super::split::{ArchiveSplit, Cursor};
-use super::table::TableState;
+use super::state::ArchiveState;
 
 /// Gives each reader that asks the next partition. With watermarks, it deals them all at once.
 pub struct ArchiveEnumerator {
@@ -25,79 +24,7 @@ pub struct ArchiveEnumerator {
     is_restored: bool,
     live_from: i64,
     has_watermarks: bool,
-}
-
-/// The partitions that no reader has taken yet, and the positions that pass through unchanged.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ArchiveState {
-    queue: QueueState,
-    carried: Handover,
-    /// A partition that had finished is listed once more before a gap is named, as the archiver may have added files.
-    is_restored: bool,
-    /// How early Kafka's records may be, in the partitions that no split stands for.
-    live_from: i64,
-    landmarks: Landmarks,
-    /// At the last listing, the folder's index had every file, and all were there.
-    pub(super) is_indexed: bool,
-    /// The offsets that finished splits have given without a gap.
-    pub(super) finished: Vec<(TopicPartition, Range<i64>)>,
-    pub(super) table: Option<TableState>,
-}
-
-impl Versioned for ArchiveState {
-    const KIND: &'static str = "archive-enumerator";
-    const VERSION: u32 = 2;
-
-    fn migrate(stored: &Encoded) -> Result<Self, StateError> {
-        let StateV1 { queue, carried, is_restored, live_from } = stored.decode()?;
-        let (landmarks, finished) = Default::default();
-        Ok(Self { queue, carried, is_restored, live_from, landmarks, is_indexed: false, finished, table: None })
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-struct StateV1 {
-    queue: QueueState,
-    carried: Handover,
-    is_restored: bool,
-    live_from: i64,
-}
-
-impl Versioned for StateV1 {
-    const KIND: &'static str = ArchiveState::KIND;
-}
-
-impl ArchiveState {
-    /// The splits that no reader has.
-    pub fn waiting(&self) -> Result<Vec<ArchiveSplit>> {
-        Ok(QueueEnumerator::restore(self.queue.clone())?.splits().cloned().collect())
-    }
-
-    /// The offset after the last record of each partition that has been read to its end, where that is known.
-    pub fn finished_ends(&self) -> impl Iterator<Item = (TopicPartition, i64)> {
-        self.finished.iter().map(|(partition, offsets)| (partition.clone(), offsets.end))
-    }
-
-    /// The cut of every partition. `finished` are the splits that the source has read.
-    pub fn cuts(&self, finished: &[ArchiveSplit]) -> Vec<Cut> {
-        let mut cuts: Vec<_> =
-            self.carried.cuts.iter().chain(finished.iter().flat_map(ArchiveSplit::cuts)).cloned().collect();
-        if self.is_restored {
-            cuts.iter_mut().for_each(|cut| cut.bounds.returned_from = None);
-        }
-        cuts.sort_by(|a, b| a.partition.cmp(&b.partition));
-        cuts
-    }
-
-    /// Whether Kafka has handed back.
-    pub(super) fn is_returning(&self) -> bool {
-        self.carried.stop_rule.is_some()
-    }
-
-    /// All that the next source needs. `finished` are the splits that the source has read.
-    pub fn handover(&self, finished: &[ArchiveSplit]) -> Handover {
-        Handover { cuts: self.cuts(finished), landmarks: self.landmarks.clone(), ..self.carried.clone() }
-    }
+    ended_at: Option<String>,
 }
 
 impl ArchiveEnumerator {
@@ -176,14 +103,30 @@ impl ArchiveEnumerator {
         };
         let (queue, live_from) = (QueueEnumerator::new(groups.into_values().map(split)), as_time(live_from));
         let (archive, has_watermarks) = (archive.clone(), run.has_watermarks());
-        Ok(Self { archive, finished: Vec::new(), queue, carried, is_restored: false, live_from, has_watermarks })
+        Ok(Self {
+            archive,
+            finished: Vec::new(),
+            queue,
+            carried,
+            is_restored: false,
+            live_from,
+            has_watermarks,
+            ended_at: None,
+        })
     }
 
     pub(super) fn restore(archive: &Arc<Archive>, state: ArchiveState, run: &SourceContext<Records>) -> Result<Self> {
-        let ArchiveState { queue, carried, live_from, landmarks, finished, .. } = state;
+        let ArchiveState { queue, carried, live_from, landmarks, finished, ended_at, .. } = state;
+        // A source that follows goes on from wherever each partition has ended.
+        if let Some(earlier) = ended_at.as_ref().filter(|stop| **stop != archive.stop.rule() && !run.is_followed()) {
+            return Err(Error::config(format!(
+                "the archive's `stop` has changed since a partition ended at {earlier}"
+            ))
+            .with_help("set it to that again; to read on, run a new job that has it as its `start`"));
+        }
         let (queue, carried) = (QueueEnumerator::restore(queue)?, Handover { landmarks, ..carried });
         let (archive, has_watermarks) = (archive.clone(), run.has_watermarks());
-        Ok(Self { archive, finished, queue, carried, is_restored: true, live_from, has_watermarks })
+        Ok(Self { archive, finished, queue, carried, is_restored: true, live_from, has_watermarks, ended_at })
     }
 
     /// The largest go first, each to the reader that has least.
@@ -248,6 +191,7 @@ impl SplitEnumerator for ArchiveEnumerator {
 
     fn handle_finished_split(&mut self, split: ArchiveSplit, _: &mut EnumeratorContext<Self>) -> Result<()> {
         self.finished.extend(split.unbroken_offsets());
+        self.ended_at = Some(self.archive.stop.rule());
         Ok(())
     }
 
@@ -265,6 +209,7 @@ impl SplitEnumerator for ArchiveEnumerator {
             is_indexed: self.archive.catalog().is_ok_and(|catalog| catalog.is_indexed),
             finished: self.finished.clone(),
             table: self.archive.table_state(),
+            ended_at: self.ended_at.clone(),
         })
     }
 

@@ -19,9 +19,18 @@ const SECOR: &str =
     r"(?P<topic>[^/=]+)/(?:[^/=]+=[^/]*/)*[0-9]+_(?P<partition>[0-9]+)_(?P<first>[0-9]{20})(?:\.[^/]*)?$";
 
 /// How an archiver names its files, and so what their offsets mean.
+///
+/// ```
+/// use hybrid_source_connectors::{ArchiveSource, Layout};
+///
+/// let history = ArchiveSource::builder("lake/orders", "aiven".parse::<Layout>()?).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Layout {
     archiver: Archiver,
+    /// Whose rows the files have. It differs only for a pattern of the user's own.
+    writer: Archiver,
     patterns: Vec<Regex>,
 }
 
@@ -108,7 +117,20 @@ impl Layout {
         if !has("partition") {
             return Err(Error::config("the layout's pattern needs the group (?P<partition>...)"));
         }
-        Ok(Self { archiver: Archiver::Custom, patterns: vec![pattern] })
+        Ok(Self { archiver: Archiver::Custom, writer: Archiver::Custom, patterns: vec![pattern] })
+    }
+
+    /// For a [`custom`](Self::custom) layout: the rows are as that other layout's archiver writes them.
+    ///
+    /// ```
+    /// use hybrid_source_connectors::Layout;
+    ///
+    /// let layout = Layout::custom(r"(?P<partition>\d+)/(?P<first>\d+)\.gz$")?.with_rows_of(&Layout::aiven());
+    /// # Ok::<(), hybrid_source::Error>(())
+    /// ```
+    #[must_use]
+    pub fn with_rows_of(self, other: &Self) -> Self {
+        if self.archiver == Archiver::Custom { Self { writer: other.writer, ..self } } else { self }
     }
 
     fn of(archiver: Archiver) -> Self {
@@ -121,6 +143,7 @@ impl Layout {
         };
         Self {
             archiver,
+            writer: archiver,
             patterns: patterns
                 .iter()
                 .map(|pattern| Regex::new(pattern).expect("the patterns above are valid"))
@@ -132,7 +155,8 @@ impl Layout {
         self.archiver == Archiver::Columns
     }
 
-    pub(super) fn has_names(&self) -> bool {
+    /// Whether it goes by the files' names, and not only by their rows.
+    pub fn has_names(&self) -> bool {
         !self.patterns.is_empty()
     }
 
@@ -143,7 +167,7 @@ impl Layout {
 
     /// The format that all its files have, whatever their names.
     pub(super) fn format(&self) -> Option<FileFormat> {
-        (self.archiver == Archiver::Console).then_some(FileFormat::CONSOLE)
+        (self.writer == Archiver::Console).then_some(FileFormat::CONSOLE)
     }
 
     pub(super) fn has_side_files(&self) -> bool {
@@ -151,7 +175,7 @@ impl Layout {
     }
 
     pub(super) fn wrapping(&self) -> Wrapping {
-        match self.archiver {
+        match self.writer {
             Archiver::Columns | Archiver::Kcat | Archiver::Console => Wrapping::None,
             Archiver::Confluent => Wrapping::Confluent,
             Archiver::Custom => Wrapping::Custom,
@@ -161,10 +185,22 @@ impl Layout {
         }
     }
 
+    /// The part of a path that its patterns are about.
+    fn named_part<'a>(&self, path: &'a str) -> &'a str {
+        match (self.archiver, path.rsplit_once('/')) {
+            (Archiver::Confluent | Archiver::Aiven, Some((_, file))) => file,
+            _ => path,
+        }
+    }
+
+    /// Quicker than `parse`, which also refuses numbers that are out of range.
+    pub(super) fn fits(&self, path: &str) -> bool {
+        self.patterns.iter().any(|pattern| pattern.is_match(self.named_part(path)))
+    }
+
     /// `path` includes the archive's root, and `below_root` does not.
     pub(super) fn parse<'a>(&self, path: &'a str, below_root: &str) -> Option<Name<'a>> {
-        let (folders, file) = path.rsplit_once('/').unwrap_or(("", path));
-        let text = if matches!(self.archiver, Archiver::Confluent | Archiver::Aiven) { file } else { path };
+        let (folders, text) = (path.rsplit_once('/').map_or("", |(folders, _)| folders), self.named_part(path));
         let (index, groups) =
             self.patterns.iter().enumerate().find_map(|(index, pattern)| Some((index, pattern.captures(text)?)))?;
         let number = |group| {
@@ -213,7 +249,7 @@ impl Layout {
     pub(super) fn misfit(&self, path: &str) -> Error {
         let other_way = match self.archiver {
             Archiver::Aiven => {
-                "a template with {{key}} is a snapshot and cannot be cut; for any other, give the layout as a pattern"
+                "a template with {{key}} is a snapshot and cannot be cut; for any other, give the layout as a pattern with rows = \"aiven\""
             }
             _ => {
                 "use layout = \"columns\" if the rows have offsets, give the layout as a pattern, or leave the file out with a wildcard in the url"
@@ -241,7 +277,8 @@ impl FromStr for Layout {
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.archiver, &self.patterns[..]) {
-            (Archiver::Custom, [pattern]) => pattern.fmt(f),
+            (Archiver::Custom, [pattern]) if self.writer == Archiver::Custom => pattern.fmt(f),
+            (Archiver::Custom, [pattern]) => write!(f, "{pattern} with the rows of {}", Self::of(self.writer)),
             (archiver, _) => f.write_str(&format!("{archiver:?}").to_lowercase()),
         }
     }

@@ -20,6 +20,7 @@ mod layout;
 mod listed;
 mod loader;
 mod merge;
+mod overview;
 mod pieces;
 mod position;
 mod reader;
@@ -30,6 +31,7 @@ mod skipping;
 mod slices;
 mod sorter;
 mod split;
+mod state;
 mod table;
 mod values;
 mod window;
@@ -39,7 +41,7 @@ use std::sync::{Arc, Mutex};
 
 pub use builder::ArchiveSourceBuilder;
 use catalog::{Catalog, Segment};
-pub use enumerator::{ArchiveEnumerator, ArchiveState};
+pub use enumerator::ArchiveEnumerator;
 use hybrid_source::{
     Address, Boundedness, Coverage, Error, ErrorKind, Result, Source, SourceContext, SourceReaderBase, StoredSource,
 };
@@ -48,10 +50,12 @@ use hybrid_source_records::blocking::unblock;
 use hybrid_source_records::{RecordSchema, Records, TopicPartition, ValueOptions};
 pub use layout::Layout;
 use listed::Listed;
+pub use overview::{Holding, Naming, Overview, OverviewRequest};
 pub use position::{ArchiveStart, ArchiveStop};
 pub use slices::Listing;
 pub use split::ArchiveSplit;
 use split::Until;
+pub use state::ArchiveState;
 pub use window::{Span, Window};
 
 use crate::ReadOptions;

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use hybrid_source_handoff::Handover;
 use hybrid_source_records::TopicPartition;
+use hybrid_source_records::time::show_millis;
 
 /// Where an [`ArchiveSource`](crate::ArchiveSource) begins, inclusive.
 #[derive(Debug, Clone, Default)]
@@ -60,6 +61,13 @@ pub struct ArchiveStop {
 impl ArchiveStop {
     pub(super) fn is_set(&self) -> bool {
         self.time.is_some() || !self.offsets.is_empty()
+    }
+
+    /// Stored in checkpoints, to tell whether the setting has changed.
+    pub(super) fn rule(&self) -> String {
+        let offsets = self.offsets.iter().map(|(partition, offset)| format!("{partition}:{offset}"));
+        let parts: Vec<_> = self.time.map(show_millis).into_iter().chain(offsets).collect();
+        if parts.is_empty() { "latest".into() } else { parts.join(",") }
     }
 
     /// Each partition's first record stamped at or after this time, in milliseconds since 1970.

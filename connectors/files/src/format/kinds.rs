@@ -110,6 +110,12 @@ impl FromStr for FileFormat {
 
 impl fmt::Debug for FileFormat {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for FileFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0 {
             Kind::Parquet => "parquet",
             Kind::JsonLines => "jsonl",

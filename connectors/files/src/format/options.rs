@@ -7,6 +7,14 @@ use super::FileFormat;
 use super::shape::{ROLES, Role};
 
 /// How to read a source's files. The defaults suit files with Spark's column names.
+///
+/// ```
+/// use hybrid_source_connectors::{FileFormat, FileSource, ReadOptions};
+///
+/// let read = ReadOptions::new().format(FileFormat::CSV).column("partition", "part").column("offset", "pos");
+/// let history = FileSource::builder("export").read(read).build()?;
+/// # Ok::<(), hybrid_source::Error>(())
+/// ```
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct ReadOptions {

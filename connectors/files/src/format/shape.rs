@@ -61,7 +61,7 @@ pub(super) struct Shape {
     counts_millis: bool,
     /// The `topic` column may be a field of the messages, which shows if it is not the topic in the file's name.
     pub(super) doubts_topic: bool,
-    is_kcat: bool,
+    pub(super) is_kcat: bool,
     /// The value's fields, as far as the file's first rows show them.
     own_fields: Vec<String>,
 }

@@ -13,6 +13,7 @@ mod state;
 mod time_folders;
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use arrow::datatypes::{Schema, SchemaRef};
 pub use builder::FileSinkBuilder;
@@ -32,8 +33,11 @@ pub use time_folders::TimeFolders;
 use crate::index::Shares;
 use crate::{FileSource, ReadOptions};
 
+/// Each checkpoint ends a file, so a quiet topic makes at most 288 a day.
+const INTERVAL: Duration = Duration::from_secs(300);
+
 /// Writes Parquet or JSON lines, each record once. A file has a hidden name until its checkpoint is
-/// saved. The folder is an archive with [`Layout::columns`](crate::Layout::columns), whose index shows
+/// saved, by default every five minutes and at a clean stop. The folder is an archive with [`Layout::columns`](crate::Layout::columns), whose index shows
 /// that nothing is missing from it.
 ///
 /// ```
@@ -187,6 +191,10 @@ impl Sink for FileSink {
 
     fn identity(&self) -> String {
         format!("files {}", self.settings.place.name)
+    }
+
+    fn default_interval(&self) -> Option<Duration> {
+        Some(INTERVAL)
     }
 
     async fn check(&mut self, context: &SinkContext<Records>) -> Result<()> {

@@ -15,18 +15,37 @@ use hybrid_source_stores::{UNREADABLE, store_error};
 
 const UNFINISHED: [&str; 6] = [".tmp", ".crc", ".inprogress", ".partial", "._COPYING_", "_$folder$"];
 
+#[derive(Clone, Copy)]
+struct Limit<'a> {
+    most: usize,
+    is_wanted: &'a (dyn Fn(&Entry) -> bool + Sync),
+}
+
+const ALL: Limit<'static> = Limit { most: usize::MAX, is_wanted: &|_| true };
+
 impl Store {
     /// The data files in order of path, with digits compared as numbers.
     pub(crate) fn list(&self) -> Result<Vec<Entry>> {
         self.list_with_indexes().map(|(entries, _)| entries)
     }
 
+    /// At most so many data files, in no order, and whatever logs or manifests say of them.
+    pub(crate) fn list_some(&self, most: usize) -> Result<Vec<Entry>> {
+        let is_wanted = |entry: &Entry| self.only.is_some() || (is_data(&entry.path) && self.is_selected(&entry.path));
+        let limit = Limit { most, is_wanted: &is_wanted };
+        match &self.backend {
+            Backend::Local(root) => self.list_local(root, limit, &mut false),
+            Backend::Objects(store, prefix) => block_on(list_objects(store, prefix, limit))?,
+        }
+        .map_err(|error| error.context(format!("cannot list {}", self.name(""))))
+    }
+
     /// Also the folders that have a sink's index. Each is empty, or ends in `/`.
     pub(crate) fn list_with_indexes(&self) -> Result<(Vec<Entry>, BTreeSet<String>)> {
         let mut has_links = false;
         let mut entries = match &self.backend {
-            Backend::Local(root) => self.list_local(root, &mut has_links),
-            Backend::Objects(store, prefix) => block_on(list_objects(store, prefix))?,
+            Backend::Local(root) => self.list_local(root, ALL, &mut has_links),
+            Backend::Objects(store, prefix) => block_on(list_objects(store, prefix, ALL))?,
         }
         .map_err(|error| error.context(format!("cannot list {}", self.name(""))))?;
         let indexed = entries.iter().filter_map(|entry| Some(logs::around(&entry.path, index::FOLDER)?.0));
@@ -53,8 +72,8 @@ impl Store {
         let entries = match &self.backend {
             _ if self.only.is_some() => Ok(Vec::new()),
             Backend::Local(root) if !root.join(&folder).is_dir() => Ok(Vec::new()),
-            Backend::Local(root) => self.list_local(&root.join(&folder), &mut false),
-            Backend::Objects(store, prefix) => block_on(list_objects(store, &join(prefix, &folder)?))?,
+            Backend::Local(root) => self.list_local(&root.join(&folder), ALL, &mut false),
+            Backend::Objects(store, prefix) => block_on(list_objects(store, &join(prefix, &folder)?, ALL))?,
         };
         let entries = entries.map_err(|error| error.context(format!("cannot list {}", self.name(&folder))))?;
         Ok(entries
@@ -95,7 +114,7 @@ impl Store {
     }
 
     /// object_store's own listing would hide names that end in `#` and digits.
-    fn list_local(&self, root: &Path, has_links: &mut bool) -> Result<Vec<Entry>> {
+    fn list_local(&self, root: &Path, limit: Limit<'_>, has_links: &mut bool) -> Result<Vec<Entry>> {
         let root = Path::new(".").join(root);
         let start = self.only.as_ref().map_or(root.clone(), |name| root.join(name));
         if !start.exists() {
@@ -127,13 +146,12 @@ impl Store {
                     .ok_or_else(|| Error::failed(format!("the name of {} is not UTF-8", found.path().display())))?;
                 let path = path.replace(std::path::MAIN_SEPARATOR, "/").into();
                 let modified = metadata.modified().map_or(0, |time| DateTime::<Utc>::from(time).timestamp_millis());
-                entries.push(Entry {
-                    path,
-                    size: metadata.len(),
-                    version: local_version(&metadata),
-                    modified,
-                    table: None,
-                });
+                let version = local_version(&metadata);
+                let entry = Entry { path, size: metadata.len(), version, modified, table: None };
+                entries.extend(Some(entry).filter(limit.is_wanted));
+            }
+            if entries.len() == limit.most {
+                break;
             }
         }
         Ok(entries)
@@ -154,7 +172,7 @@ fn keep_each_file_once(root: &Path, entries: &mut Vec<Entry>) {
     });
 }
 
-async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath) -> Result<Vec<Entry>> {
+async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath, limit: Limit<'_>) -> Result<Vec<Entry>> {
     let entry = |meta: object_store::ObjectMeta| {
         let path = meta.location.as_ref().strip_prefix(prefix.as_ref()).unwrap_or_default().trim_start_matches('/');
         Entry {
@@ -165,8 +183,11 @@ async fn list_objects(store: &dyn ObjectStore, prefix: &ObjectPath) -> Result<Ve
             table: None,
         }
     };
-    let listed = store.list(Some(prefix)).map_ok(entry).try_filter(|entry| std::future::ready(!entry.path.is_empty()));
-    let mut entries: Vec<_> = listed.try_collect().await.map_err(|error| store_error(&error))?;
+    let listed = store
+        .list(Some(prefix))
+        .map_ok(entry)
+        .try_filter(|entry| std::future::ready(!entry.path.is_empty() && (limit.is_wanted)(entry)));
+    let mut entries: Vec<_> = listed.take(limit.most).try_collect().await.map_err(|error| store_error(&error))?;
     if entries.is_empty() && !prefix.as_ref().is_empty() {
         match store.head(prefix).await {
             Ok(meta) => entries.extend(Some(entry(meta)).filter(|entry| entry.size > 0)),

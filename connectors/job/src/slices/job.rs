@@ -43,6 +43,7 @@ fn unfit(what: &str, help: &str) -> Error {
 impl SlicedJob {
     /// `schema` is an earlier one's [`schema_json`](Self::schema_json). Without it the data is sampled, which blocks.
     pub fn new(job: &Job, schema: Option<&str>) -> Result<Self> {
+        job.refuse_relative_times(&["start", "stop"], "Spark")?;
         let (archive, live) = sources(job)?;
         let sliced = Self::of_sources(archive, live, schema)?;
         Ok(Self { retry_for: job.retry_for.unwrap_or(RETRY_FOR), ..sliced })

@@ -56,6 +56,7 @@ impl Job {
         let (Some(sink), Some(store)) = (self.sink(), self.checkpoints().cloned()) else {
             return Err(Error::config("only a job with a [sink] and a [checkpoint] can be verified"));
         };
+        self.refuse_relative_times(&["start"], "verify")?;
         let (recipe, sources, identity) = (self.recipe.clone(), self.sources.clone(), self.source.identity());
         let (abandon, name) = (Abandon(Arc::default()), self.name().to_owned());
         let is_abandoned = abandon.0.clone();

@@ -64,11 +64,12 @@ pub(crate) fn with_ids_in_front(values: &BinaryArray, headers: &ListArray) -> Op
 }
 
 /// The values without their prefixes. JSON begins with neither 0 nor 1, so one that has none stays as it is.
-pub(crate) fn without_ids(values: &BinaryArray) -> BinaryArray {
+pub fn without_ids(values: &BinaryArray) -> BinaryArray {
     values.iter().map(|value| value.map(without_id)).collect()
 }
 
-pub(crate) fn without_id(value: &[u8]) -> &[u8] {
+/// The same for one value.
+pub fn without_id(value: &[u8]) -> &[u8] {
     SchemaId::split(value).map_or(value, |(_, rest)| rest)
 }
 

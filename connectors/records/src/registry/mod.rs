@@ -11,6 +11,12 @@ pub(crate) use cache::SchemaCache;
 pub(crate) use client::Registered;
 
 /// A schema registry that speaks Confluent's HTTP API.
+///
+/// ```
+/// use hybrid_source_connectors::{Registry, ValueOptions};
+///
+/// let value = ValueOptions::avro_registry(Registry::new("http://127.0.0.1:8081").login("backfill", "secret"));
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Registry {
     url: String,

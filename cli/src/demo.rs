@@ -1,10 +1,7 @@
 //! The main job with nothing to set up. A consumer keeps its count and the job's checkpoint in one
 //! commit, crashes during the backfill and again after the switch, and still counts each order once.
 
-mod shop;
-
 use std::io::Write;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,8 +9,8 @@ use futures::TryStreamExt;
 use hybrid_source::{Event, Source};
 use hybrid_source_connectors::{FileSource, KafkaSource};
 use hybrid_source_shell::exit::Exit;
+use hybrid_source_shell::shop::{self, PARTITIONS, Shop, TOPIC};
 use indicatif::HumanCount;
-use shop::{Shop, TOPIC};
 
 const ARCHIVED: i64 = 20_000;
 const WRITTEN_BEFORE: i64 = 26_000;
@@ -49,28 +46,34 @@ fn number(count: impl TryInto<u64>) -> HumanCount {
     HumanCount(count.try_into().unwrap_or_default())
 }
 
+fn evenly(orders: i64) -> [i64; PARTITIONS] {
+    [orders / PARTITIONS as i64; PARTITIONS]
+}
+
 pub(crate) async fn run() -> Result<Exit> {
-    let (folder, shop) = (tempfile::tempdir()?, Arc::new(Shop::open()?));
-    shop.sell(0..WRITTEN_BEFORE)?;
-    let files = shop::archive(&folder.path().join("archive"), ARCHIVED)?;
+    let (folder, mut shop) = (tempfile::tempdir()?, Shop::open()?);
+    shop.sell(evenly(WRITTEN_BEFORE))?;
+    let files = shop::write_archive(&folder.path().join("archive"), evenly(ARCHIVED), 500)?;
     say(format!(
         "An embedded Kafka broker holds {} orders. The first {} are also in {files} files.",
         number(WRITTEN_BEFORE),
         number(ARCHIVED)
     ))?;
     say(format!("A producer writes {} more while the job runs.", number(ORDERS - WRITTEN_BEFORE)))?;
-    let live_shop = shop.clone();
+    let brokers = shop.brokers.clone();
+    // The shop comes back, since the broker ends with it.
     let producer = std::thread::spawn(move || {
-        (WRITTEN_BEFORE..ORDERS).step_by(200).try_for_each(|id| {
+        for _ in (WRITTEN_BEFORE..ORDERS).step_by(200) {
             std::thread::sleep(Duration::from_millis(50));
-            live_shop.sell(id..id + 200)
-        })
+            shop.sell(evenly(200))?;
+        }
+        anyhow::Ok(shop)
     });
 
     let mut tally = Tally(Vec::new());
     for (run, (readers, crash_at)) in (1..).zip(RUNS) {
         say(format!("\nRun {run}, with parallelism {readers}"))?;
-        tally = tokio::time::timeout(Duration::from_secs(120), consume(&shop, folder.path(), readers, crash_at))
+        tally = tokio::time::timeout(Duration::from_secs(120), consume(&brokers, folder.path(), readers, crash_at))
             .await
             .context("orders stopped arriving")??;
     }
@@ -87,9 +90,9 @@ pub(crate) async fn run() -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn consume(shop: &Shop, folder: &std::path::Path, readers: usize, crash_at: Option<usize>) -> Result<Tally> {
+async fn consume(brokers: &str, folder: &std::path::Path, readers: usize, crash_at: Option<usize>) -> Result<Tally> {
     let history = FileSource::builder(folder.join("archive").to_string_lossy()).build()?;
-    let live = KafkaSource::builder(&shop.brokers).topic(TOPIC).build()?;
+    let live = KafkaSource::builder(brokers).topic(TOPIC).build()?;
     let mut stream =
         history.then_kafka(live).stream().parallelism(readers).checkpoints(folder.join("state")).start().await?;
     let mut tally = stream.attached("tally")?.unwrap_or(Tally(vec![0; ORDERS as usize]));
