@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -51,6 +51,16 @@ pub(crate) fn run(task: &Task) -> Result<Report> {
     let steady_rate = task.records as f64 / started.elapsed().as_secs_f64();
     ensure!(status.success(), "{command:?} failed");
     Ok(Report { steady_rate, peak_kilobytes: peak_of_children(), ..Report::default() })
+}
+
+/// The time of the whole process, whose offsets must add up to the task's records.
+pub(crate) fn inspect(task: &Task) -> Result<Duration> {
+    let (mut command, started) = (Command::new(std::env::current_exe()?), Instant::now());
+    let output = command.env(AS_HYBRID, "1").args(["inspect", &task.url, "--json"]).output()?;
+    let (took, report) = (started.elapsed(), serde_json::from_slice::<serde_json::Value>(&output.stdout)?);
+    let lasts = report["partitions"].as_array().into_iter().flatten().filter_map(|own| own["last"].as_i64());
+    ensure!(lasts.map(|last| last + 1).sum::<i64>() == task.records, "inspect found other offsets: {report}");
+    Ok(took)
 }
 
 #[allow(unsafe_code)]

@@ -54,6 +54,8 @@ pub(crate) enum Contest {
     Live,
     /// Many files, and many partitions
     ManyFiles,
+    /// `hybrid inspect` of many files
+    Inspect,
     /// Going on from a checkpoint in a large archive, our own and another's
     Restart,
     /// Delta and Iceberg tables, against their files alone and against deltalake and pyiceberg
@@ -164,6 +166,7 @@ impl Suite {
             Contest::S3 => self.s3(),
             Contest::Live => self.live(),
             Contest::ManyFiles => self.many_files(),
+            Contest::Inspect => self.inspect(),
             Contest::Restart => self.restart(),
             Contest::Tables => self.tables(),
             Contest::Python => self.python(),
@@ -374,6 +377,14 @@ impl Suite {
         let [tenth, million, _] = contest("Large archives", self.rounds, contenders)?;
         self.ratio("Planning 1,000,000 files, against 100,000", million.first_millis() / tenth.first_millis());
         self.results.push(("Their largest checkpoint", format!("{:.0} kB", million.checkpoint_kilobytes())));
+        Ok(())
+    }
+
+    fn inspect(&mut self) -> Result<()> {
+        let input = self.files(0.2, 64, 2, Kind::Json)?;
+        let rounds = (0..self.rounds).map(|_| crate::commands::inspect(&input.task));
+        let slowest = rounds.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or_default();
+        self.millis("`hybrid inspect` of 100,000 files, the slowest round", slowest.as_secs_f64() * 1000.0);
         Ok(())
     }
 

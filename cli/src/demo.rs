@@ -92,7 +92,7 @@ pub(crate) async fn run() -> Result<Exit> {
 
 async fn consume(brokers: &str, folder: &std::path::Path, readers: usize, crash_at: Option<usize>) -> Result<Tally> {
     let history = FileSource::builder(folder.join("archive").to_string_lossy()).build()?;
-    let live = KafkaSource::builder(brokers).topic(TOPIC).build()?;
+    let live = KafkaSource::builder(brokers).topic(TOPIC).compacted(false).build()?;
     let mut stream =
         history.then_kafka(live).stream().parallelism(readers).checkpoints(folder.join("state")).start().await?;
     let mut tally = stream.attached("tally")?.unwrap_or(Tally(vec![0; ORDERS as usize]));

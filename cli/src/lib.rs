@@ -48,7 +48,11 @@ pub fn main_with(line: Vec<OsString>, connectors: Connectors) -> ! {
 
 async fn start(line: Vec<OsString>, connectors: Connectors) -> Infallible {
     let arguments = Arguments::parse_from(&line);
-    let bar = messages::install(arguments.messages);
+    let bar = messages::install(match &arguments.command {
+        // Each of its rounds would tell of a handoff.
+        Command::Cat(cat) if cat.tail.is_some() => arguments.messages.quieter(),
+        _ => arguments.messages,
+    });
     let span = match &arguments.command {
         Command::Run { job, .. }
         | Command::Check { job, .. }

@@ -6,10 +6,11 @@ import subprocess
 import time
 from datetime import UTC, datetime
 
+import archivers
 import pytest
 from confluent_kafka import Producer
 from project import archive, files, ids, numbered
-from shop import BUILD, found, orders, time_of, until
+from shop import BUILD, START_MILLIS, found, orders, time_of, until
 
 HOUR = 3_600_000
 
@@ -40,6 +41,7 @@ def test_a_known_archive_needs_no_flags_and_is_judged(project, name):
         (["logs-2026-01-05.json", "logs-2026-01-07.json"], False),
         (["events/2026/01.json", "events/2026/03.json"], False),
         (["part-0-0.json", "part-0-1.json"], True),
+        (["05/1767571200000.json", "05/1767571260000.json"], False),
         (["a-1-2.json", "other.json"], False),
     ],
 )
@@ -49,6 +51,15 @@ def test_plain_files_whose_names_fit_by_chance_stay_plain(project, names, warns)
     outcome = project.hybrid("cat lake --set parallelism=1")
     assert outcome.values() == numbered(range(4)) and {row["partition"] for row in outcome.rows()} == {None}
     assert ("--layout aiven" in outcome.stderr) == warns
+
+
+def test_rows_that_look_like_aivens_do_not_make_an_archive(project):
+    rows = [{"timestamp": 5, "value": 1.5}, {"timestamp": 6, "value": 2.5}]
+    project.write_lines("lake/sensor-7-20260105.json", rows)
+    assert project.hybrid("cat lake").values() == rows
+    project.write_lines("aiven/t-0-0.json", [{"key": "a", "value": {"id": 0}}])
+    [row] = project.hybrid("cat aiven --layout aiven").expect(0).rows()
+    assert (row["key"], row["value"]) == ("a", {"id": 0})
 
 
 def test_keys_and_tails_are_those_that_librdkafka_reads(project, shop):
@@ -111,6 +122,7 @@ def test_a_tail_goes_on_with_no_gap_and_no_repeat(project, topic):
 
 def test_a_key_is_not_sought_in_files_that_have_none(project, shop):
     shop.history("confluent")
+    project.hybrid(f"cat {archivers.folder() / 'secor/default'} --key u3").expect(2, "no keys")
     project.hybrid(f"cat lake {address(shop)} --key u3").expect(2, "no keys", "--key-field")
     values = project.hybrid("cat lake --key u3 --key-field user").values()
     assert found(values) == [(p, o) for p, o in orders(200, 200) if o % 7 == 3]
@@ -134,6 +146,31 @@ def test_a_job_that_stops_at_a_time_which_kafka_has_expired(project, shop):
     shop.history()
     stop = time_of(30)
     assert found(project.run(archive(stop=stop), shop.live(stop=stop)).values()) == orders(30, 30)
+
+
+def test_a_stop_that_moves_or_has_expired_is_found_in_history(project, topic):
+    times = [*range(5), 900, *range(6, 20)]
+    for offset, millis in enumerate(times):
+        topic.send({"id": offset}, timestamp=START_MILLIS + millis)
+    rows = [{"partition": 0, "offset": n, "timestamp": time_of(times[n]), "value": {"id": n}} for n in range(15)]
+    project.write_lines("lake/a.jsonl", rows)
+    topic.expire(10)
+    assert ids(project.hybrid(f"cat lake {address(topic)} --stop {time_of(500)}")) == [*range(5)]
+    for stop, expected in [(2, [0, 1]), (4, [2, 3]), (4, []), (15, [4])]:
+        sources = archive(stop=time_of(stop)), topic.live(stop=time_of(stop))
+        assert ids(project.run(*sources, checkpoint={"url": "state"})) == expected
+
+
+def test_a_sinks_folder_shows_that_a_file_has_gone(project, topic):
+    for end in [10, 20]:
+        topic.produce(10)
+        project.run(topic.live(stop={topic.topic: {0: end}}), sink=files("out"), checkpoint={"url": "state"}).expect(0)
+    topic.expire(20)
+    min(project.path("out").glob("part-*")).unlink()
+    assert "lists 1 file that the folder no longer has" in project.hybrid("inspect out").expect(0).stdout
+    for line in ["cat out", f"cat out {address(topic)} --stop latest"]:
+        project.hybrid(line).expect(3, "--start earliest")
+        assert found(project.hybrid(f"{line} --start earliest").values()) == orders(20)[10:]
 
 
 def test_times_that_count_back(project, topic):
@@ -179,7 +216,8 @@ def test_kcats_file_of_settings(project, topic):
         assert found(project.hybrid(line).values()) == orders(2)
     assert found(project.hybrid(f"{line} -X isolation.level=read_committed").values()) == [(0, 1)]
 
-    for wrong, message in [("sasl.password hunter2", "line 6"), ("sasl.passwd=hunter2", "sasl.passwd")]:
+    mistakes = ["sasl.password hunter2", "sasl.password=\\\n  hunter2==", "client.id=a\rsasl.password=hunter2"]
+    for wrong, message in [*((own, "line 6") for own in mistakes), ("sasl.passwd=hunter2", "sasl.passwd")]:
         project.write("kcat.conf", "\n".join([*lines, wrong]))
         assert "hunter2" not in project.hybrid(line).expect(2, message).stderr
     project.hybrid(f"cat kafka:///{topic.topic}").expect(2, "names no broker")

@@ -142,7 +142,7 @@ def test_the_job_for_each_kind_of_archive(project, topic):
         rows = sorted(map(str, project.hybrid("run job.toml").expect(0).rows()))
         assert len(rows) == count and not any("'offset': None" in row for row in rows)
         for connector in page.blocks("json")[index : index + 1]:
-            project.write("connector.json", connector)
+            project.write("connector.json", json.dumps(json.loads(connector) | {"topics": ""}))
             printed = project.hybrid(f"inspect connector.json '{folder}' --job {'--sparse' * is_sparse}").expect(0)
             project.write("job.toml", printed.stdout)
             assert sorted(map(str, project.hybrid("run job.toml").expect(0).rows())) == rows
@@ -197,6 +197,10 @@ def test_querying_history_and_live(shop):
         "orders.sql", select.split("SELECT")[0].replace("'live.type'", "'live.stop' = 'latest', 'live.type'") + insert
     )
     page.run(start.replace("orders-state", "counts-state"))
+    [batch] = re.findall("`(SET .*?;)`", page.text)
+    page.save("orders.sql", batch + select.replace("'live.type'", "'live.stop' = 'latest', 'live.type'"))
+    rows = [json.loads(line)["row"] for line in page.run(start.split("--checkpoint")[0]).splitlines()]
+    assert sorted((row["user"], row["orders"]) for row in rows) == USERS
     assert latest(json.loads(message.value()) for message in counts.messages()) == USERS
 
 

@@ -216,6 +216,8 @@ def test_no_other_credential_is_printed(project, topic, login):
         ('{"connector.class": "io.debezium.PostgresConnector", "password": "hunter2"}', "none of the sinks"),
         (json.dumps(CONFLUENT | {"s3.bucket.name": "${file:hunter2:bucket}"}), "where its files are"),
         (json.dumps(AIVEN | {"file.name.template": "{{key}}"}), "snapshot"),
+        (json.dumps(AIVEN | {"format.output.fields": "key"}), "no `value`"),
+        (json.dumps(AIVEN | {"format.output.fields.value.encoding": "${env:hunter2}"}), "value.encoding"),
     ],
 )
 def test_a_configuration_that_says_too_little(project, text, message):
@@ -239,6 +241,26 @@ def test_aivens_files_under_a_template_of_the_users_own(project):
         "/wo=",
         values[3].decode(),
     ]
+
+
+def test_only_the_connectors_topics_are_read_and_rows_with_no_envelope_are_values(project):
+    rows = [{"key": "colour", "value": "red", "timestamp": 5, "offset": 9}]
+    for name in ["t", "u"]:
+        project.write_lines(f"lake/{name}-0-0", rows)
+    config = AIVEN | {"format.output.type": "jsonl", "format.output.envelope": "false"}
+    project.write("connector.json", json.dumps(config | {"topics": "t"}))
+    job_of(project, "connector.json lake")
+    [row] = project.hybrid("run jobs/job.toml").expect(0).rows()
+    assert (row["topic"], row["key"], row["offset"], row["value"]) == ("t", None, None, rows[0])
+    project.write("connector.json", json.dumps(config | {"topics": "v"}))
+    project.hybrid("inspect connector.json lake --job").expect(2, "and not `v`")
+    assert project.hybrid("inspect lake --job --set 'password = \"hunter2\"'").expect(2, "password").stdout == ""
+
+
+def test_an_older_file_may_reach_further_than_the_newest(project):
+    for first, end in [(0, 15), (10, 12)]:
+        project.write_lines(f"lake/t-0-{first}", [{"offset": n, "value": {"id": n}} for n in range(first, end)])
+    assert spans(report(project, "lake"), "first", "last") == [(0, 14)]
 
 
 def test_confluents_files_with_another_delimiter(project):

@@ -53,7 +53,14 @@ def test_sql_and_serve_run_the_other_commands_where_they_are_installed(project):
         assert done.returncode == code and "hybrid-sql" in done.stdout + done.stderr
 
 
-@pytest.mark.parametrize(("words", "expected"), [("hybrid ins", "inspect"), ("hybrid cat --tai", "--tail")])
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("hybrid ins", "inspect"),
+        ("hybrid cat --tai", "--tail"),
+        ("hybrid cat --layout co", "confluent columns console"),
+    ],
+)
 def test_bash_completes(project, words, expected):
     project.write("hybrid.bash", project.hybrid("completions bash").expect(0).stdout)
     *_, previous, last = words.split()

@@ -257,3 +257,11 @@ def test_what_was_never_copied_shows_even_once_it_has_expired(old, new, project)
     old.fill(old.create(topic, 1), range(10))
     old.expire(topic, 0, 9)
     project.hybrid("verify job.toml").expect(3, "deleted and made again")
+
+
+def test_a_running_job_is_verified_up_to_its_newest_files(project, shop):
+    shop.history()
+    sources = shop.job(stop="never")["source"]
+    with project.running(*sources, sink={"type": "files", "url": "out"}, checkpoint={"url": "state"}):
+        until(lambda: json.loads(project.hybrid("verify job.toml --json").stdout)["records"] == 400, seconds=60)
+        project.hybrid("verify job.toml").expect(0)

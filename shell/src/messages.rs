@@ -24,6 +24,13 @@ pub struct Messages {
     verbose: bool,
 }
 
+impl Messages {
+    /// As with `--quiet`, unless `--verbose` is given.
+    pub fn quieter(self) -> Self {
+        Self { quiet: !self.verbose, ..self }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum LogFormat {
     Text,

@@ -23,6 +23,8 @@ fn translate(help: &str) -> String {
     let help =
         pattern(r#"type = "archive" (?:with|and) (layout = ")"#).replace_all(help, "$1").replace(" on the source", "");
     let help =
+        help.replace("{ orders = { 0 = 1200 } }", "orders/0:1200,orders/1:900").replace("use previous, ", "use ");
+    let help =
         pattern(r#"add ("[^ ]+"(?:, "[^ ]+")*) to handoff\.accept"#).replace_all(&help, "set handoff.accept = [$1]");
     let assignment = format!(r"`?\b(?<key>{dotted}|{SOURCE_KEYS}) = (?<value>{VALUE})`?");
     let mention = format!(r"\b(?<dotted>{dotted})|`(?<plain>{SOURCE_KEYS})`");

@@ -21,6 +21,9 @@ impl Client {
     /// No message has the value, which may be a password.
     pub(crate) fn set(&mut self, key: &str, value: &str) -> Result<()> {
         if BROKERS.contains(&key) {
+            if value.contains('#') {
+                return Err(Error::config(format!("{key} has a `#`")).with_help("put a comment on a line of its own"));
+            }
             self.brokers = Some(value.into());
         } else if key == "sasl.jaas.config" {
             for name in ["username", "password"] {
@@ -56,6 +59,10 @@ pub(crate) fn read(path: &Path) -> Result<Client> {
         }
         let is_a_key = |key: &str| key.chars().all(|own| own.is_ascii_alphanumeric() || "._".contains(own));
         let outcome = match line.split_once('=') {
+            // The rest of it would be taken for a key, or for part of this value, and those can be shown.
+            _ if line.ends_with('\\') || line.contains('\r') => {
+                Err(Error::config("its setting does not end with the line").with_help("put each setting on one line"))
+            }
             Some((key, value)) if is_a_key(key.trim()) => client.set(key.trim(), value.trim()),
             _ => Err(Error::config("it is not KEY=VALUE").with_help("put each setting on one line")),
         };

@@ -1,11 +1,12 @@
 //! The flags that each stand for a key of a job file. One table makes the flags, sets the keys and rewords advice.
 
+use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use hybrid_source::{Error, Result};
 use toml::{Table, Value};
 
 use super::nested;
-use Takes::{List, Nothing, Pair, Word, WordOrPairs};
+use Takes::{Choice, List, Nothing, Pair, Word, WordOrPairs};
 
 pub(super) struct Flag {
     pub(super) name: &'static str,
@@ -20,6 +21,7 @@ pub(super) enum Takes {
     /// It sets the key to this.
     Nothing(bool),
     Word(&'static str),
+    Choice(&'static str, &'static [&'static str]),
     /// With commas, or by repeating the flag.
     List(&'static str),
     /// One entry of a table each time.
@@ -28,13 +30,18 @@ pub(super) enum Takes {
     WordOrPairs(&'static str),
 }
 
+const BOOL: Takes = Choice("BOOL", &["true", "false"]);
+const LAYOUT: Takes =
+    Choice("LAYOUT", &["confluent", "aiven", "lenses", "secor", "columns", "kcat", "console", "none"]);
+const VALUE_FORMAT: Takes = Choice("FORMAT", &["bytes", "json", "connect-json", "avro", "protobuf"]);
+
 const fn flag(name: &'static str, key: &'static str, takes: Takes, help: &'static str) -> Flag {
     Flag { name, key, takes, help }
 }
 
 #[rustfmt::skip]
 const FILES: &[Flag] = &[
-    flag("layout", "layout", Word("LAYOUT"), "confluent, aiven, lenses, secor, columns, kcat, console, or none for plain files [default: from the names]"),
+    flag("layout", "layout", LAYOUT, "confluent, aiven, lenses, secor, columns, kcat, console, or none for plain files [default: from the names]"),
     flag("layout-pattern", "layout.pattern", Word("REGEX"), "Names of your own, with the groups partition, topic, first and last"),
     flag("layout-rows", "layout.rows", Word("LAYOUT"), "With such names: the archiver that wrote the rows"),
     flag("topic", "topics", List("TOPIC"), "Read only this topic of an archive"),
@@ -45,7 +52,7 @@ const FILES: &[Flag] = &[
     flag("delimiter", "delimiter", Word("CHARACTER"), "What separates the cells of CSV"),
     flag("null", "null", Word("TEXT"), "The CSV cell that is null"),
     flag("encode", "encode", Word("FORMAT"), "json turns columns into bytes"),
-    flag("interleaved", "interleaved", Word("BOOL"), "Whether one partition's files may hold offsets between each other's"),
+    flag("interleaved", "interleaved", BOOL, "Whether one partition's files may hold offsets between each other's"),
     flag("store-option", "options", Pair("KEY=VALUE"), "A setting of the cloud store, such as region=eu-west-1"),
     flag("catalog", "table.catalog", Word("URL"), "The Iceberg REST catalog in which the source is a table's name"),
     flag("table-version", "version", Word("VERSION"), "A Delta version, an Iceberg snapshot's id, or a time"),
@@ -53,7 +60,7 @@ const FILES: &[Flag] = &[
 
 #[rustfmt::skip]
 const VALUES: &[Flag] = &[
-    flag("value-format", "value.format", Word("FORMAT"), "bytes, json, connect-json, avro or protobuf [default: json where the files hold decoded columns]"),
+    flag("value-format", "value.format", VALUE_FORMAT, "bytes, json, connect-json, avro or protobuf [default: json where the files hold decoded columns]"),
     flag("registry", "value.registry.url", Word("URL"), "The schema registry"),
     flag("schema", "value.schema", Word("FILE"), "An .avsc or .proto file, for messages with no registry"),
     flag("message", "value.message", Word("NAME"), "The message in that .proto file"),
@@ -67,7 +74,7 @@ const VALUES: &[Flag] = &[
 #[rustfmt::skip]
 const HANDOFF: &[Flag] = &[
     flag("sparse", "sparse", Nothing(true), "Offsets have holes, from transactions, compaction or a filter"),
-    flag("compacted", "compacted", Word("BOOL"), "Whether the topic is compacted, where the broker does not say"),
+    flag("compacted", "compacted", BOOL, "Whether the topic is compacted, where the broker does not say"),
     flag("handoff-at", "handoff.at", Word("TIME"), "For files with no offsets: where Kafka takes over, or newest"),
     flag("lookback", "handoff.lookback", Word("DURATION"), "How long before its own time a message may have been written"),
 ];
@@ -75,10 +82,10 @@ const HANDOFF: &[Flag] = &[
 #[rustfmt::skip]
 const RISKS: &[Flag] = &[
     flag("accept", "handoff.accept", List("OFFSETS"), "Go on without these, such as orders/2:60-69"),
-    flag("on-gap", "handoff.on_gap", Word("ACTION"), "skip accepts any gap"),
-    flag("on-overlap", "handoff.on_overlap", Word("ACTION"), "repeat accepts duplicates where no exact cut exists"),
-    flag("on-aborted", "handoff.on_aborted", Word("ACTION"), "keep accepts aborted records in history"),
-    flag("on-error", "value.on_error", Word("ACTION"), "skip leaves out a few bad records, and skip_all any number"),
+    flag("on-gap", "handoff.on_gap", Choice("ACTION", &["fail", "skip"]), "skip accepts any gap"),
+    flag("on-overlap", "handoff.on_overlap", Choice("ACTION", &["fail", "repeat"]), "repeat accepts duplicates where no exact cut exists"),
+    flag("on-aborted", "handoff.on_aborted", Choice("ACTION", &["fail", "keep"]), "keep accepts aborted records in history"),
+    flag("on-error", "value.on_error", Choice("ACTION", &["fail", "skip", "skip_all"]), "skip leaves out a few bad records, and skip_all any number"),
     flag("unordered", "unordered", Nothing(true), "Accept records out of offset order"),
     flag("no-verify", "handoff.verify", Nothing(false), "Accept a last record that differs from Kafka's"),
     flag("accept-updates", "accept_updates", Nothing(true), "Accept a table whose rows were updated in place"),
@@ -97,6 +104,11 @@ impl Flag {
         match self.takes {
             Nothing(_) => argument.action(ArgAction::SetTrue),
             Word(name) | WordOrPairs(name) => argument.value_name(name),
+            Choice(name, words) => argument
+                .value_name(name)
+                .value_parser(PossibleValuesParser::new(words))
+                .ignore_case(true)
+                .hide_possible_values(true),
             List(name) => argument.value_name(name).action(ArgAction::Append).value_delimiter(','),
             Pair(name) => argument.value_name(name).action(ArgAction::Append),
         }
@@ -115,7 +127,7 @@ impl Flag {
             (WordOrPairs(_), [pairs]) if pairs.contains('=') => {
                 pairs.split(',').map(entry).collect::<Result<Table>>()?.into()
             }
-            (Word("BOOL"), [word]) if let Ok(truth) = word.parse::<bool>() => truth.into(),
+            (Choice("BOOL", _), [word]) => word.eq_ignore_ascii_case("true").into(),
             _ => words.concat().into(),
         })
     }

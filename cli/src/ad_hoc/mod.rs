@@ -156,7 +156,7 @@ pub(crate) fn apply_positions(spec: &mut JobSpec, reading: &Reading, topics: &[S
         for (key, position, everything) in [("start", start, "earliest"), ("stop", stop, "latest")] {
             let Some(position) = position else { continue };
             if !is_kafka(source) {
-                if position.eq_ignore_ascii_case(everything) {
+                if position.eq_ignore_ascii_case(everything) && !is_archive(source) {
                     continue;
                 }
                 // Only an archive knows where an offset or a time is.

@@ -16,21 +16,27 @@ use crate::args::Cat;
 pub(crate) struct KeyFilter {
     key: Vec<u8>,
     keyless: usize,
+    is_found: bool,
 }
 
 impl KeyFilter {
     pub(super) fn of(cat: &Cat) -> Result<Option<Self>> {
         let decoded = cat.key_base64.as_ref().map(|text| base64::engine::general_purpose::STANDARD.decode(text));
         let decoded = decoded.transpose().map_err(|error| Error::config(format!("--key-base64: {error}")))?;
-        Ok(decoded.or(cat.key.clone().map(String::into_bytes)).map(|key| Self { key, keyless: 0 }))
+        Ok(decoded.or(cat.key.clone().map(String::into_bytes)).map(|key| Self { key, keyless: 0, is_found: false }))
     }
 
     pub(crate) fn apply(&mut self, records: &Records) -> Result<Records> {
         self.keyless += records.keys().null_count();
-        records.filter(&BooleanArray::from_iter(records.keys().iter().map(|key| Some(key == Some(&self.key)))))
+        let matches = BooleanArray::from_iter(records.keys().iter().map(|key| Some(key == Some(&self.key))));
+        self.is_found |= matches.true_count() > 0;
+        records.filter(&matches)
     }
 
     pub(crate) fn finish(self) {
+        if !self.is_found {
+            tracing::warn!("no record that was read has this key");
+        }
         if self.keyless > 0 {
             let count = HumanCount(self.keyless as u64);
             tracing::warn!("{count} records have no key, and were left out; --key-field takes one from the value");

@@ -65,14 +65,11 @@ fn plan(cat: &Cat) -> Result<(JobSpec, Option<Overview>)> {
 /// Gives the source the layout of its names. A folder of plain files costs only its first few names.
 fn look_at(spec: &JobSpec, source: &mut Table, topics: &[String], cat: &Cat) -> Result<Option<Overview>> {
     let is_open = !source.contains_key("type") && !source.contains_key("layout");
-    let hands_off_by_offsets = !topics.is_empty() && ad_hoc::get(&spec.settings, "handoff.at").is_none();
-    if is_open && hands_off_by_offsets && history::open(spec, source)?.has_index()? {
-        source.insert("layout".into(), "columns".into());
-        return look_at(spec, source, topics, cat);
-    }
     let needs_offsets = cat.tail.is_some() || (cat.reading.limit().is_some() && spec.sources.len() > 1);
     let needs_keys = cat.key.is_some() || cat.key_base64.is_some();
-    if !(needs_offsets || needs_keys || (is_open && history::open(spec, source)?.has_archive_names()?)) {
+    let files = history::open(spec, source)?;
+    let may_be_an_archive = is_open && (files.has_index()? || files.has_archive_names()?);
+    if !(needs_offsets || needs_keys || may_be_an_archive) {
         return Ok(None);
     }
     let most_bytes = if cat.tail.is_some() { history::USUAL_BYTES } else { 0 };
@@ -85,8 +82,10 @@ fn look_at(spec: &JobSpec, source: &mut Table, topics: &[String], cat: &Cat) -> 
         key::require_keys(&overview, spec, source)?;
     }
     let naming = overview.naming.clone().unwrap_or_default();
+    let hands_off_by_time = ad_hoc::get(&spec.settings, "handoff.at").is_some();
+    let is_our_own = overview.proves_itself || (overview.is_indexed && !topics.is_empty());
     match naming.layout {
-        Some(layout) if is_open && (layout.has_names() || needs_offsets) => {
+        Some(layout) if is_open && !hands_off_by_time && (layout.has_names() || needs_offsets || is_our_own) => {
             history::require_a_spelling(&overview, source)?;
             tracing::debug!("the files are read as an archive with the layout `{layout}`");
             source.insert("layout".into(), layout.to_string().into());

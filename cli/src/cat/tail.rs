@@ -98,15 +98,15 @@ pub(super) async fn run(
         lines.write(batch).await?;
     }
     lines.flush().await?;
-    round.key.into_iter().for_each(KeyFilter::finish);
     if round.skipped > 0 {
         tracing::warn!("skipped {} bad records, as --on-error allows", HumanCount(round.skipped));
     }
     if !follows {
+        round.key.into_iter().for_each(KeyFilter::finish);
         return Ok(Exit::Done);
     }
     spec.sources[last].insert("stop".into(), "never".into());
-    run::run(&Job::builder(spec).build()?, run::Options { from: Some(round.end), ..options }, bar).await
+    run::run(&Job::builder(spec).build()?, run::Options { from: Some(round.end), key: round.key, ..options }, bar).await
 }
 
 /// Where each partition begins and ends, as far as a start can lead there. Any other is read whole.

@@ -34,6 +34,8 @@ pub(super) async fn run(findings: Findings) -> anyhow::Result<Exit> {
         return Err(error.into());
     }
     let mut draft = Draft { findings: &findings, spec: findings.spec.clone(), comments: Comments::default() };
+    // A key that is not known could be a password in the wrong place.
+    Job::builder(draft.spec.clone()).build()?;
     draft.describe_history()?;
     draft.choose_sparse();
     let outcome = async {

@@ -19,6 +19,7 @@ pub(super) fn of(findings: &Findings) -> Value {
             "values": values.form.map(|form| form.name()),
             "fields": fields(values),
             "indexed": overview.is_indexed,
+            "missing_files": overview.missing_files,
             "unread_files": overview.unread_files,
         })
     });

@@ -33,8 +33,6 @@ struct Findings {
     connector: Option<Connector>,
     history: Option<(Overview, Values)>,
     topics: BTreeMap<String, (TopicOverview, Values)>,
-    /// Those of the files that Kafka's source does not name.
-    other_topics: Vec<String>,
     error: Option<Error>,
 }
 
@@ -95,29 +93,28 @@ impl Findings {
     fn look_at_history(&mut self, most_bytes: u64) -> Result<()> {
         let Some(mut source) = self.files().cloned() else { return Ok(()) };
         let mut topics = ad_hoc::kafka_topics(&self.spec);
-        if topics.is_empty() {
+        if topics.is_empty() && !source.contains_key("topics") {
             topics = self.connector.as_ref().map(|connector| connector.topics.clone()).unwrap_or_default();
         }
         let mut overview = history::overview(&self.spec, &source, &topics, most_bytes)?;
         let url = ad_hoc::strings(&source, "url").concat();
-        let wanted = ad_hoc::kafka_topics(&self.spec);
         let held = history::topics(&overview);
         if overview.files == 0 && overview.table.is_none() {
             overview.error = Some(Error::config(format!("{url} has no data files")).with_help(
-                "check the path; names that begin with `.` or `_`, or end as unfinished files do, are left out",
+                "check the path, or wait for its writer's first commit; hidden and unfinished files are left out",
             ));
-        } else if held.iter().any(|topic| wanted.contains(topic)) {
-            overview.partitions.retain(|partition, _| wanted.iter().any(|topic| topic == partition.topic()));
-            self.other_topics = held.into_iter().filter(|topic| !wanted.contains(topic)).collect();
-        } else if !held.is_empty() && !wanted.is_empty() {
+        } else if !held.is_empty() && !topics.is_empty() && !held.iter().any(|topic| topics.contains(topic)) {
             overview.error = Some(
-                Error::config(format!("{url} holds `{}`, and not `{}`", held.join("`, `"), wanted.join("`, `")))
+                Error::config(format!("{url} holds `{}`, and not `{}`", held.join("`, `"), topics.join("`, `")))
                     .with_help("correct the topic; if it was renamed and kept its offsets, set columns.topic = \"\""),
             );
         }
         self.error = overview.error.take().or(history::require_a_spelling(&overview, &source).err());
         if let Some(layout) = history::layout(&overview) {
             source.entry("layout").or_insert(layout.into());
+        }
+        if self.kafka().is_none() && !overview.other_topics.is_empty() {
+            source.insert("topics".into(), held.into());
         }
         self.spec.sources[0] = source;
         let values = Values::of_files(&overview);
@@ -186,8 +183,12 @@ impl Findings {
                 "the names also fit the layout `{layout}`; if they are an archive, add --layout {layout}"
             ));
         }
-        if !self.other_topics.is_empty() {
-            notes.push(format!("the files also hold {}", self.other_topics.join(", ")));
+        if !overview.other_topics.is_empty() {
+            notes.push(format!("the files also hold {}", Vec::from_iter(overview.other_topics.clone()).join(", ")));
+        }
+        if overview.missing_files > 0 {
+            let missing = text::counted(overview.missing_files, "file");
+            notes.push(format!("the index lists {missing} that the folder no longer has"));
         }
         let has_json = overview.formats.keys().any(|format| format.starts_with("json"));
         if has_json

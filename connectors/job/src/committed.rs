@@ -18,7 +18,7 @@ pub(crate) struct Committed {
     pub(crate) number: u64,
     /// The source's positions at the commit.
     pub(crate) state: JobState,
-    /// The checkpoint has a later commit, which may or may not show.
+    /// A later commit may or may not show.
     pub(crate) has_one_in_doubt: bool,
     /// For a Kafka sink.
     pub(crate) copy: Option<KafkaCopy>,
@@ -51,7 +51,11 @@ impl Committed {
         let saved = SinkCheckpoint::of(&checkpoint, &identity)?.ok_or_else(never)?;
         let copy = if let JobSink::Kafka(sink) = sink { Some(sink.copy_at(&checkpoint, &saved)?) } else { None };
         let base = saved.base.filter(|_| copy.as_ref().is_none_or(|copy| !copy.is_last_committed()));
-        let state = JobState::of(base.as_ref().unwrap_or(&checkpoint))?.ok_or_else(never)?;
+        let is_shown = match sink {
+            JobSink::Files(sink) if base.is_some() => sink.has_shown(&saved.state.decode()?)?,
+            _ => false,
+        };
+        let state = JobState::of(base.as_ref().filter(|_| !is_shown).unwrap_or(&checkpoint))?.ok_or_else(never)?;
         Ok(Self { number, state, has_one_in_doubt: base.is_some(), copy })
     }
 

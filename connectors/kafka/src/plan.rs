@@ -78,7 +78,9 @@ impl Settings {
                 handover.cuts.extend(back.map(|old| Cut::new(old.partition, old.next)));
                 state.deleted = handover.dropped.clone();
                 if cause == Cause::SwitchWithWayBack {
-                    self.leave_expired_stops_to_history(&handover, &logs, &mut ends)?;
+                    let is_expired = |cut: &&Cut| logs.get(&cut.partition).is_some_and(|log| cut.offset < log.start);
+                    let expired = handover.cuts.iter().filter(is_expired).map(|cut| &cut.partition);
+                    self.leave_expired_stops_to_history(expired, &logs, &mut ends)?;
                 }
                 state.cuts = self.cuts_after(handover, &state.topic_ids, &logs, &mut ends, schema)?;
                 state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
@@ -98,11 +100,16 @@ impl Settings {
 
     /// Say that the log starts at 100 with a record after the stop's time, and history has come to 25. The first
     /// such record may be any of 25 to 100, and only history can tell which.
-    fn leave_expired_stops_to_history(&self, history: &Handover, logs: &Logs, ends: &mut Ends) -> Result<()> {
+    fn leave_expired_stops_to_history<'a>(
+        &self,
+        partitions: impl Iterator<Item = &'a TopicPartition>,
+        logs: &Logs,
+        ends: &mut Ends,
+    ) -> Result<()> {
         let Stop::Time(millis) = self.stop else { return Ok(()) };
-        for Cut { partition, offset, .. } in &history.cuts {
+        for partition in partitions {
             let (Some(log), Some(&End::Offset(end))) = (logs.get(partition), ends.get(partition)) else { continue };
-            if *offset < log.start && !self.cluster.may_have_older(partition, log.start..end, millis)? {
+            if log.start > 0 && !self.cluster.may_have_older(partition, log.start..end, millis)? {
                 ends.insert(partition.clone(), End::Time(millis));
             }
         }
@@ -124,7 +131,7 @@ impl Settings {
     }
 
     /// Gives the new stops, if the setting has changed since the checkpoint.
-    pub(crate) fn replan(&self, state: &mut KafkaState, may_reopen: bool) -> Result<Option<Ends>> {
+    pub(crate) fn replan(&self, state: &mut KafkaState, may_reopen: bool, has_history: bool) -> Result<Option<Ends>> {
         let mut described = self.cluster.describe()?;
         // In another cluster every topic has another id, and none was deleted.
         let may_drop = self.drops_deleted_topics && state.cluster_id.is_some() && state.cluster_id == self.cluster.id();
@@ -137,7 +144,11 @@ impl Settings {
             }
             return Ok(None);
         }
-        let ends = self.ends(&self.cluster.logs(&described.partitions)?)?;
+        let logs = self.cluster.logs(&described.partitions)?;
+        let mut ends = self.ends(&logs)?;
+        if has_history {
+            self.leave_expired_stops_to_history(logs.keys(), &logs, &mut ends)?;
+        }
         state.discover(described, |partition| ends.get(partition).copied().unwrap_or(End::Never));
         state.stop_rule = self.stop.rule();
         if may_reopen {
@@ -336,7 +347,8 @@ fn report(cut: &Cut) {
     let Some(log) = cut.proof.log.as_ref().filter(|log| *offset >= log.start) else { return };
     let proof = if cut.proof.verified { "; both have the same last record" } else { "" };
     let doubt = cut.doubt.as_ref().map(|doubt| format!(", because {doubt}")).unwrap_or_default();
+    let held = if log.is_empty() { "none".into() } else { format!("{}..={}", log.start, log.end - 1) };
     tracing::info!(
-        "{partition}: {records} records from history, then Kafka from offset {offset}{doubt} (Kafka holds {log:?}{proof})"
+        "{partition}: {records} records from history, then Kafka from offset {offset}{doubt} (Kafka holds {held}{proof})"
     );
 }

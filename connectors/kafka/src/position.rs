@@ -135,6 +135,11 @@ impl KafkaStop {
 }
 
 impl Stop {
+    /// The time in a [`rule`](Self::rule), if it has one.
+    pub(crate) fn time_in(rule: &str) -> Option<i64> {
+        rule.strip_prefix("time ")?.parse().ok()
+    }
+
     /// Stored in checkpoints, to tell whether the setting has changed.
     pub(crate) fn rule(&self) -> String {
         match self {

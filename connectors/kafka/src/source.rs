@@ -228,7 +228,7 @@ impl Source for KafkaSource {
         let (settings, run) = (self.settings.clone(), context.clone());
         let replan = move || {
             settings.archive_tried_to().clear();
-            let new_ends = settings.replan(&mut state, !run.is_followed())?;
+            let new_ends = settings.replan(&mut state, !run.is_followed(), run.can_hand_back())?;
             Ok(KafkaEnumerator::new(settings, run.executor().clone(), state, new_ends))
         };
         context.executor().spawn_blocking(replan).await

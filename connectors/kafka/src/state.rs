@@ -137,7 +137,8 @@ impl KafkaState {
         let cut = |split: &KafkaSplit| {
             let unmoved = earlier.get(&split.partition).filter(|cut| cut.offset == split.next);
             let cut = unmoved.map_or_else(|| Cut::new(split.partition.clone(), split.next), |&cut| cut.clone());
-            let stop_time = if let End::Time(millis) = split.end { Some(millis) } else { None };
+            // A stop's offset was found among what the log still had. History may have an earlier record of that time.
+            let stop_time = crate::position::Stop::time_in(&self.stop_rule);
             Cut { bounds: Bounds { stop: split.stop(), stop_time, returned_from: None, ..cut.bounds }, ..cut }
         };
         let (topic_ids, stop_rule) = (self.topic_ids.clone(), Some(self.stop_rule.clone()));

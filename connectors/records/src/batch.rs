@@ -30,7 +30,8 @@ use crate::{RecordSchema, TopicPartition};
 /// use hybrid_source_connectors::{Message, RecordSchema, RecordsBuilder};
 ///
 /// let (mut builder, mut message) = (RecordsBuilder::new(&RecordSchema::default())?, Message::default());
-/// (message.key, message.value) = (Some(b"u7"), Some(br#"{"id":41}"#));
+/// message.key = Some(b"u7");
+/// message.value = Some(br#"{"id":41}"#);
 /// builder.push(&message);
 ///
 /// let records = builder.finish()?;

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
-use hybrid_source::{BoxSink, Checkpoint, CheckpointStore, ErrorKind, Executor, Result, Runtime, Source};
+use hybrid_source::{
+    BoxSink, Checkpoint, CheckpointStore, ErrorKind, Executor, PipelineEvent, Result, Runtime, Source,
+};
 use hybrid_source_connectors::handoff::{DenseLog, DenseSource};
 use hybrid_source_connectors::object_store::ObjectStore;
 use hybrid_source_connectors::object_store::memory::InMemory;
@@ -353,11 +355,18 @@ async fn on_default_settings_a_quiet_topic_makes_at_most_300_files_a_day() {
     let sink = FileSink::builder("out").store(store.clone()).format(FileFormat::JSON_LINES).build().unwrap();
     let stream = DenseSource::new(Ticks(clock.clone())).stream().executor(clock.clone());
     let pipeline = stream.checkpoints(CheckpointStore::new(store.clone(), "state")).sink(BoxSink::new(sink));
+    let commits = Arc::new(AtomicUsize::new(0));
+    let counted = commits.clone();
+    let pipeline = pipeline.observe(move |event| {
+        counted.fetch_add(usize::from(matches!(event, PipelineEvent::Committed { .. })), Ordering::Relaxed);
+    });
     pipeline.run_until(clock.sleep(Duration::from_secs(86_400))).await.unwrap();
 
     let names: Vec<_> = store.list(None).map_ok(|object| object.location.to_string()).try_collect().await.unwrap();
     let files = names.iter().filter(|name| name.starts_with("out/part-")).count();
-    assert!((1..=300).contains(&files), "{files} files");
+    // A slow machine has fewer files than commits, since its reader does not keep up with this clock.
+    let commits = commits.load(Ordering::Relaxed);
+    assert!((1..=commits).contains(&files) && commits <= 300, "{files} files in {commits} commits");
     let rows = read_all(ArchiveSource::builder("out", Layout::columns()).store(store).build().unwrap()).await.unwrap();
     assert!(rows.iter().map(|row| row["offset"].as_u64()).eq((0..rows.len() as u64).map(Some)));
 }

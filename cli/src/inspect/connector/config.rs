@@ -25,6 +25,13 @@ fn has_rows(path: &Path) -> bool {
     matches!((values.next(), values.next()), (Some(Ok(_)), Some(Ok(_))))
 }
 
+/// Its default would be a guess.
+fn decides_the_reading(key: &str) -> bool {
+    let beginnings = ["format.", "file.", "behavior.", "json.", "partitioner.", "topics"];
+    let endings = [".converter", ".schemas.enable", ".isolation.level", ".field", ".type", "transforms", ".prefix"];
+    beginnings.iter().any(|own| key.starts_with(own)) || endings.iter().any(|own| key.ends_with(own))
+}
+
 impl Config {
     pub(super) fn load(path: &Path) -> Result<Self> {
         let text = hybrid_source_records::text::read_argument(path)
@@ -45,7 +52,13 @@ impl Config {
             let is_hidden = text.contains("${") || text.starts_with("****");
             (!is_hidden).then(|| (key.trim().to_owned(), text))
         };
-        Ok(Self(settings.iter().filter_map(setting).collect()))
+        let known: BTreeMap<_, _> = settings.iter().filter_map(setting).collect();
+        let is_hidden = |(key, value): &(&String, &Value)| value.is_string() && !known.contains_key(key.trim());
+        match settings.iter().filter(is_hidden).find(|(key, _)| decides_the_reading(key)) {
+            Some((key, _)) => Err(Error::config(format!("only a worker can fill in its `{}`", key.escape_debug()))
+                .with_help("that says how the files are read, so write its value into a copy of the configuration")),
+            None => Ok(Self(known)),
+        }
     }
 
     /// As it stands, even if it is empty.

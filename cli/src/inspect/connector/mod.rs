@@ -50,6 +50,12 @@ impl Connector {
             reads_committed: isolation.is_some_and(|level| level.eq_ignore_ascii_case("read_committed")),
             ..Self::default()
         };
+        let is_a_router =
+            |name: &String| config.class(&format!("transforms.{name}.type")).is_some_and(|own| own.contains("Router"));
+        // The files then have other topics' names.
+        if config.list("transforms").iter().any(is_a_router) {
+            connector.topics.clear();
+        }
         connector.read_the_sink(config)?;
         connector.read_the_converter(config);
         connector.read_the_transforms(config);

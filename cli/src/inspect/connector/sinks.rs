@@ -9,6 +9,8 @@ use super::config::Config;
 use crate::ad_hoc::{merge, nested};
 
 const AIVEN_NAMES: &str = "{{topic}}-{{partition}}-{{start_offset}}";
+const NOT_OF_AN_ENVELOPE: [&str; 6] =
+    ["columns.partition", "columns.offset", "columns.timestamp", "columns.key", "columns.value", "columns.headers"];
 /// Each store's scheme, and the settings that name a bucket in it.
 const BUCKETS: [(&str, &[&str]); 3] = [
     ("s3", &["s3.bucket.name", "aws.s3.bucket.name", "aws_s3_bucket", "secor.s3.bucket"]),
@@ -79,12 +81,7 @@ impl Connector {
     fn read_confluent(&mut self, config: &Config) {
         let mut prefix = config.given("topics.dir").unwrap_or("topics").to_owned();
         // Other connectors may write beside it, under their own topics' names.
-        if let [topic] = &self.topics[..]
-            && config
-                .list("transforms")
-                .iter()
-                .all(|name| !config.class(&format!("transforms.{name}.type")).is_some_and(|own| own.contains("Router")))
-        {
+        if let [topic] = &self.topics[..] {
             prefix = format!("{prefix}/{topic}");
         }
         self.locate(config, &prefix);
@@ -155,6 +152,15 @@ impl Connector {
             }
         }
         let fields = config.list("format.output.fields");
+        if !fields.is_empty() && !fields.iter().any(|field| field.eq_ignore_ascii_case("value")) {
+            return Err(Error::config("its format.output.fields has no `value`, so its files do not hold the records")
+                .with_help("to read what they have, use `hybrid cat` with layout = \"none\""));
+        }
+        if !is_csv && config.is("format.output.envelope", "false") {
+            for path in NOT_OF_AN_ENVELOPE {
+                self.set(path, "", "with no envelope, every column is a field of the value");
+            }
+        }
         if is_csv && !fields.is_empty() && fields != ["value"] {
             self.set("header", fields, "the connector's format.output.fields");
         }

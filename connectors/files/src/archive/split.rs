@@ -124,7 +124,9 @@ impl Cursor {
             found => Ok(found.unwrap_or(rows.end)),
         };
         let start = self.cut.bounds.seeking.map_or(Ok(rows.start), |time| first_from(time, rows.clone()))?;
-        let end = until.time.map_or(Ok(rows.end), |time| first_from(time, rows.clone()))?;
+        let has_kafkas_offset = self.cut.bounds.returned_from.and(self.cut.bounds.stop).is_some();
+        let stop_time = until.time.filter(|_| !has_kafkas_offset || times.null_count() < times.len());
+        let end = stop_time.map_or(Ok(rows.end), |time| first_from(time, rows.clone()))?;
         self.cut.bounds.seeking = self.cut.bounds.seeking.filter(|_| start == rows.end);
         Ok(start.min(end)..end)
     }

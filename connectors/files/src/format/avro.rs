@@ -11,6 +11,7 @@ use hybrid_source_records::avro::Datums;
 use hybrid_source_records::limits::MOST_RECORD_BYTES;
 use hybrid_source_records::sample::Sample;
 use hybrid_source_records::types::BatchSize;
+use hybrid_source_records::types::FieldType;
 
 use super::input::{Content, Input, damaged, unpack_block, unsnap, within_limit};
 use super::leaves::{self, Correction, OldCalendar};
@@ -186,6 +187,13 @@ impl Tables for AvroFile {
 
     fn sample(&mut self, sample: &mut Sample, schema: &RecordSchema) -> Result<()> {
         if self.shape.has_value {
+            // The schema has the fields' defaults, which its columns lack.
+            let value =
+                self.datums.fields().into_iter().find(|field| self.shape.column(Role::Value) == Some(&field.name));
+            if let Some(FieldType::Struct(members)) = value.map(|field| field.kind) {
+                sample.add_typed(members);
+                return Ok(());
+            }
             return self
                 .next(schema)?
                 .map_or(Ok(()), |table| envelope::sample_table(&table.columns, &self.shape, sample, schema));

@@ -219,11 +219,6 @@ impl FileReader {
         self.constants.partition.is_some() || self.has(Role::Partition) != Some(false)
     }
 
-    /// Whether its rows have a column for the value, and some other part of a record beside it.
-    pub(crate) fn is_an_envelope(&self) -> bool {
-        self.tables.as_ref().is_some_and(|tables| tables.shape().has_value && tables.shape().roles.len() > 1)
-    }
-
     /// For a file whose rows have offsets.
     pub(crate) fn layout_of_rows(&self) -> crate::Layout {
         match &self.tables {

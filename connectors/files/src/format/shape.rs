@@ -168,6 +168,10 @@ impl Columns<'_> {
             (Rows::Records | Rows::Kcat, Role::KeyIsBase64 | Role::ValueIsBase64) => None,
             (Rows::Kcat, Role::Timestamp) => self.find("ts"),
             (Rows::Kcat, Role::Value) => self.find("payload"),
+            // Aiven writes each of its fields in every row.
+            (_, Role::Topic | Role::Partition | Role::Offset) if self.options.wrapping == Wrapping::Aiven => {
+                self.find(role.name())
+            }
             _ => self.find(role.name()).or(self.may_grow.then(|| role.name().to_owned())),
         }
     }

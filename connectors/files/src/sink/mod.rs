@@ -97,6 +97,13 @@ impl FileSink {
         self.settings.folders.map_or(&[], TimeFolders::keys)
     }
 
+    /// Whether all the files that a checkpoint has prepared are shown by now. Blocks.
+    pub fn has_shown(&self, prepared: &FileSinkState) -> Result<bool> {
+        let Some(last) = prepared.files.last().and_then(|name| Number::of(name)) else { return Ok(true) };
+        let place = &self.settings.place;
+        Ok(place.may_exist() && place.open()?.last_commit()? >= Some(folder::Commit { last, is_shown: true }))
+    }
+
     /// A source of the files that it has committed. `None` if there are none. Blocks.
     pub fn committed_files(&self, value: ValueOptions) -> Result<Option<FileSource>> {
         let (place, is_shown) =

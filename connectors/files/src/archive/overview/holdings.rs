@@ -11,7 +11,7 @@ use super::super::catalog::{Catalog, Log, Segment};
 use super::super::{Archive, scan};
 use super::Overview;
 use crate::format::{FileReader, Request, Want};
-use crate::index::{Share, Shares};
+use crate::index::{IndexedFile, Share, Shares};
 use crate::store::Entry;
 
 /// To open a file costs about as much as to read so many bytes.
@@ -118,6 +118,10 @@ fn of_log<'a>(log: &Log, contents: impl Fn(&Segment) -> Option<&'a Contents>) ->
     let stated_last = tail_share.map(|share| share.last).or(newest.last);
     let counted_last = newest.key() + tail.map_or(0, |tail| (tail.rows - 1).max(0));
     (holding.last, holding.is_last_exact) = (stated_last.or(Some(counted_last)), stated_last.is_some());
+    // An archiver that was rewound leaves a newest file that ends before an older one.
+    let head_last =
+        head_share.map(|share| share.last).or(head.zip(oldest.first).map(|(head, first)| first + head.rows - 1));
+    holding.last = holding.last.max(head_last);
     holding.first_time = head_share.and_then(|share| share.times).map(|(first, _)| first);
     holding.last_time = tail_share.and_then(|share| share.times).map(|(_, last)| last).or(newest.newest_time);
 
@@ -149,6 +153,12 @@ impl Overview {
                 shares.entry(partition.clone()).or_default().push(*share);
             }
         }
+        let is_covered = |(partition, own): (&TopicPartition, &Vec<Share>)| {
+            own.iter().all(|share| catalog.index.logs[partition].covered.contains(&share.offsets()))
+        };
+        let is_covered = !shares.is_empty() && shares.iter().all(is_covered);
+        let is_gone = |file: &&IndexedFile| !listed.contains(&file.path) && archive.store.is_selected(&file.path);
+        self.missing_files = catalog.index.files.iter().filter(is_gone).count();
         let indexed: HashSet<_> = catalog.index.files.iter().map(|file| &file.path).collect();
         let mut others = catalog.files.iter().filter(|entry| !indexed.contains(&entry.path));
         let mut wanted = Vec::new();
@@ -162,6 +172,8 @@ impl Overview {
             }
         }
         self.is_indexed = !indexed.is_empty() && wanted.is_empty() && self.unread_files == 0;
+        let has_all_offsets = self.sample.iter().all(|records| records.unplaced_rows().next().is_none());
+        self.proves_itself = self.is_indexed && is_covered && has_all_offsets;
         let scans = scan::scan_all(archive, &self.schema, wanted.clone(), None)?;
         for (partition, share) in wanted.iter().flat_map(|(entry, _)| scans.of(entry)) {
             shares.entry(partition.clone()).or_default().push(*share);

@@ -3,7 +3,7 @@
 mod holdings;
 mod naming;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::Array;
@@ -28,7 +28,7 @@ pub struct OverviewRequest {
     pub has_layout: bool,
     /// They are plain files, whatever their names and columns.
     pub is_plain: bool,
-    /// The topics that the files are expected to hold.
+    /// The topics that the files are expected to hold. If they hold any, others are left out.
     pub topics: Vec<String>,
     /// How many stored bytes to read for offsets and times, at most.
     pub most_bytes: u64,
@@ -62,6 +62,12 @@ pub struct Overview {
     pub unread_files: usize,
     /// The files sink's index has every file.
     pub is_indexed: bool,
+    /// That index also vouches for the offsets that they lack.
+    pub proves_itself: bool,
+    /// How many files it lists that are gone.
+    pub missing_files: usize,
+    /// The topics that were left out, as the request names others.
+    pub other_topics: BTreeSet<String>,
     /// Why the rest could not be found out.
     pub error: Option<Error>,
 }
@@ -125,7 +131,8 @@ impl Overview {
         }
         let archive = &given.with_layout(naming.layout.clone().unwrap_or_else(Layout::columns));
         let naming = self.naming.insert(naming).clone();
-        let catalog = Catalog::of_files(archive, &self.schema, files, index)?;
+        let mut catalog = Catalog::of_files(archive, &self.schema, files, index)?;
+        self.other_topics = leave_out_others(&mut catalog.logs, &request.topics);
         let mut ordered = catalog.oldest_to_newest(&archive.layout);
         ordered.retain(|entry| entry.size > 0);
         self.count_formats(archive, &ordered)?;
@@ -135,6 +142,7 @@ impl Overview {
         } else if let Some(layout) = naming.layout.or(of_rows) {
             self.naming = Some(Naming { layout: Some(layout), also_fits: None });
             self.add_holdings_by_rows(archive, &catalog, request.most_bytes)?;
+            self.other_topics.extend(leave_out_others(&mut self.partitions, &request.topics));
         }
         Ok(())
     }
@@ -170,7 +178,8 @@ impl Overview {
         let mut layout = None;
         for entry in [ends.next(), ends.next_back()].into_iter().flatten() {
             let mut file = archive.open(entry, owner, &schema)?;
-            self.may_have_keys |= file.has(Role::Key) == Some(true);
+            // A SequenceFile has keys only under one of Secor's settings.
+            self.may_have_keys |= file.has(Role::Key) == Some(true) && !self.formats.contains_key("sequence");
             if file.has(Role::Offset) == Some(true) && file.has_partitions() {
                 layout = Some(file.layout_of_rows());
             }
@@ -191,4 +200,13 @@ impl Overview {
         self.may_have_keys |= has_key_files || self.keeps.contains(&"keys");
         Ok(layout)
     }
+}
+
+/// Gives the topics that it has removed.
+fn leave_out_others<T>(partitions: &mut BTreeMap<TopicPartition, T>, topics: &[String]) -> BTreeSet<String> {
+    let is_wanted = |partition: &TopicPartition| topics.iter().any(|topic| topic == partition.topic());
+    if !partitions.keys().any(is_wanted) {
+        return BTreeSet::new();
+    }
+    partitions.extract_if(.., |partition, _| !is_wanted(partition)).map(|(other, _)| other.topic().into()).collect()
 }

@@ -30,7 +30,8 @@ static DATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(^|[^0-9])(19|20)[0-9]{2}[-/](0?[1-9]|1[0-2])([-/][0-9]{1,2}){0,2}(\.[^/]*)?$").expect("it is valid")
 });
 /// As Lenses pads an offset, or follows it with two times.
-static LONG_NUMBER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[/_(][0-9]{12}[^/]*$").expect("it is valid"));
+static LONG_NUMBER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[/_](0[0-9]{11}[._)]|[0-9]+_[0-9]{13}_[0-9]{13})[^/]*$").expect("it is valid"));
 
 /// What the names of some files say.
 #[derive(Debug, Clone, Default)]
@@ -73,11 +74,14 @@ pub(super) fn of(archive: &Archive, files: &[Entry], topics: &[String]) -> Resul
         }
     }
     let others: Vec<_> = files.iter().zip(is_placed).filter(|(_, is_placed)| !is_placed).map(|(own, _)| *own).collect();
-    match &found[..] {
-        [] => Ok(Naming { layout: None, also_fits }),
-        [(layout, _)] if others.is_empty() => Ok(Naming { layout: Some(layout.clone()), also_fits: None }),
-        _ if found.iter().all(|(_, fitting)| fitting.len() == files.len()) => Err(several(archive, &found)),
-        _ => Err(mixed(archive, &found, others)),
+    if found.iter().any(|(_, fitting)| fitting.len() < files.len()) {
+        return Err(mixed(archive, &found, others));
+    }
+    let layouts = Vec::from_iter(found.into_iter().map(|(layout, _)| layout));
+    match (&layouts[..], also_fits) {
+        ([], also_fits) => Ok(Naming { layout: None, also_fits }),
+        ([layout], None) => Ok(Naming { layout: Some(layout.clone()), also_fits: None }),
+        (_, also_fits) => Err(several(archive, layouts.iter().chain(&also_fits))),
     }
 }
 
@@ -111,11 +115,11 @@ fn shows_in_rows(archive: &Archive, files: &[&Entry]) -> Result<bool> {
     if plain.has(Role::Offset) == Some(true) && plain.has_partitions() {
         return Ok(false);
     }
-    Ok(file.is_an_envelope() || holdings::first_rows_add_up(archive, &catalog, &schema)?)
+    Ok(file.has(Role::Offset) == Some(true) || holdings::first_rows_add_up(archive, &catalog, &schema)?)
 }
 
-fn several(archive: &Archive, found: &[(Layout, Vec<&Entry>)]) -> Error {
-    let layouts: Vec<_> = found.iter().map(|(layout, _)| layout.to_string()).collect();
+fn several<'a>(archive: &Archive, layouts: impl Iterator<Item = &'a Layout>) -> Error {
+    let layouts: Vec<_> = layouts.map(Layout::to_string).collect();
     let choices: Vec<_> = layouts.iter().map(|layout| format!("layout = \"{layout}\"")).collect();
     Error::config(format!("the names in {} fit several layouts: {}", archive.store.name(""), layouts.join(" and ")))
         .with_help(format!("say which archiver wrote them: set {}", choices.join(" or ")))
