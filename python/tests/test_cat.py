@@ -62,6 +62,11 @@ def test_rows_that_look_like_aivens_do_not_make_an_archive(project):
     assert (row["key"], row["value"]) == ("a", {"id": 0})
 
 
+def test_a_file_of_keys_alone_is_read_as_it_is(project):
+    project.write_lines("t+0+0.keys.json", numbered([0, 1]))
+    assert project.hybrid("cat t+0+0.keys.json").values() == numbered([0, 1])
+
+
 def test_keys_and_tails_are_those_that_librdkafka_reads(project, shop):
     chance = random.Random(7)
     producer = Producer({"bootstrap.servers": shop.brokers, "transactional.id": shop.topic})

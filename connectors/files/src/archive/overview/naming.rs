@@ -89,6 +89,8 @@ pub(super) fn of(archive: &Archive, files: &[Entry], topics: &[String]) -> Resul
 fn is_the_archivers(archive: &Archive, files: &[&Entry], topics: &[String]) -> bool {
     let path = archive.store.name(&files[0].path);
     let is_distinct = match archive.layout.to_string().as_str() {
+        // Files of keys or headers alone are no records.
+        "confluent" => files.iter().any(|entry| !entry.path.contains(".keys.") && !entry.path.contains(".headers.")),
         "aiven" => false,
         "lenses" => LONG_NUMBER.is_match(&path),
         _ => true,
