@@ -6,7 +6,7 @@ import time
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
-from project import archive, files
+from project import archive, files, ids
 from shop import START_MILLIS, Shop, found, order, orders, time_of, until
 
 JSON = {"format": "json"}
@@ -153,7 +153,39 @@ def test_an_export_must_reach_the_time_of_the_handoff(project, topic, exported, 
     if code:
         outcome.expect(3, "do not reach handoff.at", f"{topic.topic}/0:{exported}-")
     else:
-        assert [value["id"] for value in outcome.values()] == list(range(30))
+        assert ids(outcome) == list(range(30))
+
+
+def send_at(topic, times):
+    """Each event is a pair of the time in its field and that of its message."""
+    events = [{"id": number, "at": START_MILLIS + own} for number, (own, _) in enumerate(times)]
+    for event, (_, stamped) in zip(events, times):
+        topic.send(event, timestamp=START_MILLIS + stamped)
+    return events
+
+
+def test_a_row_that_is_dated_long_after_its_message_is_not_lost(project, topic):
+    hour = 3_600_000
+    events = send_at(topic, [(1, 1), (30 * hour, 2), (20 * hour, 20 * hour), (25 * hour, 25 * hour)])
+    project.write_lines("lake/a.jsonl", events[:3])
+    outcome = project.run(files(), topic.live(), value={"timestamp_field": "at"}, handoff={"at": time_of(24 * hour)})
+    assert ids(outcome) == [0, 2, 1, 3]
+
+
+@pytest.mark.parametrize("unit", [1000, 60_000, 86_400_000])
+def test_an_export_that_cut_its_times_repeats_no_row(project, topic, unit):
+    events = send_at(topic, [(time, time) for time in [unit + 300, 2 * unit + 200, 2 * unit + 700, 3 * unit + 100]])
+    project.write_lines("lake/a.jsonl", [event | {"at": event["at"] // unit * unit} for event in events[:3]])
+
+    def run(at):
+        return project.run(files(), topic.live(), value={"timestamp_field": "at"}, handoff={"at": at})
+
+    run(time_of(2 * unit + 500)).expect(3, "look cut short")
+    advised = run("newest").expect(3, "look cut short").help().split("handoff.at = ")[1].split(",")[0]
+    if unit == 1000:
+        assert ids(run(advised)) == [0, 1, 2, 3]
+    project.write_lines("lake/a.jsonl", events[:3])
+    assert ids(run("newest")) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("offset_column", ["", "at"])

@@ -69,22 +69,21 @@ pub struct Handoff {
     pub on_overlap: OnOverlap,
     /// The time, for a handoff by time.
     pub at: Option<At>,
-    /// How long before its event time a message may have been written.
-    pub lookback: Duration,
+    /// How long before its event time a message may have been written, if that is known.
+    pub lookback: Option<Duration>,
     /// Whether the last archived record is compared with Kafka's.
     pub verify: bool,
 }
 
 impl Default for Handoff {
     fn default() -> Self {
-        let lookback = Duration::from_secs(3600);
         Self {
             accepted: Vec::new(),
             on_gap: OnGap::Fail,
             on_aborted: OnAborted::Fail,
             on_overlap: OnOverlap::Fail,
             at: None,
-            lookback,
+            lookback: None,
             verify: true,
         }
     }
@@ -135,9 +134,9 @@ impl Handoff {
         self
     }
 
-    /// How long before its event time a message may have been written. The default is an hour.
+    /// How long before its event time a message may have been written. Without it, the whole log is read.
     pub fn lookback(mut self, lookback: Duration) -> Self {
-        self.lookback = lookback;
+        self.lookback = Some(lookback);
         self
     }
 

@@ -276,7 +276,7 @@ impl Settings {
 
     fn cuts_by_time(&self, time: &TimeCut, logs: &Logs, schema: &RecordSchema) -> Result<Vec<Cut>> {
         let partitions = Vec::from_iter(logs.keys().cloned());
-        let found = self.cluster.offsets_at(&partitions, time.seek())?;
+        let found = self.cluster.offsets_at(&partitions, time.kept_from())?;
         let after_history = self.cluster.offsets_at(&partitions, time.newest.map_or(0, |newest| newest + 1))?;
         let from_at = self.cluster.offsets_at(&partitions, time.at)?;
         let (mut cuts, mut gaps) = (Vec::new(), Vec::new());
@@ -289,7 +289,7 @@ impl Settings {
                 let reason = format!(
                     "Kafka's log starts at {}, and holds nothing from before {}",
                     log.start,
-                    show_millis(time.seek())
+                    show_millis(time.kept_from())
                 );
                 gaps.push(Gap::new(
                     partition,
@@ -298,11 +298,14 @@ impl Settings {
                     "export newer files and move handoff.at, or shorten handoff.lookback",
                 ));
             }
+            let [after_history, at] =
+                [&after_history, &from_at].map(|found| found.get(partition).copied().unwrap_or(log.end));
             // A message may be stamped before its own field.
-            let first = after_history.get(partition).map_or(log.end, |&first| first).saturating_sub(500).max(log.start);
-            let between = first..from_at.get(partition).copied().unwrap_or(log.end);
-            gaps.extend(time.short_export(&*self.cluster, partition, between, schema)?);
-            cuts.push_mut(Cut::new(partition.clone(), offset)).proof.log = Some(log.clone());
+            let before = |offset: i64| offset.saturating_sub(500).max(log.start);
+            gaps.extend(time.short_export(&*self.cluster, partition, before(after_history)..at, schema)?);
+            time.refuse_cut_times(&*self.cluster, partition, before(at)..at, &self.handoff, schema)?;
+            let start = if time.needs_whole_log(schema) { log.start } else { offset };
+            cuts.push_mut(Cut::new(partition.clone(), start)).proof.log = Some(log.clone());
         }
         self.handoff.pass(gaps)?;
         for Cut { partition, offset, .. } in &cuts {

@@ -240,6 +240,26 @@ async fn only_the_files_that_spark_committed_are_read() {
 }
 
 #[tokio::test]
+async fn a_file_that_spark_committed_may_be_gone_only_if_the_older_ones_are() {
+    let folder = tempdir().unwrap();
+    let parts = [0, 1, 2, 3].map(|id| {
+        let action = json!({"path": format!("s3a://old/place/day{id}/part.jsonl"), "action": "add"});
+        write(folder.path(), &format!("_spark_metadata/{id}"), format!("v1\n{action}"));
+        write(folder.path(), &format!("day{id}/part.jsonl"), encode("jsonl", id..id + 1))
+    });
+    let read = async |url| read_all(files(folder.path().join(url)).build().unwrap()).await.map(|read| ids(&read));
+    std::fs::remove_file(&parts[0]).unwrap();
+    assert_eq!(read("").await.unwrap(), [1, 2, 3]);
+    std::fs::remove_file(&parts[2]).unwrap();
+    assert_says(&read("").await.unwrap_err(), &["day2/part.jsonl is gone", "an empty file"]);
+    assert_eq!(read("day{1,3}").await.unwrap(), [1, 3]);
+    std::fs::write(&parts[2], "").unwrap();
+    assert_eq!(read("").await.unwrap(), [1, 3]);
+    std::fs::remove_file(&parts[3]).unwrap();
+    assert_says(&read("").await.unwrap_err(), &["day3/part.jsonl is gone"]);
+}
+
+#[tokio::test]
 async fn a_table_with_dead_files_is_refused_also_from_inside() {
     let logs = [("_delta_log/0.json", "Delta"), (".hoodie/0.commit", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")];
     for (log, kind) in logs {

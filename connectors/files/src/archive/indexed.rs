@@ -12,7 +12,7 @@ use super::catalog::{Catalog, FileId, Log, Segment};
 use super::position::Start;
 use super::{Archive, ArchiveSource, ArchiveStart, scan};
 use crate::index::{Checksums, Commits, FOLDER, Index, IndexedFile, IndexedLog};
-use crate::store::{Entry, Gone, Store};
+use crate::store::{Entry, Found, Gone, Store};
 
 /// A sink may be joining objects while they are listed.
 const TRIES: usize = 3;
@@ -36,7 +36,7 @@ impl Archive {
         }
         // Each index is read before the listing, so that a file which it has and the listing lacks is really gone.
         let mut index = read_index(&self.store, "")?;
-        let (mut files, mut folders) = self.store.list_with_indexes()?;
+        let Found { entries: mut files, indexed: mut folders, .. } = self.store.find()?;
         folders.insert(String::new());
         let read_all =
             || folders.iter().map(|folder| read_index(&self.store, folder)).collect::<Result<_>>().map(Index::join);

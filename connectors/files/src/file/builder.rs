@@ -151,7 +151,7 @@ impl FileSourceBuilder {
             files: Arc::new(files),
             ending: Ending::Open,
             time_field: None,
-            lookback: Duration::ZERO,
+            lookback: None,
             live: None,
             earlier: Vec::new(),
         })

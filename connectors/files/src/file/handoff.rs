@@ -56,8 +56,7 @@ impl History for FileSource {
             Ending::Newest => newest_time(&splits()?, chrono::Utc::now().timestamp_millis())?.unwrap_or(i64::MIN),
             Ending::Open | Ending::Offsets => return Ok(HistoryEnd::Offsets(Box::new(self.handover(switch)?))),
         };
-        let newest = splits()?.iter().filter_map(|split| Some(*split.times()?.end())).max();
-        Ok(HistoryEnd::Time(TimeCut { at, lookback: self.lookback, newest }))
+        Ok(HistoryEnd::Time(TimeCut::after(&splits()?, at, self.lookback)))
     }
 }
 

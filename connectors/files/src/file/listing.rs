@@ -8,13 +8,15 @@ use hybrid_source_tables::{Choice, Column, Located, Pin};
 
 use super::{FileSource, Files};
 use crate::format::locate;
-use crate::store::{Entry, Gone, TableListing};
+use crate::store::{Entry, Found, Gone, TableListing};
 use hybrid_source_records::RecordSchema;
 
 pub(super) struct Listing {
     pub(super) entries: Vec<Entry>,
     /// The snapshot and its columns, if they are a table's.
     pub(super) table: Option<(Pin, Arc<[Column]>)>,
+    /// The paths of files that the folder's own log has, and that were not found.
+    pub(super) lost: Vec<String>,
 }
 
 impl FileSource {
@@ -36,10 +38,11 @@ impl Files {
     /// Blocks.
     pub(super) fn list(&self) -> Result<Listing> {
         let Some(TableListing { entries, pin, columns, .. }) = self.list_table(&self.store.first_snapshot())? else {
-            return Ok(Listing { entries: self.store.list()?, table: None });
+            let Found { entries, lost, .. } = self.store.find()?;
+            return Ok(Listing { entries, table: None, lost });
         };
         self.store.keep_table_files(entries.clone());
-        Ok(Listing { entries, table: Some((pin, columns)) })
+        Ok(Listing { entries, table: Some((pin, columns)), lost: Vec::new() })
     }
 
     fn list_table(&self, choice: &Choice) -> Result<Option<TableListing>> {

@@ -44,7 +44,7 @@ pub struct FileSource {
     /// Both sides of a handoff by time must be cut by the same field, in every run.
     time_field: Option<String>,
     /// That of a handoff by time.
-    lookback: std::time::Duration,
+    lookback: Option<std::time::Duration>,
     live: Option<Arc<dyn LiveLog>>,
     /// The file sources before it in its chain, whose files the switch may have to read again.
     earlier: Vec<Arc<Files>>,
@@ -149,7 +149,7 @@ impl FileSource {
         }
         let Files { store, read, listed, .. } = &*self.files;
         let sampled = listed.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let listing::Listing { entries, table } = sampled.map_or_else(|| self.files.list(), Ok)?;
+        let listing::Listing { entries, table, lost } = sampled.map_or_else(|| self.files.list(), Ok)?;
         if let Some((pin, _)) = &table {
             enumerator.keep_to(pin)?;
         }
@@ -161,6 +161,10 @@ impl FileSource {
                 );
             }
             return Ok(enumerator);
+        }
+        // Where rows have offsets, the judge says what a missing file means.
+        if self.ending != Ending::Offsets {
+            store.refuse_lost(lost)?;
         }
         if let Ending::Before(at) = self.ending
             && at > chrono::Utc::now().timestamp_millis()

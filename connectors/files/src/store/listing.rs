@@ -23,10 +23,20 @@ struct Limit<'a> {
 
 const ALL: Limit<'static> = Limit { most: usize::MAX, is_wanted: &|_| true };
 
+/// All that one listing shows.
+pub(crate) struct Found {
+    /// The data files in order of path, with digits compared as numbers.
+    pub(crate) entries: Vec<Entry>,
+    /// The folders that have a sink's index. Each is empty, or ends in `/`.
+    pub(crate) indexed: BTreeSet<String>,
+    /// The paths of files that Spark's log has, and that are gone although an older one is still there.
+    pub(crate) lost: Vec<String>,
+}
+
 impl Store {
     /// The data files in order of path, with digits compared as numbers.
     pub(crate) fn list(&self) -> Result<Vec<Entry>> {
-        self.list_with_indexes().map(|(entries, _)| entries)
+        self.find().map(|found| found.entries)
     }
 
     /// At most so many data files, in no order, and whatever logs or manifests say of them.
@@ -40,8 +50,7 @@ impl Store {
         .map_err(|error| error.context(format!("cannot list {}", self.name(""))))
     }
 
-    /// Also the folders that have a sink's index. Each is empty, or ends in `/`.
-    pub(crate) fn list_with_indexes(&self) -> Result<(Vec<Entry>, BTreeSet<String>)> {
+    pub(crate) fn find(&self) -> Result<Found> {
         let mut has_links = false;
         let mut entries = match &self.backend {
             Backend::Local(root) => self.list_local(root, ALL, &mut has_links),
@@ -50,11 +59,12 @@ impl Store {
         .map_err(|error| error.context(format!("cannot list {}", self.name(""))))?;
         let indexed = entries.iter().filter_map(|entry| Some(logs::around(&entry.path, index::FOLDER)?.0));
         let indexed = indexed.filter(|folder| is_data(folder)).map(str::to_owned).collect();
+        let mut lost = Vec::new();
         if self.only.is_none() {
             let is_wanted = |entry: &Entry| is_data(&entry.path) && self.is_selected(&entry.path);
             logs::refuse_tables(self, &entries, is_wanted)?;
             self.refuse_own_output(&entries, is_wanted)?;
-            logs::keep_committed(self, &mut entries)?;
+            lost = logs::keep_committed(self, &mut entries)?;
             entries.retain(is_wanted);
             self.refuse_unreadable(&entries)?;
             manifests::leave_out(self, &mut entries)?;
@@ -63,7 +73,7 @@ impl Store {
         if let (Backend::Local(root), true) = (&self.backend, has_links) {
             keep_each_file_once(&Path::new(".").join(root), &mut entries);
         }
-        Ok((entries, indexed))
+        Ok(Found { entries, indexed, lost })
     }
 
     /// The objects of the index in `folder`, if it has one.

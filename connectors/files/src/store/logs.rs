@@ -1,6 +1,6 @@
 //! Folders whose own log says which files count.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{BufRead, BufReader};
 
 use hybrid_source::{Error, Result};
@@ -55,7 +55,8 @@ pub(super) fn refuse_tables(store: &Store, entries: &[Entry], is_wanted: impl Fn
     Err(Error::config(message).with_help(help))
 }
 
-pub(super) fn keep_committed(store: &Store, entries: &mut Vec<Entry>) -> Result<()> {
+/// Gives the paths of the selected files that are gone, but for the oldest ones, which may have expired.
+pub(super) fn keep_committed(store: &Store, entries: &mut Vec<Entry>) -> Result<Vec<String>> {
     let mut logs: BTreeMap<String, Vec<(u64, bool, Entry)>> = BTreeMap::new();
     for entry in entries.iter().filter(|entry| entry.path.contains(SPARK_LOG)) {
         let Some((folder, name)) = around(&entry.path, SPARK_LOG) else { continue };
@@ -63,29 +64,63 @@ pub(super) fn keep_committed(store: &Store, entries: &mut Vec<Entry>) -> Result<
         let log = logs.entry(folder.to_owned()).or_default();
         log.extend(batch.map(|batch| (batch, name.ends_with(".compact"), entry.clone())));
     }
+    let mut lost = Vec::new();
     for (folder, log) in logs {
-        let committed = committed_paths(store, log)?;
-        let is_committed = |path: &str| {
-            let mut same_name = committed.get(path.rsplit('/').next().unwrap_or(path)).into_iter().flatten();
-            same_name.any(|listed| listed.strip_suffix(path).is_some_and(|root| root.is_empty() || root.ends_with('/')))
-        };
-        let missing =
-            committed.values().map(Vec::len).sum::<usize>().saturating_sub(
-                entries.iter().filter(|e| e.path.strip_prefix(&folder).is_some_and(is_committed)).count(),
-            );
+        let paths = committed_paths(store, log)?;
+        // By file name, because the log's paths are absolute and the folder may have moved.
+        let mut by_name = HashMap::<&str, Vec<usize>>::new();
+        paths.iter().enumerate().for_each(|(place, path)| by_name.entry(file_name(path)).or_default().push(place));
+        let (mut is_there, mut roots) = (vec![false; paths.len()], BTreeSet::new());
+        entries.retain(|entry| {
+            let Some(path) = entry.path.strip_prefix(&folder) else { return true };
+            let mut is_committed = false;
+            for &place in by_name.get(file_name(path)).into_iter().flatten() {
+                if let Some(root) =
+                    paths[place].strip_suffix(path).filter(|root| root.is_empty() || root.ends_with('/'))
+                {
+                    (is_there[place], is_committed) = (true, true);
+                    roots.insert(root);
+                }
+            }
+            is_committed
+        });
+        let missing = is_there.iter().filter(|is_there| !**is_there).count();
         if missing > 0 {
             tracing::warn!("{} lists {missing} files that are not there", store.name(&format!("{folder}{SPARK_LOG}")));
         }
-        entries.retain(|entry| entry.path.strip_prefix(&folder).is_none_or(is_committed));
+        let unexpired = paths.iter().zip(is_there).skip_while(|(_, is_there)| !is_there);
+        for (path, _) in unexpired.filter(|(_, is_there)| !is_there) {
+            let below = roots.iter().rev().find_map(|root| path.strip_prefix(root)).unwrap_or(file_name(path));
+            lost.extend(Some(format!("{folder}{below}")).filter(|path| store.is_selected(path)));
+        }
     }
-    Ok(())
+    Ok(lost)
 }
 
-/// By file name, because the log's paths are absolute and the folder may have moved.
-fn committed_paths(store: &Store, mut log: Vec<(u64, bool, Entry)>) -> Result<HashMap<String, Vec<String>>> {
+impl Store {
+    /// A file that is there by now was committed while the folder was listed.
+    pub(crate) fn refuse_lost(&self, paths: Vec<String>) -> Result<()> {
+        for path in paths {
+            if self.current(&Entry::unlisted(path.as_str().into(), 0))?.is_none() {
+                let message =
+                    format!("{} is gone, although {SPARK_LOG} lists it and older files are there", self.name(&path));
+                let help = "restore it; or, to go on without its rows, put an empty file in its place or leave it out with a wildcard in the url";
+                return Err(Error::data(message).with_help(help));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// In the order of their commits.
+fn committed_paths(store: &Store, mut log: Vec<(u64, bool, Entry)>) -> Result<Vec<String>> {
     log.sort_by_key(|(batch, ..)| *batch);
     let newest_summary = log.iter().rposition(|(_, is_compact, _)| *is_compact).unwrap_or(0);
-    let mut names = HashMap::<String, Vec<String>>::new();
+    let (mut places, mut added) = (HashMap::new(), 0_usize);
     let mut expected = 0;
     for (batch, is_compact, entry) in &log[newest_summary..] {
         let object = store.object(entry)?;
@@ -101,12 +136,14 @@ fn committed_paths(store: &Store, mut log: Vec<(u64, bool, Entry)>) -> Result<Ha
                 return Err(Error::data(format!("{}: it is not a log of Spark's file sink", object.name())));
             };
             let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
-            let same_name = names.entry(path.rsplit('/').next().unwrap_or_default().to_owned()).or_default();
-            same_name.retain(|listed| *listed != path);
-            if action["action"] != "delete" {
-                same_name.push(path.into_owned());
+            if action["action"] == "delete" {
+                places.remove(&*path);
+            } else {
+                places.insert(path.into_owned(), added);
+                added += 1;
             }
         }
     }
-    Ok(names)
+    let in_order: BTreeMap<_, _> = places.into_iter().map(|(path, place)| (place, path)).collect();
+    Ok(in_order.into_values().collect())
 }

@@ -17,6 +17,7 @@ use hybrid_source_records::blocking::in_parallel;
 pub use hybrid_source_stores::open_cloud;
 pub(crate) use hybrid_source_stores::{Gone, parse_path, store_error};
 use hybrid_source_tables::{Table, TableVersion};
+pub(crate) use listing::Found;
 pub(crate) use object::{Object, ObjectReader, changed};
 use object_store::ObjectStore;
 use object_store::path::Path as ObjectPath;

@@ -96,7 +96,11 @@ pub(crate) const HANDOFF: &[Key] = &[
     key("on_overlap", Choice(&["fail", "repeat"]), "Repeat accepts duplicates where no exact cut exists."),
     key("verify", Flag, "Compare history's last records with Kafka's. The default is true."),
     key("at", Text, "A time or `newest`, for files with no offsets."),
-    key("lookback", Duration, "How long before its event time a message may have been written. The default is 1h."),
+    key(
+        "lookback",
+        Duration,
+        "How long before its event time a message may have been written. Without it, all are read.",
+    ),
 ];
 
 pub(crate) const EVENT_TIME: &[Key] = &[
