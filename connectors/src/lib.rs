@@ -36,8 +36,9 @@
 pub use arrow;
 pub use hybrid_source_files::{
     ArchiveEnumerator, ArchiveSource, ArchiveSourceBuilder, ArchiveSplit, ArchiveStart, ArchiveState, ArchiveStop,
-    CustomFormat, FileEnumerator, FileFormat, FileSink, FileSinkBuilder, FileSinkState, FileSource, FileSourceBuilder,
-    FileSplit, FileStart, FileState, Layout, OffsetRange, ReadOptions, TableCatalog, TableVersion, TimeFolders,
+    CustomFormat, DamagedFile, FileEnumerator, FileFormat, FileSink, FileSinkBuilder, FileSinkState, FileSource,
+    FileSourceBuilder, FileSplit, FileStart, FileState, Layout, OffsetRange, ReadOptions, TableCatalog, TableVersion,
+    TimeFolders,
 };
 pub use hybrid_source_handoff as handoff;
 pub use hybrid_source_handoff::{Cut, Gap, Handoff, OnAborted, OnGap, OnOverlap};

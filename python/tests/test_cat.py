@@ -226,3 +226,21 @@ def test_kcats_file_of_settings(project, topic):
         project.write("kcat.conf", "\n".join([*lines, wrong]))
         assert "hunter2" not in project.hybrid(line).expect(2, message).stderr
     project.hybrid(f"cat kafka:///{topic.topic}").expect(2, "names no broker")
+
+
+@pytest.mark.parametrize("flag", ["--tail 2", f"--stop {time_of(2)}"])
+def test_files_that_hand_off_by_time_are_not_limited_by_half(project, topic, flag):
+    project.write_lines("lake/a.jsonl", [{"at": START_MILLIS + number} for number in range(5)])
+    line = f"cat lake {address(topic)} --timestamp-field at --handoff-at {time_of(5)} {flag}"
+    assert project.hybrid(line).expect(2, "hand off by time").stdout == ""
+
+
+def test_a_mistyped_option_does_not_show_its_secret(project, topic):
+    outcome = project.hybrid(f"cat {address(topic)} -X sasl.password:hunter2==").expect(2, "KEY=VALUE")
+    assert "hunter2" not in outcome.stderr
+
+
+@pytest.mark.parametrize(("texts", "code"), [(["YWIw", "YWIx"], 2), (["paid", "sent"], 0)])
+def test_short_values_that_decode_to_text_need_a_spelling(project, texts, code):
+    project.write_lines("lake/t+0+0000000000.json", texts)
+    project.hybrid("cat lake").expect(code)

@@ -1,5 +1,6 @@
 """Holes that Kafka can fill are filled, and the others are refused."""
 
+import base64
 import json
 import time
 
@@ -186,6 +187,94 @@ def test_an_export_that_cut_its_times_repeats_no_row(project, topic, unit):
         assert ids(run(advised)) == [0, 1, 2, 3]
     project.write_lines("lake/a.jsonl", events[:3])
     assert ids(run("newest")) == [0, 1, 2, 3]
+
+
+def by_time(project, topic, at, **handoff):
+    return project.run(files(), topic.live(), value={"timestamp_field": "at"}, handoff={"at": time_of(at), **handoff})
+
+
+def send_many(topic, events, stamped):
+    producer = Producer({"bootstrap.servers": topic.brokers, "enable.idempotence": True})
+    for event in events:
+        producer.produce(topic.topic, json.dumps(event), timestamp=stamped(event))
+    assert producer.flush(60) == 0
+
+
+@pytest.mark.parametrize("lookback", [{}, {"lookback": "0s"}])
+@pytest.mark.parametrize("delay", [6000, 10**9])
+def test_kafka_gives_what_an_export_that_ended_early_lacks(project, topic, delay, lookback):
+    events = [{"id": number, "at": START_MILLIS + 7 + 10 * number} for number in range(4000)]
+    send_many(topic, events, lambda event: event["at"] + delay)
+    project.write_lines("lake/a.jsonl", events[:2000])
+    assert ids(by_time(project, topic, 30_000, **lookback)) == list(range(4000))
+
+
+def test_a_late_record_that_is_newer_than_all_of_the_export_is_not_lost(project, topic):
+    events = send_at(topic, [(1007, 1007), (2007, 2007), (60_007, 60_007), (30_007, 61_000)])
+    project.write_lines("lake/a.jsonl", events[:2])
+    assert ids(by_time(project, topic, 60_000)) == [0, 1, 2, 3]
+
+
+def test_messages_that_lack_the_field_are_not_cut_by_their_own_times(project, topic):
+    for number in range(10):
+        topic.send({"id": number, "At_Time": START_MILLIS + number}, timestamp=START_MILLIS + number + 3)
+    project.write_lines("lake/a.jsonl", [{"id": number, "at": START_MILLIS + number + 3} for number in range(7)])
+    by_time(project, topic, 8).expect(3, "cannot be cut by `at`", "columns.timestamp")
+    outcome = project.run(files(columns={"timestamp": "at"}), topic.live(), value=JSON, handoff={"at": time_of(8)})
+    assert ids(outcome) == list(range(10))
+
+
+def test_an_export_that_rounded_its_times_loses_no_row(project, topic):
+    events = send_at(topic, [(time, time) for time in range(7, 20_000, 100)])
+    project.write_lines("lake/a.jsonl", [event | {"at": (event["at"] + 500) // 1000 * 1000} for event in events[:150]])
+    by_time(project, topic, 10_000).expect(3, "rounded", f"{topic.topic}/0:95-99")
+    project.write_lines("lake/a.jsonl", [event | {"at": event["at"] // 1000 * 1000} for event in events[:150]])
+    assert ids(by_time(project, topic, 10_000, accept=[f"{topic.topic}/0:95-99"])) == list(range(200))
+
+
+@pytest.mark.parametrize("delay", [0, 10**9])
+def test_cut_times_are_found_after_a_whole_file_and_wherever_their_messages_are(project, topic, delay):
+    times = [*range(7, 10_000, 10), 10_100, 12_000, 10_600]
+    events = [{"id": number, "at": START_MILLIS + time} for number, time in enumerate(times)]
+    send_many(topic, events, lambda event: event["at"] + delay)
+    project.write_lines("lake/a.jsonl", events[:500])
+    project.write_lines("lake/b.jsonl", [event | {"at": event["at"] // 1000 * 1000} for event in events[500:]])
+    by_time(project, topic, 10_500).expect(3, "look cut short")
+
+
+def test_keys_in_base64_are_not_mixed_with_kafkas(project, topic):
+    for number in range(6):
+        topic.send({"id": number}, key="customer-1")
+    key = base64.b64encode(b"customer-1").decode()
+    lines = [{"key": key, "value": {"id": number}, "offset": number} for number in range(4)]
+    project.write_lines(f"lake/{topic.topic}-0-0.jsonl", lines)
+    project.run(archive("aiven"), topic.live(), value=JSON).expect(3, "keys in base64")
+    line = f"cat lake kafka://{topic.brokers}/{topic.topic} --stop latest --key customer-1"
+    project.hybrid(line).expect(2, "the keys in the files")
+    assert ids(project.hybrid(f"{line} --bytes key=base64")) == list(range(6))
+
+
+def test_a_value_that_has_lost_its_envelope_names_the_format(project, topic):
+    schema = {"type": "struct", "fields": [{"field": "id", "type": "int64"}]}
+    topic.send(*({"schema": schema, "payload": {"id": number}} for number in range(4)))
+    project.write_lines(f"lake/{topic.topic}+0+0000000000.json", [{"id": 0}, {"id": 1}, {"id": 2}])
+    topic.expire(1)
+    project.run(archive("confluent"), topic.live(), value={"format": "bytes"}).expect(3, "connect-json")
+    assert ids(project.run(archive("confluent"), topic.live(), value={"format": "connect-json"})) == [0, 1, 2, 3]
+
+
+def test_too_few_fields_to_tell_an_aborted_record_by_are_named(project, topic):
+    topic.transact(0, 1)
+    topic.transact(7, commits=False)
+    topic.transact(5, 6)
+    write_values(project, topic, ("partition=0", [0, 1]), ("partition=0", [5, 6]))
+    topic.expire(2)
+
+    def run(**fields):
+        return project.run(archive("confluent", sparse=True), topic.live(), value=JSON | {"fields": fields})
+
+    run(user="string").expect(3, "aborted", "declare one that is unique")
+    assert [value["o"] for value in run(user="string", o="int64").values()] == [0, 1, 5, 6]
 
 
 @pytest.mark.parametrize("offset_column", ["", "at"])

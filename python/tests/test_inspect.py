@@ -280,3 +280,11 @@ def test_a_configuration_as_editors_save_it(project):
         project.write("connector.json", content)
         jobs.append(job_of(project, f"connector.json {archivers.folder() / 'aiven/csv'}"))
     assert jobs[0]["source"][0]["header"] == ["key", "value", "offset", "timestamp"] and jobs == jobs[:1] * 3
+
+
+@pytest.mark.parametrize(("separator", "code"), [("|", 2), (" ", 2), ("\r\n", 2), ("\n", 0), ("\\n", 0)])
+def test_values_between_other_separators_are_not_taken_for_lines(project, separator, code):
+    project.write("lake/t+0+0000000000.bin", b"v0\n")
+    config = CONFLUENT | {"format.class": "a.ByteArrayFormat", "format.bytearray.separator": separator, "topics": "t"}
+    project.write("connector.json", json.dumps(config))
+    project.hybrid("inspect connector.json lake --job").expect(code, *(["separator"] if code else []))

@@ -259,9 +259,40 @@ def test_what_was_never_copied_shows_even_once_it_has_expired(old, new, project)
     project.hybrid("verify job.toml").expect(3, "deleted and made again")
 
 
+def test_a_folders_files_are_checked_once_kafka_has_expired_their_records(old, project):
+    topic = old.create(unique("aged"), 1)
+    old.fill(topic, range(30))
+    for stop in 10, 20, 30:
+        copy(project, old.source(topic, stop={topic: {"0": stop}}), sink={"type": "files", "url": "out"}).expect(0)
+    old.expire(topic, 0, 30)
+    verify(project, 0)
+    oldest, middle, _ = sorted(project.path("out").glob("part-*"))
+    whole = middle.read_bytes()
+
+    rewrite(middle, lambda rows: [row | {"value": b"x"} for row in rows])
+    assert found(project) == [("changed", [], 10)]
+    middle.unlink()
+    assert found(project) == [("missing", [], 10)]
+    project.hybrid("verify job.toml").expect(3, f"{middle.name}, which is gone")
+    middle.write_bytes(whole)
+
+    oldest.unlink()
+    project.hybrid("verify job.toml").expect(3, f"{oldest.name}, which is gone", "hybrid reindex")
+    project.hybrid("reindex out").expect(0)
+    assert verify(project, 0)["partitions"][0]["expired"] == 20
+
+
 def test_a_running_job_is_verified_up_to_its_newest_files(project, shop):
     shop.history()
     sources = shop.job(stop="never")["source"]
     with project.running(*sources, sink={"type": "files", "url": "out"}, checkpoint={"url": "state"}):
         until(lambda: json.loads(project.hybrid("verify job.toml --json").stdout)["records"] == 400, seconds=60)
         project.hybrid("verify job.toml").expect(0)
+
+
+def test_a_topic_that_came_after_the_stop_is_not_passed_over_in_silence(old, new, project):
+    prefix = unique("late")
+    old.fill(old.create(f"{prefix}.a", 1), range(3))
+    copy(project, old.source(pattern=f"{prefix}[.].*"), sink=new.sink()).expect(0)
+    old.fill(old.create(f"{prefix}.b", 1), range(4))
+    project.hybrid("run job.toml").expect(0, "4 newer offsets past the job's stop")

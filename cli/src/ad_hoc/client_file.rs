@@ -57,7 +57,6 @@ pub(crate) fn read(path: &Path) -> Result<Client> {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let is_a_key = |key: &str| key.chars().all(|own| own.is_ascii_alphanumeric() || "._".contains(own));
         let outcome = match line.split_once('=') {
             // The rest of it would be taken for a key, or for part of this value, and those can be shown.
             _ if line.ends_with('\\') || line.contains('\r') => {
@@ -69,4 +68,9 @@ pub(crate) fn read(path: &Path) -> Result<Client> {
         outcome.map_err(|error| error.context(format!("{name}, line {number}")))?;
     }
     Ok(client)
+}
+
+/// Anything else may hold a part of a secret, and an unknown key is shown.
+pub(super) fn is_a_key(key: &str) -> bool {
+    key.chars().all(|own| own.is_ascii_alphanumeric() || "._".contains(own))
 }

@@ -56,14 +56,32 @@ pub(crate) fn values(overview: &Overview) -> Vec<&[u8]> {
 pub(crate) fn require_a_spelling(overview: &Overview, source: &Table) -> Result<()> {
     let is_connects = layout(overview).is_some_and(|layout| layout == "aiven" || layout == "confluent");
     let is_json = overview.formats.keys().any(|format| format.starts_with("json"));
-    let values = values(overview);
-    let is_base64 = |value: &&[u8]| base64::engine::general_purpose::STANDARD.decode(value).is_ok();
-    let is_in_doubt = values.iter().any(|value| value.len() >= SHORTEST_BASE64) && values.iter().all(is_base64);
-    if is_connects && is_json && is_in_doubt && !source.contains_key("bytes") {
+    if !is_connects || !is_json {
+        return Ok(());
+    }
+    let is_spelled = |part| source.get("bytes").is_some_and(|bytes| bytes.is_str() || bytes.get(part).is_some());
+    if !is_spelled("value") && may_be_base64(&values(overview), SHORTEST_BASE64) {
         return Err(Error::config("the values in the files could be text, or bytes in base64").with_help(
             "if the connector's converters are ByteArrayConverter, set bytes = { key = \"base64\", value = \"base64\" }; \
              if they are StringConverter, set bytes = \"text\"",
         ));
     }
+    // Keys are often plain numbers or hexadecimal, whose length shows nothing.
+    let keys = Vec::from_iter(overview.sample.iter().flat_map(|records| records.keys()).flatten());
+    if !is_spelled("key") && may_be_base64(&keys, usize::MAX) {
+        return Err(Error::config("the keys in the files could be text, or bytes in base64").with_help(
+            "if the connector's key.converter is ByteArrayConverter, set bytes = { key = \"base64\" }; \
+             if it is StringConverter, set bytes = { key = \"text\" }",
+        ));
+    }
     Ok(())
+}
+
+/// All of them decode, and that is no chance: one is padded or has `telling_length`, or all decode to text.
+fn may_be_base64(texts: &[&[u8]], telling_length: usize) -> bool {
+    let decoded: Result<Vec<_>, _> =
+        texts.iter().map(|text| base64::engine::general_purpose::STANDARD.decode(text)).collect();
+    let Ok(decoded) = decoded.map(|all| all.concat()) else { return false };
+    let is_text = str::from_utf8(&decoded).is_ok_and(|text| !text.is_empty() && !text.contains(char::is_control));
+    is_text || texts.iter().any(|text| text.ends_with(b"=") || text.len() >= telling_length)
 }

@@ -107,7 +107,8 @@ pub(crate) fn usual_type(source: &Table) -> &'static str {
 fn add_kafka_options(spec: &mut JobSpec, reading: &Reading) -> Result<()> {
     let mut client = reading.kafka_file.as_deref().map(client_file::read).transpose()?.unwrap_or_default();
     for option in &reading.kafka_options {
-        let (key, value) = option.split_once('=').ok_or_else(|| Error::config("-X takes KEY=VALUE"))?;
+        let pair = option.split_once('=').filter(|(key, _)| client_file::is_a_key(key));
+        let (key, value) = pair.ok_or_else(|| Error::config("-X takes KEY=VALUE"))?;
         client.options.insert(key.into(), value.into());
     }
     if !spec.sources.iter().any(is_kafka) && (reading.kafka_file.is_some() || !client.options.is_empty()) {

@@ -37,6 +37,10 @@ fn plan(cat: &Cat) -> Result<(JobSpec, Option<Overview>)> {
     }) {
         return Err(Error::config("a Kafka source is written kafka://HOST:PORT/TOPIC"));
     }
+    if ad_hoc::get(&spec.settings, "handoff.at").is_some() && (cat.tail.is_some() || cat.reading.limit().is_some()) {
+        return Err(Error::config("--tail and a --stop at a time or offsets cannot limit files that hand off by time")
+            .with_help("leave out the files, to limit Kafka alone; or use --stop latest, and filter the output"));
+    }
     let (mut topics, mut first) = (ad_hoc::kafka_topics(&spec), None);
     for index in 0..spec.sources.len() {
         let mut source = spec.sources[index].clone();

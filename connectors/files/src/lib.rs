@@ -18,5 +18,5 @@ pub use file::{FileEnumerator, FileSource, FileSourceBuilder, FileSplit, FileSta
 pub use format::{CustomFormat, FileFormat, ReadOptions};
 use hybrid_source_records::blocking::cores;
 pub use hybrid_source_tables::{TableCatalog, TableVersion};
-pub use sink::{FileSink, FileSinkBuilder, FileSinkState, TimeFolders};
+pub use sink::{DamagedFile, FileSink, FileSinkBuilder, FileSinkState, TimeFolders};
 pub use store::open_cloud;

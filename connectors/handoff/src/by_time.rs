@@ -31,9 +31,10 @@ const DAY_HOUR_MINUTE_SECOND: [i64; 4] = [86_400_000, 3_600_000, 60_000, 1000];
 impl TimeCut {
     /// The cut at `at`, after files that have been read up to it.
     pub fn after(files: &[impl ReadFile], at: i64, lookback: Option<Duration>) -> Self {
-        let ends = || files.iter().filter_map(ReadFile::times).flat_map(|times| [*times.start(), *times.end()]);
-        let unit = DAY_HOUR_MINUTE_SECOND.into_iter().find(|unit| ends().all(|time| time % unit == 0));
-        Self { at, lookback, newest: ends().max(), unit: unit.unwrap_or(1) }
+        // Older files may be of another export.
+        let last = files.iter().filter_map(ReadFile::times).max_by_key(|times| *times.end());
+        let unit = last.as_ref().map_or(1, |times| unit_of(&[*times.start(), *times.end()]));
+        Self { at, lookback, newest: last.map(|times| *times.end()), unit }
     }
 
     /// The gap of an export that ended early: the log has a record that is later than all its rows, and before `at`.
@@ -77,49 +78,131 @@ impl TimeCut {
         Ok(None)
     }
 
-    /// An export that has cut 10:00:05.700 to 10:00:05 gives that row before an `at` of 10:00:05.001, and the log
-    /// gives it again. `around` are the offsets from a little before the first message of the time `at`.
-    pub fn refuse_cut_times(
+    /// The first time that the log gives. No row of the files is so late, so a record that they have missed is not lost.
+    pub fn first_from_log(&self) -> i64 {
+        self.newest.map_or(i64::MIN, |newest| newest.saturating_add(unit_of(&[newest]))).min(self.at)
+    }
+
+    /// Where messages lack the time's field, their own times would decide, which are not those of the files' rows.
+    /// `around` are the offsets near the first message of the time `at`.
+    pub fn require_the_field(
         &self,
         live: &dyn LiveLog,
         partition: &TopicPartition,
         around: Range<i64>,
-        handoff: &Handoff,
         schema: &RecordSchema,
     ) -> Result<()> {
-        let Some(newest) = self.newest else { return Ok(()) };
-        let in_doubt = self.at..newest.saturating_add(self.unit);
-        let mut from = around.start;
-        while !in_doubt.is_empty()
-            && let Next::Record(offset, record) = live.next(partition, from, Isolation::Committed, schema)?
-        {
-            match exported_time(record) {
-                Some(time) if in_doubt.contains(&time) => {
+        let Some(field) = schema.timestamp_field() else { return Ok(()) };
+        let mut lacking = None;
+        for found in records(live, partition, around, schema) {
+            let (offset, record) = found?;
+            if !schema.lacks_time_field(&record) {
+                return Ok(());
+            }
+            lacking = Some(offset);
+        }
+        let Some(offset) = lacking else { return Ok(()) };
+        Err(Error::handoff(format!(
+            "{partition} cannot be cut by `{field}`: Kafka's records near handoff.at lack it, up to offset {offset}"
+        ))
+        .with_help(
+            "start with a new checkpoint, and an export that names the field as the messages do; or, if it holds the \
+             messages' own times, name it in the files' columns.timestamp in place of value.timestamp_field",
+        ))
+    }
+
+    /// Looks for records that an export with coarser times than the log's has put on the other side of `at`. One that
+    /// is cut from 10:00:05.700 to 10:00:05 would be repeated after an `at` of 10:00:05.001. One that is rounded to
+    /// 10:00:06 would be lost before an `at` of 10:00:06, which is the gap that this gives.
+    pub fn coarse_times(
+        &self,
+        live: &dyn LiveLog,
+        partition: &TopicPartition,
+        [around, log]: [Range<i64>; 2],
+        handoff: &Handoff,
+        schema: &RecordSchema,
+    ) -> Result<Option<Gap>> {
+        let Some(newest) = self.newest.filter(|_| self.unit > 1) else { return Ok(None) };
+        let maybe_cut = self.at..newest.saturating_add(self.unit);
+        let next_second = self.at.saturating_add((-self.at).rem_euclid(1000));
+        let maybe_rounded = if self.unit == 1000 { next_second - 500..self.first_from_log() } else { 0..0 };
+        if maybe_cut.is_empty() && maybe_rounded.is_empty() {
+            return Ok(None);
+        }
+        let (mut rounded, mut has_finer_times) = (None::<Range<i64>>, false);
+        // A busy log has such a record near `at`. Only a quiet one, or one whose messages are late, is read whole.
+        for offsets in [around, log] {
+            for found in records(live, partition, offsets, schema) {
+                let (offset, record) = found?;
+                let Some(time) = record.timestamp(0) else { continue };
+                has_finer_times |= time % self.unit != 0;
+                if maybe_cut.contains(&time) {
                     let (newest, time) = (show_millis(newest), show_millis(time));
                     let reason = format!(
                         "the files' times look cut short, so their rows of {newest} may hold Kafka's record of {time}"
                     );
                     let way_on =
                         format!("start with a new checkpoint, and times exported in full or handoff.at = {newest}");
-                    return handoff.pass_overlap(partition, &reason, &way_on);
+                    return handoff.pass_overlap(partition, &reason, &way_on).map(|()| None);
                 }
-                Some(time) if time >= in_doubt.end && offset >= around.end => break,
-                _ => from = offset + 1,
+                if maybe_rounded.contains(&time) {
+                    rounded = Some(rounded.map_or(offset, |own| own.start)..offset + 1);
+                }
+            }
+            if rounded.is_some() || !has_finer_times {
+                break;
             }
         }
-        Ok(())
+        let reason = "the files' times are whole seconds; if they were rounded, and not cut, the files leave these records to Kafka";
+        let mend = "start with a new checkpoint, and times exported in full";
+        Ok(rounded.map(|offsets| Gap::new(partition, offsets, reason.into(), mend)))
     }
 
     /// The message time from which the log must have all.
     pub fn kept_from(&self) -> i64 {
+        self.before_lookback(self.at)
+    }
+
+    /// The message time from which the log is read, unless all of it is.
+    pub fn read_from(&self) -> i64 {
+        self.before_lookback(self.first_from_log())
+    }
+
+    fn before_lookback(&self, time: i64) -> i64 {
         let lookback = self.lookback.unwrap_or(USUAL_LOOKBACK).as_millis().try_into().unwrap_or(i64::MAX);
-        self.at.saturating_sub(lookback).max(0)
+        time.saturating_sub(lookback).max(0)
     }
 
     /// Whether a row from `at` on may be anywhere in the log: a field can have any time, whenever it was written.
     pub fn needs_whole_log(&self, schema: &RecordSchema) -> bool {
         self.lookback.is_none() && schema.timestamp_field().is_some()
     }
+}
+
+/// The coarsest unit that these times may have been cut to.
+fn unit_of(times: &[i64]) -> i64 {
+    DAY_HOUR_MINUTE_SECOND.into_iter().find(|unit| times.iter().all(|time| time % unit == 0)).unwrap_or(1)
+}
+
+/// The committed records among `offsets` that can be decoded and have a value.
+fn records(
+    live: &dyn LiveLog,
+    partition: &TopicPartition,
+    mut offsets: Range<i64>,
+    schema: &RecordSchema,
+) -> impl Iterator<Item = Result<(i64, Records)>> {
+    let mut next = move || {
+        while !offsets.is_empty()
+            && let Next::Record(offset, record) = live.next(partition, offsets.start, Isolation::Committed, schema)?
+        {
+            offsets.start = offset + 1;
+            if let Some(record) = record.filter(|record| record.values().null_count() == 0) {
+                return Ok(Some((offset, record)));
+            }
+        }
+        Ok(None)
+    };
+    std::iter::from_fn(move || next().transpose())
 }
 
 /// An export of a table has no tombstones.

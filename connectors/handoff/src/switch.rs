@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use hybrid_source::{Error, ErrorKind, Result};
 use hybrid_source_records::fingerprint::Fingerprint;
+use hybrid_source_records::json::connect::are_envelopes;
 use hybrid_source_records::likeness::{self, Likeness};
 use hybrid_source_records::{RecordSchema, TopicPartition};
 
@@ -190,12 +191,21 @@ impl Check<'_> {
         else {
             return Ok(false);
         };
+        let mut help = "the topic was made again, or this is another cluster; if you know that the archiver changed the values, set handoff.verify = false to take its version of them";
         let difference = match self.live.next(&cut.partition, *offset, Isolation::Uncommitted, self.schema)? {
             Next::Record(found, None) if found == *offset => return Ok(false),
             Next::Record(found, Some(record)) if found == *offset => {
+                if archived.has_key_in_base64(&record) {
+                    return Err(Error::handoff(format!("the history of {} has Kafka's keys in base64", cut.partition))
+                        .with_help("set bytes = { key = \"base64\" } on the files, and start with a new checkpoint")
+                        .with_payload(cut.partition.clone()));
+                }
                 let live = Fingerprint::of(&record, 0);
                 if live.matches_in_full(archived) && !self.schema.may_hide_differences() {
                     return Ok(true);
+                }
+                if are_envelopes(&record) {
+                    help = "Kafka's values are in Connect's envelope, which its sinks take off; set value.format = \"connect-json\", and give a Kafka sink the same as `encode`. If the files do have envelopes, this is another log.";
                 }
                 match self.compare_every_field(&cut.partition, *offset)? {
                     Likeness::Same => return Ok(true),
@@ -213,7 +223,7 @@ impl Check<'_> {
             cut.partition,
             self.live.name()
         ))
-        .with_help("the topic was made again, or this is another cluster; if you know that the archiver changed the values, set handoff.verify = false to take its version of them")
+        .with_help(help)
         .with_payload(cut.partition.clone()))
     }
 

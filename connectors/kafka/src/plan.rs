@@ -67,7 +67,7 @@ impl Settings {
                 self.within_logs(starts, &logs, cause)?
             }
             Start::ByTime(cut) => {
-                state.not_before = Some(cut.at);
+                state.not_before = Some(cut.first_from_log());
                 state.cuts = self.cuts_by_time(cut, &logs, schema)?;
                 state.cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect()
             }
@@ -277,6 +277,7 @@ impl Settings {
     fn cuts_by_time(&self, time: &TimeCut, logs: &Logs, schema: &RecordSchema) -> Result<Vec<Cut>> {
         let partitions = Vec::from_iter(logs.keys().cloned());
         let found = self.cluster.offsets_at(&partitions, time.kept_from())?;
+        let read_from = self.cluster.offsets_at(&partitions, time.read_from())?;
         let after_history = self.cluster.offsets_at(&partitions, time.newest.map_or(0, |newest| newest + 1))?;
         let from_at = self.cluster.offsets_at(&partitions, time.at)?;
         let (mut cuts, mut gaps) = (Vec::new(), Vec::new());
@@ -303,15 +304,21 @@ impl Settings {
             // A message may be stamped before its own field.
             let before = |offset: i64| offset.saturating_sub(500).max(log.start);
             gaps.extend(time.short_export(&*self.cluster, partition, before(after_history)..at, schema)?);
-            time.refuse_cut_times(&*self.cluster, partition, before(at)..at, &self.handoff, schema)?;
-            let start = if time.needs_whole_log(schema) { log.start } else { offset };
+            let around = before(at)..at.saturating_add(500).min(log.end);
+            time.require_the_field(&*self.cluster, partition, around.clone(), schema)?;
+            gaps.extend(time.coarse_times(&*self.cluster, partition, [around, log.clone()], &self.handoff, schema)?);
+            let start = if time.needs_whole_log(schema) {
+                log.start
+            } else {
+                read_from.get(partition).copied().unwrap_or(log.end)
+            };
             cuts.push_mut(Cut::new(partition.clone(), start)).proof.log = Some(log.clone());
         }
         self.handoff.pass(gaps)?;
         for Cut { partition, offset, .. } in &cuts {
             tracing::info!(
                 "{partition}: Kafka is read from offset {offset}, and gives the rows from {} on",
-                show_millis(time.at.max(0))
+                show_millis(time.first_from_log().max(0))
             );
         }
         Ok(cuts)
@@ -337,7 +344,8 @@ fn require_known(offsets: &Offsets, logs: &Logs, origin: &str) -> Result<()> {
 /// "Latest" keeps the meaning that it had at the first start, which a second run may not expect.
 fn report_growth(state: &KafkaState, logs: &Logs) {
     let growth = |split: &KafkaSplit| Some((logs.get(&split.partition)?.end - split.stop()?).max(0));
-    let offsets: i64 = state.finished.iter().filter_map(growth).sum();
+    let added = logs.iter().filter(|(partition, _)| !state.knows(partition)).map(|(_, log)| log.end);
+    let offsets: i64 = state.finished.iter().filter_map(growth).chain(added).sum();
     if offsets > 0 {
         tracing::warn!(
             "Kafka has {offsets} newer offsets past the job's stop; to read them, run it with another `stop`, such as \"never\""

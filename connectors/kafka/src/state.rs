@@ -113,6 +113,10 @@ impl KafkaState {
         }
     }
 
+    pub(crate) fn knows(&self, partition: &TopicPartition) -> bool {
+        self.known.contains(partition)
+    }
+
     pub(crate) fn forget(&mut self, split: KafkaSplit) {
         let topic = split.partition.topic();
         self.known.remove(&split.partition);

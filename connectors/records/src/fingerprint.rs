@@ -1,6 +1,8 @@
 //! A few bytes that tell whether an archived record and a live one are the same record.
 
 use arrow::array::Array;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use crc32fast::hash;
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +49,12 @@ impl Fingerprint {
         };
         let at = |hashes: &[u32], place: usize| hashes.get(place).copied().unwrap_or(0);
         self.matches(other) && (0..a.len().max(b.len())).all(|place| at(a, place) == at(b, place))
+    }
+
+    /// Whether its key is that of the first of `records`, spelled in base64.
+    pub fn has_key_in_base64(&self, records: &Records) -> bool {
+        let key = records.keys().iter().next().flatten().filter(|key| !key.is_empty());
+        key.is_some_and(|key| self.key == Some(hash_text(STANDARD.encode(key).as_bytes())))
     }
 
     /// Whether the two may be one record, going by what both hold.

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema, SchemaRef};
 use hybrid_source::{Error, ErrorKind, Result, Versioned};
 use serde::{Deserialize, Serialize};
@@ -221,6 +222,15 @@ impl RecordSchema {
     /// The field that gives each record its timestamp.
     pub fn timestamp_field(&self) -> Option<&str> {
         self.options()?.timestamp_field.as_deref()
+    }
+
+    /// Whether the first record's `timestamp_field` is null, so that it has its message's time.
+    pub fn lacks_time_field(&self, records: &Records) -> bool {
+        let name = self.timestamp_field().filter(|_| self.time_function().is_none());
+        let Some((name, values)) = name.zip(records.values().as_struct_opt()) else { return false };
+        let fields = self.value_fields();
+        let field = path::resolve(&fields, name, "timestamp_field");
+        field.and_then(|field| field.column(values)).is_ok_and(|times| times.is_null(0))
     }
 
     pub(crate) fn time_function(&self) -> Option<&crate::options::TimeFunction> {

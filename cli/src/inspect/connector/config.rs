@@ -44,6 +44,7 @@ impl Config {
         };
         let setting = |(key, value): (&String, &Value)| {
             let text = match value {
+                Value::String(text) if key.ends_with(".separator") => text.clone(),
                 Value::String(text) => text.trim().to_owned(),
                 Value::Bool(_) | Value::Number(_) => value.to_string(),
                 _ => return None,

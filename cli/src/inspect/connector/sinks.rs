@@ -32,6 +32,16 @@ const CATALOG: [(&str, &str); 3] = [
     ("token", "iceberg.catalog.token"),
 ];
 
+/// Confluent's sink takes the separator with Java's escapes.
+fn require_lines(config: &Config) -> Result<()> {
+    let is_other = config.given("format.bytearray.separator").is_some_and(|own| own != "\n" && own != r"\n");
+    if is_other && config.class("format.class") == Some("ByteArrayFormat") {
+        return Err(Error::config("its format.bytearray.separator is not a newline, and such files cannot be read")
+            .with_help("copy the files with a newline in place of each separator, and inspect that folder"));
+    }
+    Ok(())
+}
+
 impl Connector {
     pub(super) fn read_the_sink(&mut self, config: &Config) -> Result<()> {
         let class = config.get("connector.class").unwrap_or_default();
@@ -52,6 +62,7 @@ impl Connector {
             .iter()
             .any(|own| class.contains(own))
         {
+            require_lines(config)?;
             self.read_confluent(config);
         } else {
             return Err(Error::config("its `connector.class` is missing, or is none of the sinks that are known")
@@ -113,7 +124,7 @@ impl Connector {
         {
             match config.class(converter) {
                 Some("ByteArrayConverter") => self.set(path, "base64", reason),
-                Some("StringConverter") if path == "bytes.value" => self.set(path, "text", reason),
+                Some("StringConverter") if path != "bytes.headers" => self.set(path, "text", reason),
                 _ => {}
             }
         }

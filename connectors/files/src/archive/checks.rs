@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hybrid_source::{Error, Result};
+use hybrid_source::{Error, ErrorKind, Result};
 use hybrid_source_handoff::judge::{EarlyCut, Finding, Judge, Place, Terms};
 use hybrid_source_handoff::{AbortedSearch, Cut, Gap, Inquiry, Next, beyond_the_log};
 use hybrid_source_records::{RecordSchema, TopicPartition};
@@ -26,6 +26,7 @@ pub(super) struct Checks {
     /// Where the index says that the archiver began.
     beginning: Option<i64>,
     others_begin_at_zero: bool,
+    reads_only_declared_fields: bool,
     /// A setting has let something pass that is not the judge's to rule on.
     has_accepted_risk: bool,
     /// A hole has been seen or declared. Without one there was no transaction, which leaves a marker.
@@ -85,6 +86,7 @@ impl Checks {
             covered: own.map(|own| own.covered.clone()).unwrap_or_default(),
             beginning: own.and_then(|own| own.beginning),
             others_begin_at_zero: archive.start.is_none() && catalog.begun_at_zero.contains(partition.topic()),
+            reads_only_declared_fields: schema.is_decoded() && !schema.infers(),
             has_accepted_risk: catalog.table.is_some() && archive.store.table_settings().accepts_updates,
             may_have_transactions: archive.sparse || own.is_some_and(Log::has_a_hole_between_files),
             began_at: None,
@@ -95,6 +97,18 @@ impl Checks {
             archive,
             partition,
         })
+    }
+
+    /// For a refusal that rests on finding a record by its content, which too few fields would take for another.
+    pub(super) fn advise_more_fields(&self, error: Error) -> Error {
+        if !self.reads_only_declared_fields || error.kind() != ErrorKind::Handoff {
+            return error;
+        }
+        let help = format!(
+            "rows with no offsets are told apart by the declared fields, so first declare one that is unique; or else {}",
+            error.help().unwrap_or("archive the records with their offsets")
+        );
+        error.with_help(help)
     }
 
     pub(super) fn judge(&self) -> &Judge {

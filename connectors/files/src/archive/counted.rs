@@ -572,7 +572,8 @@ impl<'a> Walk<'a> {
             }
             Ok(None)
         };
-        let found = self.checks.look_for_aborted(run.start, run.reach(), holder)?;
+        let found = self.checks.look_for_aborted(run.start, run.reach(), holder);
+        let found = found.map_err(|error| self.checks.advise_more_fields(error))?;
         Ok(found.or_else(|| self.checks.cut_if_untrusted(run.start, run.reach())))
     }
 

@@ -102,6 +102,14 @@ impl ArchiveSource {
         Ok(index.logs.into_iter().filter_map(hole).collect())
     }
 
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub(crate) fn files_and_index(&self) -> Result<(Vec<Entry>, Index)> {
+        self.0.list_with_index()
+    }
+
     /// What a scan shows of every file.
     pub(crate) fn index_of_files(&self) -> Result<Index> {
         let (archive, mut schema) = (&self.0, RecordSchema::default());

@@ -1,5 +1,6 @@
 //! The files sink.
 
+mod audit;
 mod builder;
 mod columns;
 mod encode;
@@ -16,6 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use arrow::datatypes::{Schema, SchemaRef};
+pub use audit::DamagedFile;
 pub use builder::FileSinkBuilder;
 use columns::Columns;
 use encode::{Chunk, Format};

@@ -7,7 +7,6 @@ use hybrid_source::{Error, ErrorKind, Result};
 use super::folder::Folder;
 use super::{FileSink, indexing};
 use crate::index::{Commits, Covered, Index, Share};
-use crate::{ArchiveSource, Layout};
 
 impl FileSink {
     /// Indexes the files that the folder has now, and gives their number. Blocks.
@@ -35,9 +34,7 @@ impl FileSink {
                 Err(error) => return Err(error),
             }
         }
-        let mut archive = ArchiveSource::builder("", Layout::columns());
-        archive.location = place.location.clone();
-        let mut index = archive.build()?.index_of_files()?;
+        let mut index = self.as_archive()?.index_of_files()?;
 
         let count = index.files.len();
         keep_what_holds(Index::join(sound), &mut index, &folder);

@@ -28,9 +28,9 @@ use sides::Reading;
 use tally::Tally;
 use tracing::Instrument;
 
-use crate::Job;
 use crate::committed::Committed;
 use crate::run::Transform;
+use crate::{Job, JobSink};
 
 /// Of partitions that differ, so many are read again to find where.
 const MOST_SEARCHED: usize = 20;
@@ -78,7 +78,12 @@ impl Job {
                 reading.both_sides(&plan, second)?;
             }
             let findings = second.map(pairing::pair).transpose()?.unwrap_or_default();
-            Ok(VerifyReport::new(name, &plan, tally, findings, is_at_rest))
+            // Only the index still knows of records that the source has expired.
+            let damaged = match &sink {
+                JobSink::Files(sink) if plan.starts.is_some() => sink.damaged_files(|own| plan.start_of(own))?,
+                _ => Vec::new(),
+            };
+            Ok(VerifyReport::new(name, &plan, tally, findings, &damaged, is_at_rest))
         };
         unblock(verify).instrument(self.span()).await
     }

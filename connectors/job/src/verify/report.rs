@@ -1,9 +1,10 @@
 //! What a comparison has found. Scripts depend on its names in JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use hybrid_source::Error;
+use hybrid_source_files::DamagedFile;
 use hybrid_source_records::TopicPartition;
 use hybrid_source_records::time::show_millis;
 use serde_json::{Value, json};
@@ -73,6 +74,8 @@ pub struct Difference {
     pub target: Option<(TopicPartition, i64)>,
     /// How many of the partition's records come before it, where only that is known.
     pub number: Option<i64>,
+    /// A file of the sink that is gone or has other bytes. The record is its first in the partition.
+    pub file: Option<String>,
 }
 
 impl fmt::Display for Difference {
@@ -86,6 +89,10 @@ impl fmt::Display for Difference {
             (None, _) => {
                 return write!(f, "the sink has a record that the job did not copy: {}", target.unwrap_or_default());
             }
+        }
+        if let Some(file) = &self.file {
+            let fate = if self.kind == "missing" { "is gone" } else { "has changed" };
+            return write!(f, " was written to {file}, which {fate}");
         }
         match self.kind {
             "changed" => write!(f, " differs in its {}", self.parts.join(" and "))?,
@@ -121,6 +128,7 @@ impl Places<'_> {
             source: place,
             target: sink.filter(|_| self.is_a_topic).map(|entry| (home(entry), entry.offset)),
             number: lane.filter(|(_, lane)| lane.rules.is_counted).map(|(entry, _)| entry.position),
+            file: None,
         }
     }
 
@@ -140,12 +148,19 @@ impl Places<'_> {
         let partition = self.tally.homes[home as usize].clone();
         let (source, target) =
             if self.is_a_topic { (None, Some((partition, offset))) } else { (Some((partition, Some(offset))), None) };
-        Difference { kind: "extra", parts: Vec::new(), source, target, number: None }
+        Difference { kind: "extra", parts: Vec::new(), source, target, number: None, file: None }
     }
 }
 
 impl VerifyReport {
-    pub(super) fn new(job: String, plan: &Plan, tally: Tally, verdicts: Verdicts, is_at_rest: bool) -> Self {
+    pub(super) fn new(
+        job: String,
+        plan: &Plan,
+        tally: Tally,
+        verdicts: Verdicts,
+        damaged: &[DamagedFile],
+        is_at_rest: bool,
+    ) -> Self {
         let (time, checkpoint) = (chrono::Utc::now().timestamp_millis(), plan.committed.number);
         let mut report = Self { job, time, checkpoint, ..Self::default() };
         let places = Places { tally: &tally, is_a_topic: plan.origins.is_some() };
@@ -175,10 +190,29 @@ impl VerifyReport {
         }
         let strangers = BTreeMap::from_iter(tally.later.iter().filter(|_| is_at_rest).chain(&tally.foreign));
         report.differences.extend(strangers.into_iter().map(|(home, offset)| places.stranger(*home, *offset)));
+        report.add_damage(damaged);
         report.differences.truncate(MOST_DIFFERENCES);
         report.notes = report.notes_on(plan, &tally.lanes);
         report.error = report.verdict();
         report
+    }
+
+    /// A partition whose records differ has a more exact account already.
+    fn add_damage(&mut self, damaged: &[DamagedFile]) {
+        let differing = BTreeSet::from_iter(self.differences.iter().filter_map(|own| Some(own.source.clone()?.0)));
+        for file in damaged {
+            for (partition, offset) in file.first_offsets.iter().filter(|(own, _)| !differing.contains(own)) {
+                self.partitions.entry(partition.clone()).or_default().is_same = false;
+                self.differences.push(Difference {
+                    kind: if file.is_gone { "missing" } else { "changed" },
+                    parts: Vec::new(),
+                    source: Some((partition.clone(), Some(*offset))),
+                    target: None,
+                    number: None,
+                    file: Some(file.name.clone()),
+                });
+            }
+        }
     }
 
     fn notes_on(&self, plan: &Plan, lanes: &[Lane]) -> Vec<String> {
@@ -231,6 +265,8 @@ impl VerifyReport {
         lines.extend(self.differences.iter().take(MOST_IN_THE_ERROR).map(Difference::to_string));
         Some(Error::handoff(lines.join("\n")).with_help(if differing.is_empty() {
             "find what else writes there; a copy can be verified only until its own producers start"
+        } else if self.differences.first().is_some_and(|own| own.file.is_some()) {
+            "restore the files from a backup; if the oldest were removed on purpose, or files were rewritten, run `hybrid reindex` on the folder"
         } else {
             "find which side has changed since the job ran; to copy again, start over with a new checkpoint and an empty sink"
         }))

@@ -268,7 +268,7 @@ impl Targets {
         let count = self.counts.get(topic).copied().unwrap_or(0).max(partitions);
         self.admin()?.create(name, if count > 0 { count } else { DEFAULT }, &settings)?;
         let target = self.await_target(name, 1)?;
-        tracing::info!("created `{name}`, with {} partitions", target.partitions);
+        tracing::info!("created `{name}` (partitions: {})", target.partitions);
         // Another may have made it meanwhile.
         self.require_empty(&target).map(|()| target)
     }

@@ -232,8 +232,8 @@ impl Transactions {
             }
             Code::InvalidTimestamp => "widen the topic's limits on timestamps, or set the sink's timestamp = \"now\"",
             Code::InvalidRecord => {
-                "a compacted topic takes no record without a key, and any topic may limit timestamps; check its \
-                 cleanup.policy and message.timestamp.after.max.ms"
+                "a compacted topic takes no record without a key, so where history has none, name its field in \
+                 value.key_field; or else check the topic's cleanup.policy and message.timestamp.after.max.ms"
             }
             _ => return self.error(&format!("write {record} to `{topic}`"), &error),
         };

@@ -39,6 +39,12 @@ pub fn is_envelope(message: &[u8]) -> bool {
     parts(message).is_ok()
 }
 
+/// Whether the values are bytes, and each is an envelope.
+pub fn are_envelopes(records: &crate::Records) -> bool {
+    let values = arrow::array::AsArray::as_binary_opt::<i32>(records.values());
+    values.is_some_and(|values| values.iter().all(|value| value.is_some_and(is_envelope)))
+}
+
 /// The payload's fields, with the schema's decimals. None, if the message is bad.
 pub(crate) fn fields_of(message: &[u8]) -> Vec<Field> {
     let Ok((schema, payload)) = parts(message) else { return Vec::new() };
