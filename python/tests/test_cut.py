@@ -189,6 +189,17 @@ def test_an_export_that_cut_its_times_repeats_no_row(project, topic, unit):
     assert ids(run("newest")) == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("unit", [10, 100])
+@pytest.mark.parametrize("delay", [0, 10**9])
+def test_an_export_that_cut_its_times_to_less_than_a_second_repeats_no_row(project, topic, unit, delay):
+    events = [{"id": number, "at": START_MILLIS + 107 + 100 * number} for number in range(1502)]
+    send_many(topic, events, lambda event: event["at"] + delay)
+    project.write_lines("lake/a.jsonl", [event | {"at": event["at"] // unit * unit} for event in events[:1501]])
+    by_time(project, topic, 150_101).expect(3, "look cut short")
+    assert ids(by_time(project, topic, 150_100)) == list(range(1502))
+    assert ids(by_time(project, topic, 150_200, on_gap="skip")) == list(range(1502))
+
+
 def by_time(project, topic, at, **handoff):
     return project.run(files(), topic.live(), value={"timestamp_field": "at"}, handoff={"at": time_of(at), **handoff})
 

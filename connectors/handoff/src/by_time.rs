@@ -26,7 +26,8 @@ pub struct TimeCut {
 const MOST_LOOKS: usize = 1000;
 /// How far before `at` the log must reach, unless the user has said.
 const USUAL_LOOKBACK: Duration = Duration::from_secs(3600);
-const DAY_HOUR_MINUTE_SECOND: [i64; 4] = [86_400_000, 3_600_000, 60_000, 1000];
+/// What exports cut times to: a day, an hour, a minute, a second, its tenth and its hundredth.
+const UNITS: [i64; 6] = [86_400_000, 3_600_000, 60_000, 1000, 100, 10];
 
 impl TimeCut {
     /// The cut at `at`, after files that have been read up to it.
@@ -80,7 +81,10 @@ impl TimeCut {
 
     /// The first time that the log gives. No row of the files is so late, so a record that they have missed is not lost.
     pub fn first_from_log(&self) -> i64 {
-        self.newest.map_or(i64::MIN, |newest| newest.saturating_add(unit_of(&[newest]))).min(self.at)
+        let Some(newest) = self.newest else { return i64::MIN };
+        // A whole second is seldom chance, so one is enough.
+        let unit = if newest % 1000 == 0 { unit_of(&[newest]) } else { self.unit };
+        newest.saturating_add(unit).min(self.at)
     }
 
     /// Where messages lack the time's field, their own times would decide, which are not those of the files' rows.
@@ -181,7 +185,7 @@ impl TimeCut {
 
 /// The coarsest unit that these times may have been cut to.
 fn unit_of(times: &[i64]) -> i64 {
-    DAY_HOUR_MINUTE_SECOND.into_iter().find(|unit| times.iter().all(|time| time % unit == 0)).unwrap_or(1)
+    UNITS.into_iter().find(|unit| times.iter().all(|time| time % unit == 0)).unwrap_or(1)
 }
 
 /// The committed records among `offsets` that can be decoded and have a value.
