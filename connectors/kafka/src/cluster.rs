@@ -88,7 +88,7 @@ impl Cluster {
         Self { only, ..Self::new(self.connection.clone(), Topics::Named(Vec::from_iter(topics)), self.compacted) }
     }
 
-    fn is_direct(&self) -> bool {
+    pub(crate) fn is_direct(&self) -> bool {
         self.reason_for_librdkafka.get().is_none()
     }
 

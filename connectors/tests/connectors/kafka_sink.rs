@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::channel::oneshot;
 use hybrid_source::{Checkpoint, CheckpointStore, Encoded, ErrorKind, PipelineEvent, Result, Source, Versioned};
 use hybrid_source_connectors::{
     ArchiveSource, FileSource, KafkaSink, KafkaSinkBuilder, KafkaSinkState, Layout, Partitioning, Records, ValueOptions,
 };
 use hybrid_source_testkit::doubles::{Fault, FaultyStore, Operation};
-use hybrid_source_testkit::kafka::{Broker, Record, Topic};
+use hybrid_source_testkit::kafka::{Broker, BrokerOptions, Record, Topic};
 use serde_json::json;
 
 use crate::orders::*;
@@ -35,7 +36,7 @@ fn records(topic: &Topic) -> Vec<Record> {
     topic.read_all().into_iter().map(|stored| stored.record).collect()
 }
 
-/// A commit returns before the broker has marked it in each partition.
+/// Another producer's transaction may hide them for a moment.
 #[track_caller]
 fn committed(topic: &Topic, count: usize) -> Vec<Record> {
     (0..50).map(|_| records(topic)).find(|found| found.len() >= count).unwrap_or_else(|| records(topic))
@@ -144,7 +145,7 @@ async fn a_missing_topic_or_too_large_a_record_is_named_and_the_job_resumes_once
 
 /// Dies just before or just after its `save`th checkpoint is stored, with no chance to abort.
 async fn crash_at(save: usize, lands: bool, source: FileSource, sink: KafkaSinkBuilder, store: &FaultyStore) {
-    let (count, (died, death)) = (AtomicUsize::new(0), futures::channel::oneshot::channel::<()>());
+    let (count, (died, death)) = (AtomicUsize::new(0), oneshot::channel::<()>());
     let died = std::sync::Mutex::new(Some(died));
     store.intercept(move |operation, _| {
         let died = died
@@ -160,6 +161,19 @@ async fn crash_at(save: usize, lands: bool, source: FileSource, sink: KafkaSinkB
         _ = death => store.intercept(|_, _| None),
         ended = copy(source, sink, &state) => panic!("it ended before save {save}: {ended:?}"),
     }
+}
+
+/// The receiver hears when the `save`th checkpoint is about to be stored, which it is once the sender is dropped.
+fn pause_at(save: usize, store: &FaultyStore) -> (oneshot::Receiver<()>, oneshot::Sender<()>) {
+    let ((reach, reached), (release, released)) = (oneshot::channel(), oneshot::channel::<()>());
+    let (count, ends) = (AtomicUsize::new(0), std::sync::Mutex::new(Some((reach, released))));
+    store.intercept(move |operation, _| {
+        let is_due = operation == Operation::Put && count.fetch_add(1, Ordering::SeqCst) + 1 == save;
+        let (reach, released) = ends.lock().unwrap().take_if(|_| is_due)?;
+        reach.send(()).unwrap();
+        Some(Fault::Stall(released.map(drop).boxed()))
+    });
+    (reached, release)
 }
 
 #[tokio::test]
@@ -180,6 +194,48 @@ async fn a_crash_at_each_save_and_another_in_recovery_leave_each_record_once() {
             orders(0, 0..20).into_iter().map(|record| record.value).collect::<Vec<_>>(),
             "{save}, {lands}"
         );
+    }
+}
+
+/// Kafka 4.4 skips the marker of a partition that has no leader.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the real broker"]
+async fn a_transaction_that_ends_while_a_partition_has_no_leader_leaves_each_record_once() {
+    let ([controller, node], folder) = (Broker::real_cluster(BrokerOptions::new()), tempfile::tempdir().unwrap());
+    dump(folder.path(), 0, 0..20);
+    let source = FileSource::builder(url(&folder)).value(ValueOptions::bytes()).build().unwrap();
+    let [of_commit, of_abort, shared] = [(); 3].map(|()| controller.topic_on(&[&node], "to", 1, &[]));
+    // Its open transaction hides ours from a look at the log's stable end.
+    let mut other = shared.transaction();
+    other.produce([Record::new(0, "another's")]);
+
+    let crashed = FaultyStore::in_memory();
+    crash_at(3, false, source.clone(), to(&of_abort), &crashed).await;
+    let start = |target: &Topic, store: FaultyStore| {
+        let (source, sink) = (source.clone(), to(target));
+        tokio::spawn(async move { copy(source, sink, &CheckpointStore::new(Arc::new(store), "state")).await })
+    };
+    let (mut runs, mut releases) = (Vec::new(), Vec::new());
+    for target in [&of_commit, &shared] {
+        let store = FaultyStore::in_memory();
+        let (is_prepared, release) = pause_at(3, &store);
+        runs.push(start(target, store));
+        is_prepared.await.unwrap();
+        releases.push(release);
+    }
+
+    node.stop();
+    drop(releases);
+    runs.push(start(&of_abort, crashed));
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    node.start();
+    for run in runs {
+        run.await.unwrap().unwrap();
+    }
+    other.abort();
+    let values = |records: Vec<Record>| Vec::from_iter(records.into_iter().map(|record| record.value));
+    for target in [&of_commit, &of_abort, &shared] {
+        assert_eq!(values(committed(target, 20)), values(orders(0, 0..20)), "{target}");
     }
 }
 

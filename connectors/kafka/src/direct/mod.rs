@@ -6,6 +6,7 @@ mod link;
 mod options;
 mod pages;
 mod requests;
+mod transactions;
 mod unread;
 
 use std::collections::{BTreeSet, HashMap};

@@ -6,6 +6,7 @@
 mod builder;
 mod heartbeat;
 mod mark;
+mod markers;
 mod rehearsal;
 mod reports;
 mod state;
@@ -243,7 +244,7 @@ impl Sink for KafkaSink {
     }
 
     async fn commit(&mut self, _: &KafkaSinkState) -> Result<()> {
-        self.run()?.call(|writer| writer.transactions.commit()).await
+        self.run()?.call(Writer::commit).await
     }
 
     async fn abort(&mut self) {

@@ -17,10 +17,11 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::heartbeat::Heartbeat;
 use super::mark::Mark;
+use super::markers::MARKED_WITHIN;
 use super::reports::{Failure, Reports, Sent, describe, place};
 use super::target::Target;
 use super::targets::Route;
-use super::{Partitioning, Settings};
+use super::{GLANCE, Partitioning, Settings};
 use crate::client::{Client, Login, REQUEST_TIMEOUT};
 use crate::deadline::within_unless;
 
@@ -28,6 +29,15 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub(super) const GRACE: Duration = Duration::from_secs(6);
 const SLOW: Duration = Duration::from_secs(5);
 const BEAT: Duration = Duration::from_millis(2);
+
+/// What the group has.
+#[derive(Clone, Copy)]
+pub(super) struct Standing {
+    /// The last that was committed.
+    pub(super) mark: Option<Mark>,
+    /// It also has one whose transaction is open.
+    pub(super) is_held: bool,
+}
 
 pub(super) struct Transactions {
     settings: Arc<Settings>,
@@ -37,7 +47,7 @@ pub(super) struct Transactions {
     /// The partitions of each topic that it has heard of.
     known: HashMap<String, i32>,
     /// Of the group that holds the token.
-    consumer: Client,
+    consumer: Arc<Client>,
     heartbeat: Arc<Heartbeat>,
     mark_topic: String,
     is_open: bool,
@@ -59,7 +69,7 @@ impl Transactions {
             .create_with_context(Reports::default())
             .map(Arc::new)
             .map_err(|error| connection.error("use the Kafka options", &error))?;
-        let consumer = connection.consumer(&[("group.id", id)])?;
+        let consumer = Arc::new(connection.consumer(&[("group.id", id), ("retry.backoff.ms", "5")])?);
         let _login = connection.log_in(producer.client())?;
         let this = Self {
             settings,
@@ -77,8 +87,25 @@ impl Transactions {
         Ok(this)
     }
 
+    /// Waits for the marker of a transaction that has a mark.
     pub(super) fn read_mark(&self) -> Result<Option<Mark>> {
-        Mark::read(&self.consumer, &self.mark_topic, REQUEST_TIMEOUT)
+        self.mark_in(self.consumer.clone(), MARKED_WITHIN)
+    }
+
+    pub(super) fn standing(&self, id: &str) -> Result<Standing> {
+        let glance = || self.mark_in(self.consumer.clone(), GLANCE).map(|mark| Standing { mark, is_held: false });
+        glance().or_else(|_| {
+            // A reader that does not wait for open transactions shows whether it was the coordinator that was slow.
+            let settings = [("group.id", id), ("isolation.level", "read_uncommitted")];
+            let mark =
+                self.mark_in(Arc::new(self.settings.cluster.connection.consumer(&settings)?), REQUEST_TIMEOUT)?;
+            Ok(glance().unwrap_or(Standing { mark, is_held: true }))
+        })
+    }
+
+    fn mark_in(&self, group: Arc<Client>, timeout: Duration) -> Result<Option<Mark>> {
+        let topic = self.mark_topic.clone();
+        within_unless(timeout + GRACE, || self.heartbeat.is_down(), move || Mark::read(&group, &topic, timeout))
             .map_err(|error| self.error("read the mark of the last commit", &error))
     }
 

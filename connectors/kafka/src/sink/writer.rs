@@ -9,6 +9,7 @@ use hybrid_source_records::{Records, TopicPartition};
 
 use super::heartbeat::Heartbeat;
 use super::mark::Mark;
+use super::markers::{Remains, Spans};
 use super::state::KafkaSinkState;
 use super::targets::{Route, Targets};
 use super::transactions::Transactions;
@@ -21,6 +22,8 @@ pub(super) struct Writer {
     targets: Targets,
     rewriter: Rewriter,
     files: Files,
+    /// Of the transaction that was prepared last.
+    spans: Spans,
     /// The topics that the source had at the start. They are all made ready before the first commit.
     first_topics: Vec<String>,
     /// Whether the state's pending transaction was committed, as far as is known.
@@ -54,12 +57,20 @@ impl Writer {
             targets.route(&first_topics[0], 0)?;
         }
         let mark_topic = targets.state.targets[0].name.clone();
-        let transactions = Transactions::init(settings.clone(), &id, mark_topic, context.interval(), heartbeat)?;
+        let init =
+            || Transactions::init(settings.clone(), &id, mark_topic.clone(), context.interval(), heartbeat.clone());
+        let (mut transactions, files) = (init()?, Files::of(context.files()));
+        let remains = Remains::of(&settings.cluster, &targets.state, &files)?;
+        if remains.end(transactions.standing(&id)?)? {
+            transactions = init()?;
+        }
         let found = transactions.read_mark()?;
+        remains.require_whole(found)?;
         targets.state.pending = found.map_or(NO_MARK, |mark| mark.token);
         let writer = Self {
             rewriter: Rewriter::new(&settings.rewrite, context.schema(), Purpose::Write),
-            files: Files::of(context.files()),
+            files,
+            spans: Spans::default(),
             has_written: found.map_or(!is_new, |mark| mark.has_written),
             is_committed: true,
             settings,
@@ -127,6 +138,14 @@ impl Writer {
             *start = own.offsets.start.min(*start);
         }
         state.base = std::mem::replace(&mut state.pending, token);
+        self.spans = Spans::of(state, &self.files)?;
         Ok((state.clone(), self.files.all()))
+    }
+
+    /// Returns once the transaction has all its [markers](super::markers).
+    pub(super) fn commit(&mut self) -> Result<()> {
+        self.transactions.commit()?;
+        self.spans.await_markers(&self.settings.cluster)?;
+        self.transactions.read_mark().map(drop)
     }
 }

@@ -140,7 +140,7 @@ pub(crate) struct Entry<T> {
 /// The entries of each topic, by its name.
 pub(crate) type ByTopic<T> = Vec<(String, Vec<Entry<T>>)>;
 
-fn by_topic<T>(reader: &mut Reader, entry: fn(&mut Reader) -> Parsed<Entry<T>>) -> Parsed<ByTopic<T>> {
+pub(super) fn by_topic<T>(reader: &mut Reader, entry: fn(&mut Reader) -> Parsed<Entry<T>>) -> Parsed<ByTopic<T>> {
     let _throttle = reader.i32()?;
     reader.list(|reader| Ok((reader.string()?, reader.list(entry)?)))
 }

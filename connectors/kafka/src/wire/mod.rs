@@ -7,6 +7,7 @@ mod sasl;
 mod tests;
 #[cfg(feature = "tls")]
 mod tls;
+pub(crate) mod transactions;
 
 use std::fmt;
 use std::io::{self, Read, Write};
