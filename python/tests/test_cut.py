@@ -243,6 +243,12 @@ def test_an_export_that_rounded_its_times_loses_no_row(project, topic):
     assert ids(by_time(project, topic, 10_000, accept=[f"{topic.topic}/0:95-99"])) == list(range(200))
 
 
+def test_rounded_seconds_that_are_whole_minutes_by_chance_lose_no_row(project, topic):
+    events = send_at(topic, [(time, time) for time in [100, 30_200, 60_100, 60_700, 130_000]])
+    project.write_lines("lake/a.jsonl", [event | {"at": (event["at"] + 500) // 1000 * 1000} for event in events])
+    by_time(project, topic, 61_000).expect(3, "rounded", f"{topic.topic}/0:3")
+
+
 @pytest.mark.parametrize("delay", [0, 10**9])
 def test_cut_times_are_found_after_a_whole_file_and_wherever_their_messages_are(project, topic, delay):
     times = [*range(7, 10_000, 10), 10_100, 12_000, 10_600]

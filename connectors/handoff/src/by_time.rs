@@ -129,7 +129,8 @@ impl TimeCut {
         let Some(newest) = self.newest.filter(|_| self.unit > 1) else { return Ok(None) };
         let maybe_cut = self.at..newest.saturating_add(self.unit);
         let next_second = self.at.saturating_add((-self.at).rem_euclid(1000));
-        let maybe_rounded = if self.unit == 1000 { next_second - 500..self.first_from_log() } else { 0..0 };
+        // Whole seconds can be whole minutes by chance.
+        let maybe_rounded = if self.unit >= 1000 { next_second - 500..self.first_from_log() } else { 0..0 };
         if maybe_cut.is_empty() && maybe_rounded.is_empty() {
             return Ok(None);
         }
